@@ -18,11 +18,18 @@ UNDECIDED_NAMED = 16
 
 
 def bisect(
-    model: Annotated[str, Argument(metavar="MODEL", help="A file, an hf: address or a case's name.")],
     good: Annotated[str, Option("--good", metavar="BUILD", help="git:REF or NAME==VERSION.")],
     bad: Annotated[str, Option("--bad", metavar="BUILD", help="A later commit, or a later release.")],
+    model: Annotated[
+        str | None, Argument(metavar="MODEL", help="A file, an hf: address or a case's name.")
+    ] = None,
+    faster: Annotated[
+        bool, Option("--faster", help="Find the build that brought a gain, where --bad is the faster end.")
+    ] = False,
+    zoo: options.Zoo = None,
     variant: options.Variant = "fused",
     config: options.ConfigFile = None,
+    pattern: options.Pattern = None,
     threshold: options.Threshold = None,
     budget: options.Budget = None,
     threads: options.Threads = None,
@@ -34,17 +41,17 @@ def bisect(
     from fusewatch.runner.measure.request import Request
     from fusewatch.runner.zoo.selection import Selection
 
-    request = Request(Selection([model], None, config), threshold, budget, threads)
+    request = Request(Selection([model] if model else [], zoo, config, pattern), threshold, budget, threads)
     with station(db) as here:
-        run, outcome = bisect_builds(here, request, good, bad, variant)
-    _print(run, outcome, format)
+        run, outcome = bisect_builds(here, request, good, bad, variant, faster)
+    _print(run, outcome, faster, format)
 
 
-def _print(run: "Run", outcome: "Outcome", format: options.Format) -> None:
+def _print(run: "Run", outcome: "Outcome", faster: bool, format: options.Format) -> None:
     from fusewatch.app.tables.formats import print_document, print_run, reader_may_leave
     from fusewatch.app.tables.markdown_text import code_block, prose
 
-    sentences, commands = _conclusion(run, outcome), _next_commands(outcome)
+    sentences, commands = _conclusion(run, outcome, faster), _next_commands(outcome)
     plain = "\n".join([*sentences, *(f"{purpose}\n  {command}" for purpose, command in commands)])
     if format != "json":
         print_run(run, format)
@@ -62,38 +69,48 @@ def _print(run: "Run", outcome: "Outcome", format: options.Format) -> None:
             say(plain)
 
 
-def _conclusion(run: "Run", outcome: "Outcome") -> list[str]:
+def _conclusion(run: "Run", outcome: "Outcome", faster: bool) -> list[str]:
     ends = f"{_name(outcome.bad, titled=False)} against {_name(outcome.good, titled=False)}"
     if not (outcome.symptom and outcome.last_good and outcome.first_bad):
-        if any(row.speed == "unsure" for row in run.rows):
-            return [f"Nothing to bisect: {ends} is not clearly slower. A larger --budget may settle it."]
-        return [f"Nothing to bisect: {ends} is no slower and no less accurate, and it runs."]
+        return [f"Nothing to bisect: {ends} {_no_symptom(run, faster)}"]
     symptom = {
         "speed": f"is slower ({text.diff(outcome.diff_pct)})",
+        "gain": f"is faster ({text.diff(outcome.diff_pct)})",
         "accuracy": "is out of tolerance",
         "error": "does not run",
     }[outcome.symptom]
     noun = outcome.over.removesuffix("s")
     along = ", along first parents" if outcome.over == "commits" else ""
+    good, bad = ("slow", "fast") if faster else ("good", "bad")
     skips = sum(step.mark == "skipped" for step in outcome.steps)
     sentences = [
         f"{ends} {symptom}. Tried {text.count(len(outcome.steps), noun)} between them{along}"
         + (f", and skipped {skips}." if skips else "."),
-        f"Last good {noun}: {_name(outcome.last_good)}",
+        f"Last {good} {noun}: {_name(outcome.last_good)}",
     ]
     if undecided := outcome.undecided:
-        sentences.append(f"The first bad {noun} is one of these {len(undecided) + 1:,}:")
+        sentences.append(f"The first {bad} {noun} is one of these {len(undecided) + 1:,}:")
         sentences += [f"  {_name(each)} (not judged)" for each in undecided[:UNDECIDED_NAMED]]
         if len(undecided) > UNDECIDED_NAMED:
             sentences.append(f"  {len(undecided) - UNDECIDED_NAMED:,} more (not judged)")
-        sentences.append(f"  {_name(outcome.first_bad)} (bad)")
+        sentences.append(f"  {_name(outcome.first_bad)} ({bad})")
     else:
-        sentences.append(f"First bad {noun}: {_name(outcome.first_bad)}")
+        sentences.append(f"First {bad} {noun}: {_name(outcome.first_bad)}")
     if not outcome.confirmed:
         sentences.append(
             f"Comparing just those two does not confirm it: the change may be spread over several {noun}s."
         )
     return sentences
+
+
+def _no_symptom(run: "Run", faster: bool) -> str:
+    speeds = {row.speed for row in run.rows}
+    if "unsure" in speeds:
+        return f"is not clearly {'faster' if faster else 'slower'}. A larger --budget may settle it."
+    if faster:
+        return "is no faster."
+    hint = " It is faster, and --faster finds the build that made it so." if "faster" in speeds else ""
+    return f"is no slower and no less accurate, and it runs.{hint}"
 
 
 def _next_commands(outcome: "Outcome") -> list[tuple[str, str]]:

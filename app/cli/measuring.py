@@ -2,9 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
-from typing import TYPE_CHECKING, Annotated
-
-from typer import Argument
+from typing import TYPE_CHECKING
 
 from fusewatch.app.cli import options
 from fusewatch.app.cli.messages import say
@@ -83,15 +81,15 @@ def compare(
 
 
 def explain(
-    model: Annotated[
-        str | None, Argument(metavar="MODEL", help="A file, an hf: address or a case's name.")
-    ] = None,
+    models: options.Models = None,
+    zoo: options.Zoo = None,
     variants: options.Variants = None,
     build: options.BuildName = "current",
     old: options.OptionalOld = None,
     new: options.OptionalNew = None,
     variant: options.Variant = "fused",
     config: options.ConfigFile = None,
+    pattern: options.Pattern = None,
     threshold: options.Threshold = None,
     budget: options.Budget = None,
     threads: options.Threads = None,
@@ -104,7 +102,7 @@ def explain(
     from fusewatch.runner.measure.request import Request
     from fusewatch.runner.zoo.selection import Selection
 
-    request = Request(Selection([model] if model else [], None, config), threshold, budget, threads)
+    request = Request(Selection(models or (), zoo, config, pattern), threshold, budget, threads)
     print_run(
         measure(plan_explanation(request, options.split_names(variants), build, old, new, variant), db),
         format,

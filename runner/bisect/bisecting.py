@@ -8,7 +8,13 @@ from dataclasses import dataclass
 from fusewatch.db.document import Comparison, Run
 from fusewatch.db.errors import InputError, JobError
 from fusewatch.runner.bisect.commits import commits_between, merged_branch
-from fusewatch.runner.bisect.judging import Symptom, mark_of, symptoms_of, worst_row
+from fusewatch.runner.bisect.judging import (
+    Symptom,
+    mark_of,
+    may_show_with_more_time,
+    row_to_follow,
+    symptoms_of,
+)
 from fusewatch.runner.bisect.outcome import Candidate, Outcome, Step
 from fusewatch.runner.bisect.releases import releases_between
 from fusewatch.runner.bisect.search import Mark, search
@@ -18,6 +24,7 @@ from fusewatch.runner.measure.compare_plan import plan_comparison
 from fusewatch.runner.measure.execution import Station
 from fusewatch.runner.measure.plan import Plan
 from fusewatch.runner.measure.request import Request
+from fusewatch.runner.zoo.cases import Case
 
 log = logging.getLogger(__name__)
 
@@ -42,20 +49,29 @@ def line_of_builds(request: Request, good: str, bad: str) -> list[Candidate]:
 
 
 def bisect_builds(
-    station: Station, request: Request, good: str, bad: str, variant: str
+    station: Station, request: Request, good: str, bad: str, variant: str, faster: bool
 ) -> tuple[Run, Outcome]:
     """Returns the last comparison that was run, and what was found."""
     # A slip in these should not wait for the index.
     find_variant(variant, request.config())
-    request.selection.cases()
-    return _Bisect(station, request, variant, line_of_builds(request, good, bad)).carry_out()
+    case = _one_model(request)
+    return _Bisect(station, request, case, variant, faster, line_of_builds(request, good, bad)).carry_out()
+
+
+def _one_model(request: Request) -> Case:
+    cases = request.selection.cases()
+    if (models := len({case.name for case in cases})) > 1:
+        raise InputError(f"A bisect follows one model, not {models:,}. Name the MODEL, or choose it with -k.")
+    return cases[0]
 
 
 @dataclass(frozen=True)
 class _Bisect:
     station: Station
     request: Request
+    case: Case
     variant: str
+    faster: bool
     line: list[Candidate]
 
     def carry_out(self) -> tuple[Run, Outcome]:
@@ -65,27 +81,31 @@ class _Bisect:
         outcome = Outcome(
             over="commits" if good.commit else "releases", good=good, bad=bad, diff_pct=bad_end.diff_pct
         )
-        if not (symptoms := symptoms_of(bad_end)):
+        if not (symptoms := symptoms_of(bad_end, self.faster)):
             return run, outcome
         symptom = outcome.symptom = symptoms[0]
 
         def judge(place: int) -> Mark:
             step = self._step(self.line[place], symptom, bad_end)
             outcome.steps.append(step)
-            log.info("%s: %s%s", step.build, step.mark, f". {step.message}" if step.message else "")
+            word = {"good": "slow", "bad": "fast"}.get(step.mark, step.mark) if self.faster else step.mark
+            log.info("%s: %s%s", step.build, word, f". {step.message}" if step.message else "")
             return step.mark
 
         low, high = search(len(self.line), judge)
         old, new = self.line[low], self.line[high]
         outcome.last_good, outcome.first_bad, outcome.undecided = old, new, self.line[low + 1 : high]
         if len(self.line) > 2:
-            log.info("Comparing the last good build with the first bad one.")
+            log.info("Comparing %s with %s.", new.build, old.build)
             with ExitStack() as builds:
                 run = self.station.execute(self._plan(builds, old, new, self._budget, bad_end.id))
-        outcome.confirmed = any(symptom in symptoms_of(row) for row in run.rows)
-        outcome.explain = self._command("explain", "--old", old.build, "--new", new.build)
+        outcome.confirmed = any(symptom in symptoms_of(row, self.faster) for row in run.rows)
+        # `explain` looks for what harms its new side, and with a gain that is the earlier build.
+        well, ill = (new, old) if self.faster else (old, new)
+        outcome.explain = self._command("explain", "--old", well.build, "--new", ill.build)
         if new.commit and not outcome.undecided and (branch := merged_branch(new.commit)):
-            outcome.bisect_branch = self._command("bisect", "--good", branch[0], "--bad", branch[1])
+            ends = ["--good", branch[0], "--bad", branch[1], *(["--faster"] if self.faster else [])]
+            outcome.bisect_branch = self._command("bisect", *ends)
         return run, outcome
 
     def _compare_ends(self) -> tuple[Run, Comparison]:
@@ -94,21 +114,20 @@ class _Bisect:
                 run = self.station.execute(
                     self._plan(builds, self.line[0], self.line[-1], factor * self._budget)
                 )
-            row = worst_row(run.rows)
+            row = row_to_follow(run.rows, self.faster)
             if row.speed in ("added", "removed"):
                 end = "good" if row.speed == "added" else "bad"
                 raise InputError(f"The {end} end has no model {row.case}. Choose ends that both have it.")
             if row.speed == "skipped":
                 cause = row.old.failure or row.message
                 raise InputError(f"{row.case} does not run at the good end, {row.old.build}: {cause}")
-            may_be_slower = row.speed == "unsure" and (row.low_pct or 0) < -row.threshold_pct
-            if symptoms_of(row) or not may_be_slower:
+            if symptoms_of(row, self.faster) or not may_show_with_more_time(row, self.faster):
                 break
         return run, row
 
     def _step(self, candidate: Candidate, symptom: Symptom, bad_end: Comparison) -> Step:
         step = Step(**candidate.model_dump(), mark="skipped")
-        budget = self._budget if symptom == "speed" else UNTIMED_BUDGET_S
+        budget = self._budget if symptom in ("speed", "gain") else UNTIMED_BUDGET_S
         rows: list[Comparison] = []
         for factor in BUDGET_FACTORS:
             with ExitStack() as builds:
@@ -146,7 +165,7 @@ class _Bisect:
 
     def _command(self, name: str, *sides: str) -> str:
         variant = [] if self.variant == "fused" else ["--variant", self.variant]
-        return self.request.command(name, *self.request.selection.models, *sides, *variant)
+        return self.request.command_for(self.case, name, *sides, *variant)
 
 
 def _why_skipped(row: Comparison) -> str:

@@ -1,4 +1,4 @@
-"""What is wrong at the bad end, and whether another build has it too. Pure functions."""
+"""What has changed at the bad end, and whether another build has it too. Pure functions."""
 
 import math
 from collections.abc import Sequence
@@ -8,25 +8,34 @@ from fusewatch.db.document import Comparison
 from fusewatch.runner.bisect.search import Mark
 
 # The gravest comes first.
-Symptom = Literal["error", "accuracy", "speed"]
+Symptom = Literal["error", "accuracy", "speed", "gain"]
 
 
-def symptoms_of(row: Comparison) -> list[Symptom]:
-    shown = {
+def symptoms_of(row: Comparison, faster: bool = False) -> list[Symptom]:
+    """With `faster` a gain is the only symptom, and otherwise it is none."""
+    if faster:
+        return ["gain"] if row.speed == "faster" else []
+    shown: dict[Symptom, bool] = {
         "error": "error" in (row.speed, row.accuracy),
         "accuracy": row.accuracy == "failed",
         "speed": row.speed == "slower",
     }
-    return [symptom for symptom in get_args(Symptom) if shown[symptom]]
+    return [symptom for symptom, is_shown in shown.items() if is_shown]
 
 
-def worst_row(rows: Sequence[Comparison]) -> Comparison:
-    """Of one model's batch sizes, the one to follow."""
+def row_to_follow(rows: Sequence[Comparison], faster: bool = False) -> Comparison:
+    """Of one model's batch sizes, the one that has changed most."""
 
     def rank(row: Comparison) -> tuple[list[bool], float]:
-        return [symptom in symptoms_of(row) for symptom in get_args(Symptom)], -(row.diff_pct or 0)
+        shown = [symptom in symptoms_of(row, faster) for symptom in get_args(Symptom)]
+        return shown, (row.diff_pct or 0) * (1 if faster else -1)
 
     return max(rows, key=rank)
+
+
+def may_show_with_more_time(row: Comparison, faster: bool) -> bool:
+    reach = (row.high_pct or 0) if faster else -(row.low_pct or 0)
+    return row.speed == "unsure" and reach > row.threshold_pct
 
 
 def mark_of(rows: Sequence[Comparison], symptom: Symptom, bad_end: Comparison) -> Mark | None:
@@ -39,7 +48,7 @@ def mark_of(rows: Sequence[Comparison], symptom: Symptom, bad_end: Comparison) -
         return "bad" if fails else "good"
     if fails:
         return "skipped"
-    if symptom == "speed":
+    if symptom in ("speed", "gain"):
         return _mark_by_speed(rows, (bad_end.diff_pct or 0) / 2)
     if row.accuracy in ("unstable", "skipped"):
         return "skipped"
@@ -57,4 +66,4 @@ def _mark_by_speed(rows: Sequence[Comparison], halfway_pct: float) -> Mark | Non
     diff_pct, margin_pct = total / weights, 1 / math.sqrt(weights)
     if abs(diff_pct - halfway_pct) <= margin_pct:
         return None
-    return "bad" if diff_pct < halfway_pct else "good"
+    return "bad" if diff_pct / halfway_pct > 1 else "good"

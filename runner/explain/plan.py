@@ -1,4 +1,4 @@
-"""The plan of `explain`: that of `run` or of `compare`, for one model."""
+"""The plan of `explain`: that of `run` or of `compare`, for the cases that are named."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -21,8 +21,9 @@ def plan_explanation(
     new: str | None,
     variant: str,
 ) -> Iterator[Plan]:
-    if not request.selection.models and not (new and names_a_model(new)):
-        raise InputError("Name the MODEL to explain.")
+    selection = request.selection
+    if not (selection.models or selection.zoo or selection.pattern or (new and names_a_model(new))):
+        raise InputError("Name the MODEL to explain, or choose cases with --zoo or -k.")
     if old and new and variants is None:
         planning = plan_comparison(request, old, new, variant, build)
     elif old or new:

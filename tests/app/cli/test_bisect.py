@@ -67,7 +67,25 @@ def test_a_commit_that_does_not_build_leaves_a_range(tmp_path):
 
 def test_it_says_so_when_nothing_is_wrong(tmp_path):
     history(tmp_path, busy_graph(80), FAST, FAST)
-    assert "Nothing to bisect" in fusewatch("bisect", *ENDS, cwd=tmp_path).stdout
+    conclusion = fusewatch("bisect", *ENDS, cwd=tmp_path).stdout.splitlines()[-1]
+    assert conclusion.startswith("Nothing to bisect")
+    assert "--faster finds" in conclusion
+
+
+@pytest.mark.integration
+def test_a_gain_is_found_for_a_case_of_a_zoo_and_explained(tmp_path):
+    commits = history(tmp_path, *map(busy_graph, [80, 80, 20, 20]))
+    (tmp_path / "fusewatch.toml").write_text("budget = 1\n")
+    (tmp_path / "zoo.toml").write_text('model = [{source = "net.onnxtxt"}, {source = "seeded:gru"}]\n')
+    ends = ["--zoo", "zoo.toml", "--good", "git:start", "--bad", "git:main", "--faster"]
+    assert "one model, not 2" in fusewatch("bisect", *ends, cwd=tmp_path, status=2).stderr
+    *_, last_slow, first_fast, _, why = fusewatch(
+        "bisect", *ends, "-k", "net", cwd=tmp_path
+    ).stdout.splitlines()
+    assert last_slow == f"Last slow commit: git:{commits[1][:12]} Change 1"
+    assert first_fast == f"First fast commit: git:{commits[2][:12]} Change 2"
+    (row,) = fusewatch_json(*shlex.split(why)[1:], cwd=tmp_path)["rows"]
+    assert (row["case"], row["reasons"][0]) == ("net", "The compiled graph changed: MatMul 20 → 80.")
 
 
 def test_a_good_end_that_does_not_run_is_refused(tmp_path):

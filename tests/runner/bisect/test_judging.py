@@ -1,7 +1,7 @@
 import pytest
 
 from fusewatch.db.document import Comparison, Result
-from fusewatch.runner.bisect.judging import mark_of, symptoms_of, worst_row
+from fusewatch.runner.bisect.judging import mark_of, may_show_with_more_time, row_to_follow, symptoms_of
 
 
 def row(speed="same", accuracy="passed", diff=0.0, margin=1.0):
@@ -46,6 +46,28 @@ def test_comparisons_that_are_unsure_alone_can_be_sure_together():
 def test_the_gravest_symptom_of_the_worst_row_is_followed():
     wrong = row("slower", "failed", -5)
     assert symptoms_of(wrong) == ["accuracy", "speed"]
-    assert worst_row([row(), row("slower", diff=-5), BAD_END]) is BAD_END
-    assert worst_row([BAD_END, wrong]) is wrong
-    assert worst_row([wrong, CRASH]) is CRASH
+    assert row_to_follow([row(), row("slower", diff=-5), BAD_END]) is BAD_END
+    assert row_to_follow([BAD_END, wrong]) is wrong
+    assert row_to_follow([wrong, CRASH]) is CRASH
+
+
+@pytest.mark.parametrize(
+    ("step", "mark"),
+    [
+        (row("faster", diff=8), "good"),
+        (row("slower", diff=-30), "good"),
+        (row("faster", diff=27), "bad"),
+        (row("faster", diff=21, margin=3), None),
+        (CRASH, "skipped"),
+    ],
+)
+def test_a_step_has_the_gain_if_it_has_over_half_of_it(step, mark):
+    assert mark_of([step], "gain", row("faster", diff=40)) == mark
+
+
+def test_a_gain_is_a_symptom_only_when_asked_for():
+    small, large = row("faster", diff=5), row("faster", "failed", diff=50)
+    assert [symptoms_of(small), symptoms_of(large, True), symptoms_of(BAD_END, True)] == [[], ["gain"], []]
+    assert row_to_follow([BAD_END, large, small], faster=True) is large
+    rising = row("unsure", diff=2.5, margin=2)
+    assert [may_show_with_more_time(rising, faster) for faster in (True, False)] == [True, False]
