@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from fusewatch.db.document import Comparison
+from fusewatch.runner.explain.op_figures import changes_by_op, duration
 
 MAX_OPS_NAMED = 8
 MAX_TIMES_NAMED = 3
@@ -53,12 +54,12 @@ def time_change(row: Comparison) -> str | None:
     against = {op: abs(change) for op, change in changes.items() if change * direction < 0}
     if sum(along.values()) < SHARE_TO_BELIEVE * abs(measured_ms):
         return (
-            f"No op accounts for the {_duration(abs(measured_ms))} per call: "
+            f"No op accounts for the {duration(abs(measured_ms))} per call: "
             "the change is between the kernels, or too small for the profiler."
         )
     words = ("more", "less")[::direction]
     sentence = (
-        f"A call takes {_duration(abs(measured_ms))} {words[0]}, in {_listed(_largest(along), old, new)}"
+        f"A call takes {duration(abs(measured_ms))} {words[0]}, in {_listed(_largest(along), old, new)}"
     )
     if sum(against.values()) > 0.2 * sum(along.values()):
         sentence += f"; against {words[1]} in {_listed(_largest(against), old, new)}"
@@ -66,9 +67,7 @@ def time_change(row: Comparison) -> str | None:
 
 
 def _changes(old: Mapping[str, float], new: Mapping[str, float]) -> dict[str, float]:
-    """The largest first."""
-    changes = {op: new.get(op, 0) - old.get(op, 0) for op in sorted(old.keys() | new.keys())}
-    return {op: changes[op] for op in sorted(changes, key=lambda op: -abs(changes[op])) if changes[op]}
+    return {op: change for op, change in changes_by_op(old, new).items() if change}
 
 
 def _largest(sizes: Mapping[str, float]) -> list[str]:
@@ -80,11 +79,4 @@ def _largest(sizes: Mapping[str, float]) -> list[str]:
 
 
 def _listed(ops: list[str], old: Mapping[str, float], new: Mapping[str, float]) -> str:
-    return ", ".join(f"{op} ({_duration(old.get(op, 0))} → {_duration(new.get(op, 0))})" for op in ops)
-
-
-def _duration(ms: float) -> str:
-    if ms == 0:
-        return "0"
-    value, unit = (1e3 * ms, "µs") if ms < 1 else (ms, "ms") if ms < 1e3 else (ms / 1e3, "s")
-    return f"{value:.3g} {unit}" if value < 999 else f"{value:.0f} {unit}"
+    return ", ".join(f"{op} ({duration(old.get(op, 0))} → {duration(new.get(op, 0))})" for op in ops)

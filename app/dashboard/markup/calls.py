@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fusewatch.db.document import Comparison
+from fusewatch.runner.explain.op_figures import duration
 
 BINS = 48
 HEIGHT = 40
@@ -23,14 +24,6 @@ class Histogram(NamedTuple):
 class Calls(NamedTuple):
     histograms: list[Histogram]
     ticks: list[str]
-
-
-def duration(ms: float | None) -> str:
-    if ms is None:
-        return "-"
-    size = abs(ms)
-    value, unit = (1e3 * ms, "µs") if size < 1 else (ms, "ms") if size < 1e3 else (ms / 1e3, "s")
-    return f"{value:#.3g}".removesuffix(".") + f" {unit}" if 0 < abs(value) < 999 else f"{value:,.0f} {unit}"
 
 
 def calls_of(row: Comparison) -> Calls | None:

@@ -8,6 +8,7 @@ from fusewatch.app.dashboard.markup.outputs import output_lines
 from fusewatch.app.dashboard.markup.rendering import render
 from fusewatch.app.tables import sentences, text
 from fusewatch.db.document import Comparison
+from fusewatch.runner.explain.op_figures import duration
 from fusewatch.runner.measure.stored_runs import YARDSTICK_PROFILE
 
 LOG_LINES = 200
@@ -44,9 +45,9 @@ def _figures(row: Comparison) -> list[tuple[str, ...]]:
     columns = [
         (
             text.rate(rate),
-            calls.duration(result.p50_ms),
-            calls.duration(result.p95_ms),
-            calls.duration(result.compile_s and 1e3 * result.compile_s),
+            duration(result.p50_ms),
+            duration(result.p95_ms),
+            duration(result.compile_s and 1e3 * result.compile_s),
             text.UNKNOWN if result.peak_memory_mb is None else f"{result.peak_memory_mb:,.1f} MB",
             str(len(result.round_rates) or text.UNKNOWN),
         )

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from fusewatch.app.dashboard.markup.calls import duration
 from fusewatch.app.tables.text import inert
 from fusewatch.db.document import Comparison
+from fusewatch.runner.explain.op_figures import changes_by_op, duration
 
 TIMES_SHOWN = 8
 
@@ -64,5 +64,4 @@ def op_counts(row: Comparison) -> OpCounts | None:
 
 
 def _most_moved_first(old: Mapping[str, float], new: Mapping[str, float]) -> list[tuple[str, float, float]]:
-    both = [(inert(op), old.get(op, 0), new.get(op, 0)) for op in sorted(old.keys() | new.keys())]
-    return sorted(both, key=lambda each: -abs(each[2] - each[1]))
+    return [(inert(op), old.get(op, 0), new.get(op, 0)) for op in changes_by_op(old, new)]

@@ -7,7 +7,7 @@ from html import unescape
 import pytest
 
 from fusewatch.app.dashboard.application import create_app
-from fusewatch.app.dashboard.markup.calls import calls_of, duration
+from fusewatch.app.dashboard.markup.calls import calls_of
 from fusewatch.app.dashboard.markup.ops import op_counts, op_times
 from fusewatch.app.dashboard.markup.outputs import output_lines
 from fusewatch.app.dashboard.markup.scale import Scale
@@ -18,6 +18,7 @@ from fusewatch.app.tables.report import build_report
 from fusewatch.db import Database, InputError
 from fusewatch.db.document import Machine, OutputCheck, Run
 from fusewatch.db.document.base import fingerprint
+from fusewatch.runner.explain.op_figures import duration
 from support.runs import STARTED_AT, make_result, make_row, make_run
 from support.showcase import REPRODUCE, awkward_text, every_verdict, interrupted_with_two_pairs, showcase_row
 
@@ -179,7 +180,7 @@ def test_a_stalled_call_does_not_squeeze_the_histograms():
     old, new = calls_of(make_row(**sides)).histograms
     assert old.median_at < 3 and new.median_at > 45
     assert [duration(ms) for ms in (0, 0.0123, 0.5, 999.7, 2500)] == [
-        "0 µs",
+        "0",
         "12.3 µs",
         "500 µs",
         "1,000 ms",

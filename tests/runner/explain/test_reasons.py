@@ -23,20 +23,21 @@ def test_equal_op_counts_are_an_identical_graph_only_if_the_structure_is_equal()
 
 def test_only_the_ops_that_account_for_the_change_are_named():
     row = profiled({"MatMul": 8, "LRN": 1, "Add": 1}, {"MatMul": 8.2, "LRN": 10.8, "Add": 1})
-    assert time_change(row) == "A call takes 10 ms more, in LRN (1 ms → 10.8 ms)."
+    assert time_change(row) == "A call takes 10.0 ms more, in LRN (1.00 ms → 10.8 ms)."
 
 
 def test_the_ops_that_a_fusion_replaced_are_set_against_it():
     row = profiled({"Add": 4, "Mul": 6}, {"Fused": 20})
     assert time_change(row) == (
-        "A call takes 10 ms more, in Fused (0 → 20 ms); against less in Mul (6 ms → 0), Add (4 ms → 0)."
+        "A call takes 10.0 ms more, in Fused (0 → 20.0 ms); "
+        "against less in Mul (6.00 ms → 0), Add (4.00 ms → 0)."
     )
 
 
 def test_a_gain_names_where_time_was_saved():
     row = profiled({"Conv": 1.9}, {"Conv": 0.95}, rate_old=500, rate_new=1000, speed="faster")
-    assert time_change(row) == "A call takes 1 ms less, in Conv (1.9 ms → 950 µs)."
+    assert time_change(row) == "A call takes 1.00 ms less, in Conv (1.90 ms → 950 µs)."
 
 
 def test_a_change_outside_the_kernels_is_blamed_on_no_op():
-    assert time_change(profiled({"MatMul": 9}, {"MatMul": 9.1})).startswith("No op accounts for the 10 ms")
+    assert time_change(profiled({"MatMul": 9}, {"MatMul": 9.1})).startswith("No op accounts for the 10.0 ms")

@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 
 from fusewatch.app.dashboard.addresses import case_address, run_address
-from fusewatch.app.dashboard.pages.fusion.harm import case_name, fusion_status
+from fusewatch.app.dashboard.pages.fusion.harm import fusion_status
 from fusewatch.app.dashboard.parts.diff_bar import DiffBars
+from fusewatch.app.dashboard.parts.labels import case_name
 from fusewatch.app.dashboard.parts.tree import Node, link, node, status
 from fusewatch.app.dashboard.parts.trend import sparkline
 from fusewatch.app.tables import text

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from fusewatch.app.dashboard.addresses import run_address
+from fusewatch.app.dashboard.parts.labels import case_name
 from fusewatch.app.dashboard.parts.tree import Node, command, link, muted, node, status
 from fusewatch.app.tables import text
 from fusewatch.app.tables.marks import SPEED, Status, Tone, compare_status
@@ -14,10 +15,6 @@ CARDS_OPEN = 4
 CARDS_SHOWN = 100
 _WRONG = Status("🔴", "wrong", "bad")
 _LOOKS_SLOWER = SPEED["unsure"]._replace(word="looks slower")
-
-
-def case_name(row: Comparison) -> str:
-    return text.inert(row.case) + ("" if row.batch in (None, 1) else f" (batch {row.batch})")
 
 
 def fusion_status(row: Comparison, run: Run) -> Status:

@@ -5,10 +5,11 @@ from collections import Counter
 from collections.abc import Sequence
 
 from fusewatch.app.dashboard.addresses import case_address, run_address
+from fusewatch.app.dashboard.parts.labels import case_name
 from fusewatch.app.dashboard.parts.tree import Node, link, node
 from fusewatch.app.dashboard.parts.trend import day, run_name
 from fusewatch.app.tables import text
-from fusewatch.db.queries.history import DatedRun, Point, Series
+from fusewatch.db.queries.history import DatedRun, Point
 from fusewatch.runner.history.lines import Line, fails, percent
 from fusewatch.runner.history.overview import Window, net_change_pct
 
@@ -25,11 +26,6 @@ _KEY = (
     ("fails", "!", "does not run"),
     ("apart", "·", "nothing to compare"),
 )
-
-
-def case_name(series: Series) -> str:
-    batch = "" if series.batch in (None, 1) else f" (batch {series.batch})"
-    return text.inert(series.case) + batch
 
 
 def heat_map(window: Window, cases: int, against_start: bool) -> Node:

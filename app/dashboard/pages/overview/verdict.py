@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 
 from fusewatch.app.dashboard.addresses import alerts_address, run_address
-from fusewatch.app.dashboard.pages.overview.heat_map import case_name
+from fusewatch.app.dashboard.parts.labels import case_name
 from fusewatch.app.dashboard.parts.tree import Node, link, muted, node, status
 from fusewatch.app.tables import text
 from fusewatch.app.tables.alerts import commit_range, sentence
