@@ -37,7 +37,7 @@ def import_files(
     db: options.Db = options.DEFAULT_DB,
 ) -> None:
     """Store results and history from files: all of them, or nothing."""
-    from fusewatch.app.tables.formats import print_document, reader_may_leave
+    from fusewatch.app.tables.output import print_text
     from fusewatch.app.tables.text import inert
     from fusewatch.app.transfer import importing
     from fusewatch.app.transfer.source import Settings
@@ -49,8 +49,7 @@ def import_files(
         tally = importing.import_files(
             database, files, Settings(threshold_pct, decimal, date_order, keep_stored)
         )
-    with reader_may_leave():
-        print_document(inert(str(tally)) + "\n")
+    print_text(inert(str(tally)) + "\n")
 
 
 def export(

@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 
 from rich.cells import cell_len
 
-from fusewatch.app.tables.formats import Format, print_document, reader_may_leave
+from fusewatch.app.tables.formats import Format
 from fusewatch.app.tables.markdown_text import cell
+from fusewatch.app.tables.output import print_document, print_text, printable
 from fusewatch.app.tables.spreadsheet import csv_text
 from fusewatch.app.tables.text import UNKNOWN, one_line
 
@@ -20,20 +21,19 @@ def print_listing(
     cells = [[UNKNOWN if value is None else one_line(str(value)) for value in line] for line in values]
     match format:
         case "json":
-            document = json.dumps({key: entries}, indent=2) + "\n"
+            print_document(json.dumps({key: entries}, indent=2) + "\n")
         case "csv":
-            document = csv_text([columns, *values])
+            print_document(csv_text([columns, *values]))
         case "markdown":
             lines = [heading, [":--"] * len(columns), *([*map(cell, line)] for line in cells)]
-            document = "".join(f"| {' | '.join(line)} |\n" for line in lines)
+            print_document(f"| {' | '.join(line)} |\n" for line in lines)
         case "table":
-            document = aligned([heading, *cells])
-    with reader_may_leave():
-        print_document(document)
+            print_text(aligned([heading, *cells]))
 
 
 def aligned(lines: list[list[str]]) -> str:
     """Unlike a Rich table, this never cuts or wraps a path that is meant to be copied."""
+    lines = [[*map(printable, line)] for line in lines]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     padded = (
         [text + " " * (width - cell_len(text)) for text, width in zip(line, widths, strict=True)]

@@ -6,6 +6,7 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from fusewatch.app.tables.marks import Status, Tone
+from fusewatch.app.tables.output import printable
 from fusewatch.app.tables.report import FIGURE_COLUMNS, Finding, Report, Table
 from fusewatch.app.tables.text import log_tail
 
@@ -19,7 +20,15 @@ _STYLES: dict[Tone, str] = {
 _GAP = 2
 
 
-class TerminalWriter:
+def render_terminal(report: Report, console: Console | None = None) -> str:
+    """To suit the width, colours and encoding of the console, which by default is standard output."""
+    console = console or Console()
+    with console.capture() as captured:
+        _Writer(console).write(report)
+    return captured.get()
+
+
+class _Writer:
     """Hands Rich only `Text` objects, in which it reads neither markup nor emoji codes."""
 
     def __init__(self, console: Console) -> None:
@@ -139,6 +148,4 @@ class TerminalWriter:
         return "" if self._console.options.ascii_only else f"{status.mark} "
 
     def _text(self, content: str, style: str = "") -> Text:
-        # Escaped before the columns are measured, so that they still line up.
-        encoding = self._console.encoding
-        return Text.assemble((content.encode(encoding, "backslashreplace").decode(encoding), style))
+        return Text.assemble((printable(content, self._console.encoding), style))

@@ -1,12 +1,11 @@
 """Writes everything that is stored, to a file or to standard output."""
 
 import secrets
-import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import BinaryIO, Literal
 
-from fusewatch.app.tables.formats import reader_may_leave
+from fusewatch.app.tables.output import print_document
 from fusewatch.app.transfer.json_lines import write_export
 from fusewatch.app.transfer.own_csv import write_csv
 from fusewatch.db import Database
@@ -19,8 +18,7 @@ def export(database: Database, format: Literal["jsonl", "csv"], path: Path | Non
     with database.snapshot() as snapshot:
         pieces = write_csv(snapshot) if format == "csv" else write_export(snapshot)
         if path is None:
-            with reader_may_leave():
-                _write(pieces, sys.stdout.buffer)
+            print_document(pieces)
         elif path.is_dir() or not path.parent.is_dir():
             raise InputError(f"-o needs a file in a folder that exists, which {path} is not.")
         elif path.exists() and not path.is_file():
@@ -47,4 +45,3 @@ def _replace_file(pieces: Iterable[str], path: Path) -> None:
 
 def _write(pieces: Iterable[str], output: BinaryIO) -> None:
     output.writelines(piece.encode() for piece in pieces)
-    output.flush()

@@ -6,7 +6,7 @@ from rich.cells import cell_len
 from rich.console import Console
 
 from fusewatch.app.tables.report import build_report
-from fusewatch.app.tables.terminal import TerminalWriter
+from fusewatch.app.tables.terminal import render_terminal
 from support.showcase import REPRODUCE, awkward_text, every_verdict, showcase_row, showcase_run
 
 LONG_NAME = "all-MiniLM-L6-v2/model_quantized"
@@ -15,8 +15,7 @@ LONG_NAME = "all-MiniLM-L6-v2/model_quantized"
 def written(run, width=80, terminal=True, encoding="utf-8"):
     stream = io.TextIOWrapper(io.BytesIO(), encoding=encoding)
     console = Console(file=stream, width=width, height=25, force_terminal=terminal, color_system=None)
-    TerminalWriter(console).write(build_report(run))
-    return stream.buffer.getvalue().decode(encoding)
+    return render_terminal(build_report(run), console)
 
 
 @pytest.mark.parametrize("terminal", [True, False])

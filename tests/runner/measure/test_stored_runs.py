@@ -171,7 +171,7 @@ def test_a_move_of_the_yardstick_is_no_variation(compare):
 def test_a_good_night_without_a_profile_borrows_the_yardsticks(compare):
     profiles = ({"Conv": 8, "Relu": 2}, {"Conv": 8, "Relu": 12})
     (found,) = compare([night(1)], [night(0.5, profiles=profiles)], kind="nightly").rows
-    assert found.reasons == ["A call takes 10 ms more, in Relu (2 ms → 12 ms)."]
+    assert found.reasons == ["A call takes 10.0 ms more, in Relu (2.00 ms → 12.0 ms)."]
     assert YARDSTICK_PROFILE in found.notes
 
 
