@@ -5,7 +5,7 @@ import fnmatch
 import glob
 import os.path
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -80,22 +80,15 @@ class Selection:
             return [*case.selector], ["--config", self.zoo]
         # There is only one --config, so the zoo stays a zoo.
         named = [word for word in case.selector if word in self.models]
-        return named, ["--zoo", self.zoo, "-k", self._pattern_for(case.name), *self.config_arguments]
+        return named, ["--zoo", self.zoo, "-k", self._exact_patterns[case.name], *self.config_arguments]
 
     @property
     def config_arguments(self) -> list[str]:
         return ["--config", str(self.config_file)] if self.config_file else []
 
-    def _pattern_for(self, name: str) -> str:
-        """Plain text also matches the names that hold it, and a glob only whole ones."""
-        if self._all_names.count(name.lower()) <= 1 and glob.escape(name) == name:
-            return name
-        return re.sub(r"\w", r"[\g<0>]", glob.escape(name), count=1)
-
     @cached_property
-    def _all_names(self) -> str:
-        unfiltered = dataclasses.replace(self, pattern=None).cases()
-        return "\n".join({case.name for case in unfiltered}).lower()
+    def _exact_patterns(self) -> dict[str, str]:
+        return exact_patterns(case.name for case in dataclasses.replace(self, pattern=None).cases())
 
     @property
     def _config_path(self) -> Path:
@@ -144,6 +137,18 @@ class Selection:
             for case in cases
             if pattern in case.name.lower() or fnmatch.fnmatch(case.name.lower(), pattern)
         ]
+
+
+def exact_patterns(names: Iterable[str]) -> dict[str, str]:
+    """For each name, a -k that matches no other. Plain text also matches the names that hold it."""
+    escaped = {name: glob.escape(name) for name in names}
+    everything = "\n".join(escaped).lower()
+    return {
+        name: name
+        if pattern == name and everything.count(name.lower()) == 1
+        else re.sub(r"\w", r"[\g<0>]", pattern, count=1)
+        for name, pattern in escaped.items()
+    }
 
 
 def _merged(base: Config, winner: Config) -> Config:
