@@ -14,6 +14,10 @@ BOOT_SCRIPT = Path(worker.__file__).with_name("boot.py")
 START_TIMEOUT_S = 120
 
 
+class NoRuntimeError(JobError):
+    pass
+
+
 @dataclass(frozen=True)
 class Build:
     # As the user would type it, and safe to show.
@@ -36,13 +40,13 @@ class Build:
 
 
 def runtime_of(python: Path, environment: Mapping[str, str], optional: bool = False) -> str:
-    """The ONNX Runtime that a worker finds there. Raises JobError if it finds none, unless `optional`."""
+    """The ONNX Runtime that a worker finds there. Finding none is an error, unless `optional`."""
     try:
         with _start_worker(python, environment, START_TIMEOUT_S, preload=False) as child:
             return str(child.call("runtime", optional=optional))
     except (ChildError, OSError) as error:
         needs = "NumPy" if optional else "NumPy and onnxruntime"
-        raise JobError(f"{python} cannot import {needs}: {error}") from error
+        raise NoRuntimeError(f"{python} cannot import {needs}: {error}") from error
 
 
 def _start_worker(python: Path, environment: Mapping[str, str], timeout: float, preload: bool) -> Child:

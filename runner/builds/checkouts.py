@@ -8,11 +8,11 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
-from fusewatch.runner.builds.cache import Recipe, open_cached
 from fusewatch.runner.builds.credentials import without_credentials
 from fusewatch.runner.builds.git import ask_git, find_commit, repository_root, resolve_commit
 from fusewatch.runner.builds.steps import run_step
 from fusewatch.runner.builds.variables import REPOSITORY_VARIABLE
+from fusewatch.runner.cache.entries import Recipe, open_cached
 
 log = logging.getLogger(__name__)
 

@@ -10,13 +10,13 @@ from uv import find_uv_bin
 
 from fusewatch.db.errors import InputError
 from fusewatch.runner.builds.build import Build
-from fusewatch.runner.builds.cache import Recipe
 from fusewatch.runner.builds.checkouts import check_out, checkout_in
 from fusewatch.runner.builds.environments import Environment, own_runtime_version
 from fusewatch.runner.builds.git import ask_git
 from fusewatch.runner.builds.packages import installed_build
 from fusewatch.runner.builds.steps import run_step
 from fusewatch.runner.builds.variables import installer_variables
+from fusewatch.runner.cache.entries import Recipe
 from fusewatch.runner.config.loading import CONFIG_NAME, MAX_CONFIG_BYTES, validate_config
 from fusewatch.runner.config.schema import BuildSettings
 

@@ -62,9 +62,15 @@ def resolve_commit(ref: str) -> str:
 
 def commit_url(commit: str) -> str | None:
     """Its page on the forge that `origin` names. GitHub, GitLab and Gitea all answer at this path."""
-    remote = without_credentials(ask_git("remote", "get-url", "origin") or "")
+    origin = origin_url()
+    return origin and f"{origin}/commit/{commit}"
+
+
+def origin_url(folder: Path = Path()) -> str | None:
+    """The repository's page on its forge, without a login."""
+    remote = without_credentials(ask_git("remote", "get-url", "origin", folder=folder) or "")
     if found := re.fullmatch(r"(?:ssh://)?\w+@([\w.-]+)(?::\d+/|[:/])(.+)", remote):
         remote = f"https://{found[1]}/{found[2]}"
     if not remote.startswith(("https://", "http://")):
         return None
-    return f"{remote.rstrip('/').removesuffix('.git')}/commit/{commit}"
+    return remote.rstrip("/").removesuffix(".git")

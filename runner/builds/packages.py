@@ -7,12 +7,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from fusewatch.db.errors import JobError
-from fusewatch.runner.builds.build import Build, runtime_of
-from fusewatch.runner.builds.cache import Recipe
+from fusewatch.runner.builds.build import Build, NoRuntimeError, runtime_of
 from fusewatch.runner.builds.environments import Environment, own_runtime_version, python_in
 from fusewatch.runner.builds.names import Packages
 from fusewatch.runner.builds.requirements import fingerprint
 from fusewatch.runner.builds.variables import ISOLATED, installer_variables
+from fusewatch.runner.cache.entries import Recipe
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ def installed_build(name: str, folder: Path) -> Build:
     python = python_in(folder)
     try:
         return Build(name, python, runtime_of(python, ISOLATED), environment=ISOLATED)
-    except JobError as error:
+    except NoRuntimeError as error:
         raise JobError(f"{name} was installed, but does not work: {error}") from error
 
 

@@ -15,7 +15,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from fusewatch.db.errors import InputError
-from fusewatch.runner.processes.folders import cache_folder
+from fusewatch.runner.processes.cache_root import cache_root
 
 _SWITCHES = ("--pre", "--no-index")
 _LINK_OPTIONS = ("--find-links", "-f")
@@ -87,7 +87,7 @@ def fingerprint(path: Path) -> str:
     if not path.is_dir():
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
-    digest, seen = hashlib.sha256(), {cache_folder("builds").parent}
+    digest, seen = hashlib.sha256(), {cache_root()}
     for folder, folders, files in os.walk(path, followlinks=True):
         real = Path(folder).resolve()
         if real in seen or "pyvenv.cfg" in files:

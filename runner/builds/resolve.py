@@ -7,9 +7,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from fusewatch.db.errors import JobError
-from fusewatch.runner.builds.build import START_TIMEOUT_S, Build, runtime_of
-from fusewatch.runner.builds.cache import open_cached
+from fusewatch.runner.builds.build import START_TIMEOUT_S, Build, NoRuntimeError, runtime_of
 from fusewatch.runner.builds.checkouts import open_checkout
 from fusewatch.runner.builds.commits import commit_recipe, settings_for
 from fusewatch.runner.builds.credentials import without_credentials
@@ -17,6 +15,7 @@ from fusewatch.runner.builds.git import head_commit
 from fusewatch.runner.builds.names import Commit, Current, Interpreter, Packages, parse_build_name
 from fusewatch.runner.builds.packages import packages_recipe
 from fusewatch.runner.builds.repository_files import located, whereabouts
+from fusewatch.runner.cache.entries import open_cached
 from fusewatch.runner.config.schema import BuildSettings, Config
 from fusewatch.runner.config.variant_schema import VariantSettings
 from fusewatch.runner.processes.child import ChildError
@@ -79,7 +78,7 @@ def _current(config: Config) -> Build:
     """The active virtual environment if it holds a runtime, else our own."""
     if active := os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX"):
         python = Path(active, "bin", "python")
-        with contextlib.suppress(JobError):
+        with contextlib.suppress(NoRuntimeError):
             build = Build("current", python, runtime_of(python, {}, optional=True), head_commit())
             if build.runtime or any(_loads(build, settings) for settings in _other_backends(config)):
                 return build

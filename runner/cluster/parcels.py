@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fusewatch.db.errors import JobError
-from fusewatch.runner.builds.cache import Recipe, open_cached
 from fusewatch.runner.builds.requirements import fingerprint
+from fusewatch.runner.cache.entries import Recipe, open_cached
 from fusewatch.runner.prepare.client import Preparer
 from fusewatch.runner.processes.child import ChildError
 from fusewatch.runner.zoo.cases import Case

@@ -1,8 +1,8 @@
 """The parent's end of the conversation with a child. The other end is `worker/channel.py`."""
 
-import errno
 import fcntl
 import json
+import logging
 import os
 import signal
 import socket
@@ -14,7 +14,9 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO, Any, Literal, Self
 
-from fusewatch.db.errors import JobError
+from fusewatch.runner.processes.full_disk import raise_if_disk_is_full
+
+log = logging.getLogger(__name__)
 
 LOG_TAIL_BYTES = 8_000
 MAX_MESSAGE_CHARS = 2_000
@@ -76,12 +78,15 @@ class Child:
         except ConnectionError:
             line = b""
         if not line:
-            raise ChildError("crash", command, self._cause_of_death(), self.log())
+            raise_if_disk_is_full(cause := self._cause_of_death())
+            raise ChildError("crash", command, cause, self.log())
         try:
             reply = json.loads(line)
         except ValueError:
             self._kill()
             raise ChildError("crash", command, "sent a broken or overlong reply", self.log()) from None
+        for warning in reply.get("warnings", ()):
+            log.warning("%s", warning)
         if "error" in reply:
             raise self._failure(command, reply["type"], reply["error"])
         return reply["value"]
@@ -142,20 +147,19 @@ class Child:
         last_line = self.log().strip().rpartition("\n")[2]
         return f"exited with status {status}: {last_line}"[:MAX_MESSAGE_CHARS].removesuffix(": ")
 
-    def _failure(self, command: str, type_name: str, text: str) -> Exception:
+    def _failure(self, command: str, type_name: str, text: str) -> ChildError:
         # A file name that is not UTF-8 arrives as lone surrogates, which no database takes.
         text = " ".join(text.split())[:MAX_MESSAGE_CHARS].encode(errors="backslashreplace").decode()
-        if text.startswith((f"[Errno {errno.ENOSPC}]", f"[Errno {errno.EDQUOT}]")):
-            return JobError(f"The disk is full, which is no fault of the model: {text}")
+        raise_if_disk_is_full(text)
         if type_name.endswith("MemoryError") or "bad_alloc" in text or "Failed to allocate memory" in text:
             return ChildError("memory", command, f"out of memory: {text}", self.log())
         return ChildError("error", command, text, self.log())
 
 
-def tail(log: IO[bytes]) -> str:
+def tail(file: IO[bytes]) -> str:
     """The end of a file that another process may still be writing through the same offset."""
-    start = max(0, os.fstat(log.fileno()).st_size - LOG_TAIL_BYTES)
-    return os.pread(log.fileno(), LOG_TAIL_BYTES, start).decode(errors="replace")
+    start = max(0, os.fstat(file.fileno()).st_size - LOG_TAIL_BYTES)
+    return os.pread(file.fileno(), LOG_TAIL_BYTES, start).decode(errors="replace")
 
 
 def kill_when_closed(far_lifeline: int, group: int) -> None:

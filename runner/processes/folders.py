@@ -1,21 +1,23 @@
-"""Where Fusewatch keeps files of its own."""
+"""The cache's folders, and scratch folders."""
 
+import fcntl
 import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-import platformdirs
-from filelock import FileLock, Timeout
-
 from fusewatch.db.errors import JobError
+from fusewatch.runner.processes.cache_root import cache_root
+from fusewatch.runner.processes.full_disk import raise_if_disk_is_full
+
+# An empty file, whose time of change is when its scratch folder was made.
+_STARTED = ".started"
 
 
 def cache_folder(part: str) -> Path:
-    root = os.environ.get("FUSEWATCH_CACHE") or platformdirs.user_cache_dir("fusewatch")
-    folder = Path(root).resolve() / part
+    folder = cache_root() / part
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -29,16 +31,40 @@ def scratch_folder() -> Iterator[Path]:
 
     It is locked while in use, so that what a killed run left behind can be told apart and removed.
     """
-    root = cache_folder("scratch")
-    with FileLock(root / "sweep.lock"):
-        for left in root.glob("*/"):
-            with suppress(Timeout, OSError), FileLock(left / "in-use.lock", blocking=False):
-                shutil.rmtree(left)
-        folder = Path(tempfile.mkdtemp(dir=root))
-        in_use = FileLock(folder / "in-use.lock")
-        in_use.acquire()
+    sweep_scratch()
+    with ExitStack() as in_use:
+        with locked(root := cache_folder("scratch"), fcntl.LOCK_EX):
+            folder = Path(tempfile.mkdtemp(dir=root))
+            in_use.enter_context(locked(folder, fcntl.LOCK_SH))
+            in_use.callback(shutil.rmtree, folder, ignore_errors=True)
+            (folder / _STARTED).touch()
+        try:
+            yield folder
+        except OSError as error:
+            raise_if_disk_is_full(str(error))
+            raise
+
+
+def sweep_scratch() -> float:
+    """Removes what killed runs left. Returns when the oldest folder in use was made, or else infinity."""
+    oldest = float("inf")
+    with locked(root := cache_folder("scratch"), fcntl.LOCK_EX):
+        for folder in root.glob("*/"):
+            with suppress(OSError):  # It is another user's, or its run is just removing it.
+                try:
+                    with locked(folder, fcntl.LOCK_EX | fcntl.LOCK_NB):
+                        shutil.rmtree(folder)
+                except BlockingIOError:
+                    oldest = min(oldest, (folder / _STARTED).stat().st_mtime)
+    return oldest
+
+
+@contextmanager
+def locked(folder: Path, how: int) -> Iterator[None]:
+    """The kernel lets go of it however the process ends, so no lock is ever stale."""
+    descriptor = os.open(folder, os.O_RDONLY)
     try:
-        yield folder
+        fcntl.flock(descriptor, how)
+        yield
     finally:
-        shutil.rmtree(folder, ignore_errors=True)
-        in_use.release()
+        os.close(descriptor)

@@ -4,14 +4,12 @@ import hashlib
 import os
 import shlex
 import subprocess
-import tempfile
-import time
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from fusewatch.db.errors import JobError
-from fusewatch.runner.processes.folders import cache_folder
+from fusewatch.runner.cache.entries import Recipe, open_cached
+from fusewatch.runner.cache.pruning import DAY_S, remove_unused
 
 # No fast-math, and no contraction of a product and a sum, so each op rounds as it does alone. The two -fno-
 # flags change no value: they only let the compiler evaluate both arms of a choice.
@@ -31,7 +29,7 @@ FLAGS = (
 # The x86 instruction sets that kernels use, best first. A short list, unlike -march=native, is one that the
 # library can check when it is loaded.
 LEVELS = (("avx2", "fma", "avx512f", "avx512vl", "avx512bw", "avx512dq"), ("avx2", "fma"), ("sse4.1",), ())
-KEEP_FOR_S = 30 * 24 * 3600
+KEEP_FOR_S = 30 * DAY_S
 
 
 @dataclass(frozen=True)
@@ -63,30 +61,30 @@ def find_compiler() -> Compiler:
 
 
 def build_library(source: str, compiler: Compiler) -> Path:
-    key = hashlib.sha256(repr((source, compiler, compiler.flags())).encode()).hexdigest()[:32]
-    folder = cache_folder("kernels")
-    # The name holds a digest of the contents too, since loading a damaged library would crash the worker.
-    for library in folder.glob(f"{key}-*.so"):
-        if library.name == _name(key, library):
-            library.touch()
-            return library
-    _remove_unused(folder)
-    with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        code, built = Path(scratch, "kernels.c"), Path(scratch, "kernels.so")
+    def fill(folder: Path) -> None:
+        remove_unused("kernels", KEEP_FOR_S)
+        code, built = folder / "kernels.c", folder / "kernels.so"
         code.write_text(source, encoding="utf-8")
         _run([*compiler.command, *compiler.flags(), str(code), "-o", str(built), "-lm"])
-        return built.replace(folder / _name(key, built))
+        code.unlink()
+        built.rename(folder / _name_by_contents(built))
+
+    identity = repr((source, compiler, compiler.flags()))
+    name = f"kernels {hashlib.sha256(identity.encode()).hexdigest()[:8]}"
+    with open_cached(Recipe(name, "kernels", identity, fill, _sound_library, shelf="kernels")) as library:
+        return library
 
 
-def _remove_unused(folder: Path) -> None:
+def _sound_library(folder: Path) -> Path:
+    """Every byte is checked, since loading a damaged library would crash the worker."""
     for library in folder.glob("*.so"):
-        with suppress(FileNotFoundError):  # Another run is doing the same.
-            if time.time() - library.stat().st_mtime > KEEP_FOR_S:
-                library.unlink()
+        if library.name == _name_by_contents(library):
+            return library
+    raise JobError(f"The library in {folder} is damaged.")
 
 
-def _name(key: str, library: Path) -> str:
-    return f"{key}-{hashlib.sha256(library.read_bytes()).hexdigest()[:16]}.so"
+def _name_by_contents(library: Path) -> str:
+    return f"{hashlib.sha256(library.read_bytes()).hexdigest()[:16]}.so"
 
 
 def _run(command: list[str]) -> str:

@@ -20,15 +20,14 @@ TIMEOUT_S = 1800
 def exported_model(name: str) -> Path:
     recipe = RECIPES[name]
     # Without PyTorch's version: an export outlives the extra, and an upgrade does not break its series.
-    identity = [recipe.repository, recipe.revision, recipe.function.partition(":")[2], recipe.version]
+    identity = [name, recipe.repository, recipe.revision, recipe.function.partition(":")[2], recipe.version]
     return stored_model("exported", name, identity, lambda path: _export(name, recipe, path))
 
 
 def _export(name: str, recipe: Recipe, path: Path) -> None:
     if missing := [package for package in recipe.needs if importlib.util.find_spec(package) is None]:
         raise hub.DownloadError(
-            f"Exporting {name} needs {' and '.join(missing)}. Install Fusewatch with its `export` extra: "
-            "pip install 'fusewatch[export]'."
+            f"Exporting {name} needs {' and '.join(missing)}. Install Fusewatch with its `export` extra."
         )
     log.info("Exporting %s from %s, which is done once.", name, recipe.repository)
     files = [hub.download_file(recipe.repository, file, recipe.revision) for file in recipe.files]

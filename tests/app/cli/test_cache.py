@@ -5,16 +5,19 @@ import time
 from pathlib import Path
 
 import pytest
+from typer.testing import CliRunner
 
-from fusewatch.runner.builds.cache import LABEL, Recipe, open_cached
-from fusewatch.runner.builds.inventory import INVENTORY
-from support.commands import fusewatch
+from fusewatch.app.cli.cache import app
+from fusewatch.db.errors import InputError
+from fusewatch.runner.cache.entries import Recipe, open_cached
+from fusewatch.runner.cache.inventory import INVENTORY
+from fusewatch.runner.cache.shelves import LABEL
 
 
 @pytest.fixture
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("FUSEWATCH_CACHE", str(tmp_path))
-    return lambda *arguments, status=0: fusewatch("cache", *arguments, cwd=tmp_path, status=status)
+    return lambda *arguments: CliRunner().invoke(app, arguments, catch_exceptions=False)
 
 
 def use(name):
@@ -31,13 +34,13 @@ def last_used(name, days_ago):
 
 
 def names(cache):
-    return [build["name"] for build in json.loads(cache("list", "--format", "json").stdout)["builds"]]
+    return [build["name"] for build in json.loads(cache("list", "--format", "json").stdout)["entries"]]
 
 
 def test_list_in_every_format(cache):
     last_used("a==1", 3)
     with use("b==1"):
-        builds = json.loads(cache("list", "--format", "json").stdout)["builds"]
+        builds = json.loads(cache("list", "--format", "json").stdout)["entries"]
     facts = [
         (each["name"], each["kind"], round(each["size_bytes"] / 1e6, 1), each["in_use"]) for each in builds
     ]
@@ -63,4 +66,5 @@ def test_prune_goes_by_the_last_use_and_spares_what_is_in_use(cache):
 
 @pytest.mark.parametrize("flags", [["--older-than=-1"], ["--older-than=nan"], ["--all", "--older-than=1"]])
 def test_prune_refuses_a_bad_age(cache, flags):
-    assert "--older-than" in cache("prune", *flags, status=2).stderr
+    with pytest.raises(InputError, match="--older-than"):
+        cache("prune", *flags)

@@ -6,9 +6,9 @@ import pytest
 
 from fusewatch.db.errors import InputError, JobError
 from fusewatch.runner.builds.credentials import without_credentials
-from fusewatch.runner.builds.pruning import list_cached
 from fusewatch.runner.builds.requirements import parse_requirements
 from fusewatch.runner.builds.resolve import check_build_name, open_build
+from fusewatch.runner.cache.pruning import list_cached
 from fusewatch.runner.config.schema import Config
 
 

@@ -64,7 +64,7 @@ def test_an_exception_is_reported_and_the_child_goes_on(child):
 def test_refused_memory_and_a_full_disk_are_told_from_other_errors(child):
     assert failure(child, "bytearray(2**60)").kind == "memory"
     with pytest.raises(JobError, match="disk is full"):
-        child.call("evaluate", code=f"throw(OSError({errno.ENOSPC}, 'No space left'))")
+        child.call("evaluate", code=f"throw(OSError({errno.ENOSPC}, 'No space left on device'))")
 
 
 @pytest.mark.parametrize(

@@ -86,10 +86,10 @@ def test_what_a_killed_run_left_is_replaced(weights):
     code = """
 import os
 from fusewatch.runner.zoo.store import stored_model
-stored_model("shelf", "m", 1, lambda path: (path.with_name("part").touch(), path.touch(), os._exit(9)))
+stored_model("exported", "m", 1, lambda path: (path.with_name("part").touch(), path.touch(), os._exit(9)))
 """
     assert subprocess.run([sys.executable, "-c", code]).returncode == 9
-    path = stored_model("shelf", "m", 1, lambda path: path.write_text("whole"))
+    path = stored_model("exported", "m", 1, lambda path: path.write_text("whole"))
     assert [file.read_text() for file in path.parent.iterdir()] == ["whole"]
     assert not list(weights.parent.rglob("part"))
 
