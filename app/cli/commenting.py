@@ -14,6 +14,10 @@ def comment(
         int | None,
         Option("--pr", metavar="N", min=1, help="The pull request.", show_default="the event's"),
     ] = None,
+    zoo: Annotated[
+        str | None,
+        Option("--zoo", metavar="ZOO", help="That of `pr`. It names the status if the measuring job failed."),
+    ] = None,
     dashboard: Annotated[
         str | None,
         Option(
@@ -27,4 +31,4 @@ def comment(
     """
     from fusewatch.app.github.posting import post_result
 
-    post_result(result, pr, dashboard)
+    post_result(result, pr, dashboard, zoo=Path(zoo).stem if zoo else None)

@@ -44,10 +44,10 @@ def pr(
     fail_on: options.FailOn = "regressed",
 ) -> None:
     """Compare a pull request's head with its merge base, by the base's settings."""
-    from fusewatch.app.github.comment_text import render_comment
-    from fusewatch.app.github.posting import MAX_COMMENT_CHARS
+    from fusewatch.app.github.comment_text import MAX_COMMENT_CHARS, render_comment
     from fusewatch.app.github.summary import write_step_summary
-    from fusewatch.app.tables.formats import print_document, print_run, reader_may_leave
+    from fusewatch.app.tables.formats import print_run
+    from fusewatch.app.tables.output import print_document
     from fusewatch.runner.measure.request import Request
     from fusewatch.runner.pull_requests.plan import plan_pull_request
     from fusewatch.runner.zoo.selection import Selection
@@ -67,10 +67,9 @@ def pr(
     comment = render_comment(result, max_chars=MAX_COMMENT_CHARS)
     output.write_text(result.model_dump_json(), encoding="utf-8")
     output.with_suffix(".md").write_text(comment, encoding="utf-8")
-    write_step_summary(result)
+    write_step_summary(lambda room: render_comment(result, max_chars=room))
     if format == "markdown":
-        with reader_may_leave():
-            print_document(comment)
+        print_document(comment)
     else:
         print_run(result, format)
     upload_run(result, db, upload)

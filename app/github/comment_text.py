@@ -19,6 +19,7 @@ HEADLINES: dict[Verdict, str] = {
     "check": "Check results before merge",
     "regressed": "Not recommended to merge",
 }
+MAX_COMMENT_CHARS = 65_536
 STATUS_LENGTH = 140
 # Each piece is bounded, so that no one name or error crowds out the other rows.
 LINE_LENGTH = 800
@@ -43,7 +44,7 @@ def render_comment(run: Run, *, max_chars: int, dashboard_url: str | None = None
         *_listed("### Compile time and peak memory", Rank.COST, report.costs),
         *_folded(run, report, rows),
     ]
-    return fit(head, pieces, max_chars)
+    return fit(head, pieces, max_chars, "The result file")
 
 
 def status_description(run: Run) -> str:

@@ -14,6 +14,8 @@ class Rank(IntEnum):
 
     OPENING = auto()
     CAUTION = auto()
+    ALERT = auto()
+    NIGHT_ROW = auto()
     FLAGGED_ROW = auto()
     FURTHER_CAUTION = auto()
     FINDING = auto()
@@ -31,6 +33,8 @@ class Rank(IntEnum):
 _NOUNS = {
     Rank.OPENING: "note",
     Rank.CAUTION: "note",
+    Rank.ALERT: "alert",
+    Rank.NIGHT_ROW: "row",
     Rank.FLAGGED_ROW: "flagged row",
     Rank.FURTHER_CAUTION: "note",
     Rank.FINDING: "explanation",
@@ -61,17 +65,17 @@ class Piece(NamedTuple):
     text: str
 
 
-def fit(head: str, pieces: list[Piece], limit: int) -> str:
-    """The head, and as many of the pieces as fit, in their given order."""
+def fit(head: str, pieces: list[Piece], limit: int, whole: str) -> str:
+    """The head, and as many of the pieces as fit, in their given order. `whole` says where all of it is."""
     by_rank = sorted(range(len(pieces)), key=lambda index: pieces[index].rank)
     ranked = [pieces[index] for index in by_rank]
     room = limit - _size(head + "\n")
     kept, tail = _how_many_fit(ranked, room), []
     if kept < len(pieces):
         # No list of what is left out is longer than the list of everything.
-        room -= _size(_GAP + _left_out(ranked))
+        room -= _size(_GAP + _left_out(ranked, whole))
         kept = _how_many_fit(ranked, room)
-        tail = [_left_out(ranked[kept:])]
+        tail = [_left_out(ranked[kept:], whole)]
     if room < 0:
         raise ValueError(f"{limit} characters cannot hold even a comment's verdict and counts.")
     shown = (pieces[index] for index in sorted(by_rank[:kept]))
@@ -93,10 +97,10 @@ def _how_many_fit(ranked: list[Piece], room: int) -> int:
     return len(ranked)
 
 
-def _left_out(pieces: Iterable[Piece]) -> str:
+def _left_out(pieces: Iterable[Piece], whole: str) -> str:
     nouns = Counter(_NOUNS[piece.rank] for piece in pieces if piece.rank in _NOUNS)
     listed = ", ".join(count(number, noun) for noun, number in nouns.items())
-    return f"Left out to fit the size limit: {listed}. The result file holds everything."
+    return f"Left out to fit the size limit: {listed}. {whole} holds everything."
 
 
 def _size(text: str) -> int:

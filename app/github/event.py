@@ -9,6 +9,8 @@ from typing import Any
 from fusewatch.db.errors import InputError
 
 ACCEPT_LABEL = "fusewatch-accept"
+# GitHub sends no payload over 25 MB.
+MAX_EVENT_BYTES = 32 * 2**20
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,13 @@ class Event:
 def current_event() -> Event:
     """Outside GitHub Actions it has no name and is empty."""
     name, path = os.environ.get("GITHUB_EVENT_NAME"), os.environ.get("GITHUB_EVENT_PATH")
+    if not path:
+        return Event(name, {})
     try:
-        return Event(name, json.loads(Path(path).read_bytes()) if path else {})
-    except (OSError, ValueError) as error:
+        with Path(path).open("rb") as file:
+            content = file.read(MAX_EVENT_BYTES + 1)
+        if len(content) > MAX_EVENT_BYTES:
+            raise InputError(f"GITHUB_EVENT_PATH is larger than the limit of {MAX_EVENT_BYTES >> 20} MiB.")
+        return Event(name, json.loads(content))
+    except (OSError, ValueError, RecursionError) as error:
         raise InputError(f"GITHUB_EVENT_PATH names no JSON file: {error}") from error

@@ -7,17 +7,18 @@ from collections.abc import Callable
 from pathlib import Path
 
 from fusewatch.app.github.acceptance import accept_slowdowns, is_known_stale, label_state, retire_stale_label
-from fusewatch.app.github.comment_text import render_comment
-from fusewatch.app.github.event import current_event
+from fusewatch.app.github.comment_text import MAX_COMMENT_CHARS, render_comment
+from fusewatch.app.github.event import Event, current_event
 from fusewatch.app.github.failed_job import follows_failed_job, post_failed_job
 from fusewatch.app.github.forge import Forge, open_forge, web_address
 from fusewatch.app.github.marker import Marker, zoo_hash
+from fusewatch.app.github.merge_queue import QueueEntry, queue_entry, was_accepted
 from fusewatch.app.github.redaction import redacted
 from fusewatch.app.github.replies import Comment, Pull
 from fusewatch.app.github.result_file import read_result
 from fusewatch.app.github.status import commit_status
 from fusewatch.app.github.summary import write_step_summary
-from fusewatch.app.github.target import OutdatedError, find_pull
+from fusewatch.app.github.target import OutdatedError, find_pull, measuring_job_page
 from fusewatch.app.github.thread import Thread
 from fusewatch.app.tables.text import one_line
 from fusewatch.db.document import Run
@@ -25,20 +26,20 @@ from fusewatch.db.errors import InputError, JobError
 
 log = logging.getLogger(__name__)
 
-MAX_COMMENT_CHARS = 65_536
-
 
 def post_result(
     path: Path,
     number: int | None = None,
     dashboard_url: str | None = None,
     sleep: Callable[[float], None] = time.sleep,
+    zoo: str | None = None,
 ) -> None:
+    """`zoo` is that of the measuring job, for when it left no result that names it."""
     dashboard_url = str(web_address(dashboard_url, "--dashboard")) if dashboard_url else None
     if not os.path.lexists(path) and follows_failed_job(event := current_event()):
         try:
             with open_forge(sleep) as forge:
-                post_failed_job(forge, event, number)
+                post_failed_job(forge, event, number, zoo)
         except OutdatedError as outdated:
             log.info("%s", outdated)
         return
@@ -47,13 +48,29 @@ def post_result(
     accept_slowdowns(run, False)
     try:
         with open_forge(sleep) as forge:
-            pull = find_pull(forge, current_event(), run, number)
-            _post(forge, pull, run, claimed, dashboard_url)
+            event = current_event()
+            if entry := queue_entry(event):
+                _post_in_queue(forge, event, entry, run)
+            else:
+                _post(forge, find_pull(forge, event, run, number), run, claimed, dashboard_url)
     except OutdatedError as outdated:
         log.info("%s", outdated)
     except (InputError, JobError):
-        write_step_summary(run, dashboard_url)
+        write_step_summary(lambda room: render_comment(run, max_chars=room, dashboard_url=dashboard_url))
         raise
+
+
+def _post_in_queue(forge: Forge, event: Event, entry: QueueEntry, run: Run) -> None:
+    """Only a status: the thread's comment is about the pull request's own head."""
+    if any(row.speed == "slower" for row in run.rows):
+        accept_slowdowns(run, was_accepted(forge, entry))
+    _set_status(forge, entry.commit, run, measuring_job_page(event))
+
+
+def _set_status(forge: Forge, commit: str, run: Run, link: str | None) -> None:
+    status = commit_status(run, link)
+    forge.set_status(commit, status)
+    log.info("Commit %s has the status %s, for %s.", commit[:10], status.state, run.verdict)
 
 
 def _post(forge: Forge, pull: Pull, run: Run, claimed: bool, dashboard_url: str | None) -> None:
@@ -65,10 +82,8 @@ def _post(forge: Forge, pull: Pull, run: Run, claimed: bool, dashboard_url: str 
         log.info("Pull request %d has the comment. %s", pull.number, one_line(redacted(link or "")))
     except JobError as error:
         failures.append(str(error))
-    status = commit_status(run, link or dashboard_url)
     try:
-        forge.set_status(pull.head.sha, status)
-        log.info("Commit %s has the status %s, for %s.", pull.head.sha[:10], status.state, run.verdict)
+        _set_status(forge, pull.head.sha, run, link or dashboard_url)
     except JobError as error:
         failures.append(str(error))
     if failures:

@@ -14,7 +14,7 @@ PLAIN_CONTEXT = "fusewatch"
 
 def commit_status(run: Run, link: str | None) -> Status:
     return Status(
-        context=_context(run.zoo),
+        context=context_of(run.zoo),
         state="failure" if run.verdict == "regressed" else "success",
         description=status_description(run),
         target_url=link,
@@ -26,7 +26,7 @@ def is_context_of(context: str, hashed_zoo: str) -> bool:
     return ours == PLAIN_CONTEXT and (zoo_hash(name) == hashed_zoo or name.endswith(f"-{hashed_zoo}"))
 
 
-def _context(zoo: str | None) -> str:
+def context_of(zoo: str | None) -> str:
     if not zoo:
         return PLAIN_CONTEXT
     # GitHub refuses a status with characters of four bytes.

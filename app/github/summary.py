@@ -1,11 +1,9 @@
-"""The comment on the job's own page, which needs no token."""
+"""The text on the job's own page, which needs no token."""
 
 import logging
 import os
+from collections.abc import Callable
 from pathlib import Path
-
-from fusewatch.app.github.comment_text import render_comment
-from fusewatch.db.document import Run
 
 log = logging.getLogger(__name__)
 
@@ -14,8 +12,8 @@ MAX_SUMMARY_BYTES = 2**20
 MIN_USEFUL_BYTES = 2**14
 
 
-def write_step_summary(run: Run, dashboard_url: str | None = None) -> None:
-    """Does nothing outside GitHub Actions. A summary that cannot be written does not fail the job."""
+def write_step_summary(render: Callable[[int], str]) -> None:
+    """`render` is told how many bytes are left. It never fails a job, and does nothing outside one."""
     name = os.environ.get("GITHUB_STEP_SUMMARY")
     if not name:
         return
@@ -26,6 +24,6 @@ def write_step_summary(run: Run, dashboard_url: str | None = None) -> None:
             if room < MIN_USEFUL_BYTES:
                 log.warning("The step summary is full, so the result was not added to it.")
                 return
-            summary.write(gap + render_comment(run, max_chars=room, dashboard_url=dashboard_url).encode())
+            summary.write(gap + render(room).encode())
     except OSError as error:
         log.warning("The step summary cannot be written: %s", error)

@@ -3,7 +3,7 @@
 import re
 
 from fusewatch.app.github.event import Event
-from fusewatch.app.github.forge import Forge
+from fusewatch.app.github.forge import Forge, web_address
 from fusewatch.app.github.replies import Pull
 from fusewatch.db.document import PullRequest, Run
 from fusewatch.db.errors import InputError
@@ -82,6 +82,11 @@ def pull_of_workflow_run(forge: Forge, event: Event, number: int | None) -> Pull
         pull = pulls[0]
     require_head(pull, commit)
     return pull
+
+
+def measuring_job_page(event: Event) -> str | None:
+    address = event.at("workflow_run", "html_url")
+    return str(web_address(address, "The workflow run's html_url")) if address else None
 
 
 def _name_commit(run: Run, commit: str) -> None:

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from fusewatch.db.document import Accuracy, Comparison, OutputCheck, Run, Speed
 from fusewatch.db.queries.nights import UNFUSED
 from fusewatch.runner.history.lines import percent, ratio_log
+from fusewatch.runner.timing.stopping import judge_without_interval
 
-_SIDE_FLAGS = ("--variants", "--variant", "--old", "-k")
+_SIDE_FLAGS = ("--variants", "--variant", "--old")
 
 
 def rows_against_unfused(run: Run) -> list[Comparison]:
@@ -31,18 +32,17 @@ def explain_command(row: Comparison) -> str:
         _, _, *rest = shlex.split(row.reproduce or "")
     except ValueError:
         rest = []
-    model = rest.pop(0) if rest and not rest[0].startswith("--") else row.case
+    model = [rest.pop(0)] if rest and not rest[0].startswith("-") else []
     given = dict(zip(rest[::2], rest[1::2], strict=False))
-    # `explain` takes one file, and it is the zoo that lists the case.
-    if "--zoo" in given:
-        given["--config"] = given.pop("--zoo")
+    if not model and "-k" not in given:
+        model = [row.case]
     flags = [
         word
         for flag, value in given.items()
         if flag not in _SIDE_FLAGS and (flag, value) != ("--new", "current")
         for word in ("--build" if flag == "--new" else flag, value)
     ]
-    return shlex.join(["fusewatch", "explain", model, "--variants", f"{UNFUSED},{row.new.variant}", *flags])
+    return shlex.join(["fusewatch", "explain", *model, "--variants", f"{UNFUSED},{row.new.variant}", *flags])
 
 
 def _passes(checks: list[OutputCheck]) -> bool:
@@ -78,12 +78,9 @@ def _case(row: Comparison) -> tuple[object, ...]:
 
 
 def _speed(row: Comparison, base: Comparison, diff: float | None) -> Speed:
-    """By the threshold alone, since there is no interval."""
     if diff is None:
         return "error" if base.rate_new else "skipped"
-    if abs(diff) <= row.threshold_pct:
-        return "same"
-    return "faster" if diff > 0 else "slower"
+    return judge_without_interval(diff, row.threshold_pct)
 
 
 def _accuracy(row: Comparison, base: Comparison) -> Accuracy:

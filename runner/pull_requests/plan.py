@@ -1,5 +1,6 @@
 """The plan of `pr`."""
 
+import dataclasses
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -12,10 +13,12 @@ from fusewatch.runner.builds.git import repository_root
 from fusewatch.runner.builds.resolve import check_build_name, open_at_commit
 from fusewatch.runner.config.variants import find_variant
 from fusewatch.runner.measure.case_pairs import pair_cases, row_between_builds
+from fusewatch.runner.measure.listed_variants import listed_variants, unlisted_notes
 from fusewatch.runner.measure.plan import Plan
 from fusewatch.runner.measure.request import Request
 from fusewatch.runner.pull_requests.gate import read_gate
 from fusewatch.runner.pull_requests.merge_base import commits_to_compare
+from fusewatch.runner.zoo.selection import exact_patterns
 
 
 @dataclass(frozen=True)
@@ -40,8 +43,8 @@ def plan_pull_request(
         base, head = (stack.enter_context(open_checkout(commit)) for commit in commits)
         gate = read_gate(selection, root, base.folder, head.folder)
         config = request.override(gate.config)
-        names = config.variants if "variants" in config.model_fields_set else ["fused"]
-        variants = [find_variant(name, config) for name in dict.fromkeys(names)]
+        listed = "variants" in config.model_fields_set
+        variants = listed_variants(config) if listed else [find_variant("fused", config)]
         old, new = (
             stack.enter_context(
                 open_at_commit(name or f"git:{checkout.commit[:12]}", checkout.commit, config)
@@ -50,13 +53,18 @@ def plan_pull_request(
         )
         ours = selection.matching(gate.cases)
         # A case that the head merely stops listing is measured all the same.
-        in_head = ours + (selection.listed_in(root, new.checkout or head.folder) or [])
+        theirs = (
+            dataclasses.replace(selection, pattern=None).listed_in(root, new.checkout or head.folder) or []
+        )
+        patterns = exact_patterns(case.name for case in gate.cases + theirs)
         words = ["pr", "--base", base.commit[:12], "--head", head.commit[:12]]
         words += ["--old", old.name, "--new", new.name] if prebuilt else []
         words += ["--zoo", selection.zoo] if selection.zoo else []
         rows = [
-            row_between_builds(pair, variant, old, new, request.command(*words, "-k", pair.case.name))
-            for pair in pair_cases(ours, (old, ours), (new, in_head))
+            row_between_builds(
+                pair, variant, old, new, request.command(*words, "-k", patterns[pair.case.name])
+            )
+            for pair in pair_cases(ours, (old, ours), (new, ours + selection.matching(theirs)))
             for variant in variants
         ]
         if not rows:
@@ -64,4 +72,5 @@ def plan_pull_request(
         # The commit status is named after the zoo, and a required one must not change its name unasked.
         zoo = gate.zoo if selection.zoo or selection.config_file else None
         pull_request = PullRequest(number=proposal.number, base=base.commit, head=head.commit)
-        yield Plan("pr", rows, config, zoo, gate.notes, proposal.accepted, {"pull_request": pull_request})
+        notes = gate.notes + unlisted_notes(config)
+        yield Plan("pr", rows, config, zoo, notes, proposal.accepted, {"pull_request": pull_request})

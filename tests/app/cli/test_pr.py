@@ -2,7 +2,9 @@ import json
 
 import pytest
 
+from fusewatch.app.cli.pull_request import pr
 from fusewatch.app.github.event import Event
+from fusewatch.db.errors import InputError
 from support.commands import fusewatch
 from support.models import HEADER, busy_graph
 from support.repositories import commit, git, make_repository
@@ -10,6 +12,7 @@ from support.repositories import commit, git, make_repository
 ACCEPT = {"name": "fusewatch-accept"}
 
 
+@pytest.mark.integration
 def test_in_actions_it_measures_the_events_commits_and_honours_a_fresh_label(tmp_path):
     files = {"net.onnxtxt": HEADER + busy_graph(10), "fusewatch.toml": '[[model]]\nsource = "net.onnxtxt"'}
     folder = make_repository(tmp_path / "repository", files)
@@ -53,12 +56,14 @@ def test_a_label_holds_only_for_the_head_that_it_came_with(payload, accepts):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "env", "complaint"),
+    ("flags", "event", "complaint"),
     [
-        (["--base", "main"], {"GITHUB_EVENT_NAME": "pull_request_target"}, "pull_request_target"),
-        ([], {}, "--base"),
-        (["--base", "main", "--old", "current"], {}, "both --old and --new"),
+        ({"base": "main"}, "pull_request_target", "pull_request_target"),
+        ({}, "push", "--base"),
+        ({"base": "main", "old": "current"}, "push", "both --old and --new"),
     ],
 )
-def test_refusals(tmp_path, arguments, env, complaint):
-    assert complaint in fusewatch("pr", *arguments, cwd=tmp_path, env=env, status=2).stderr
+def test_refusals(monkeypatch, flags, event, complaint):
+    monkeypatch.setenv("GITHUB_EVENT_NAME", event)
+    with pytest.raises(InputError, match=complaint):
+        pr(**flags)

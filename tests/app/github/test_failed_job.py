@@ -12,10 +12,10 @@ LOG = "https://forge.example/acme/compiler/actions/runs/1"
 def job_ended(github, set_event, tmp_path):
     """Posts for a measuring job that left no file."""
 
-    def job_ended(head, conclusion="failure"):
+    def job_ended(head, conclusion="failure", zoo=None):
         origin = {"head_sha": head, "head_branch": "feature", "head_repository": {"full_name": REPOSITORY}}
         set_event("workflow_run", {"workflow_run": origin | {"conclusion": conclusion, "html_url": LOG}})
-        post_result(tmp_path / "absent.json")
+        post_result(tmp_path / "absent.json", zoo=zoo)
 
     return job_ended
 
@@ -51,6 +51,14 @@ def test_a_zoo_that_has_its_result_keeps_it(github, post, job_ended):
     states = {status["context"]: status["state"] for status in github.statuses if status["sha"] == SECOND}
     assert states == {"fusewatch/a": "success", "fusewatch/b": "error"}
     assert ["OK to merge" in comment["body"] for comment in github.comments] == [True, False]
+
+
+def test_a_first_failure_lands_on_the_status_of_the_zoo_that_is_named(github, post, job_ended):
+    post(pull_result(zoo="other"))
+    job_ended(FIRST, zoo="quick")
+    post(pull_result(zoo="quick"))
+    states = [(status["context"], status["state"]) for status in github.statuses[1:]]
+    assert states == [("fusewatch/quick", "error"), ("fusewatch/quick", "success")]
 
 
 def test_the_failure_of_an_outdated_head_posts_nothing(github, job_ended):

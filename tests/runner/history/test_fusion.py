@@ -75,9 +75,9 @@ def test_a_known_failure_is_still_harm():
         ("fusewatch compare m --old git:a --new current --variant fused", "m", ""),
         ("unclosed ' quote", "'$(case)'", ""),
         (None, "'$(case)'", ""),
-        ("fusewatch run --variants a,b --zoo z.toml -k x --config c.toml", "'$(case)'", " --config z.toml"),
+        ("fusewatch run --variants a,b --zoo z.toml -k x --config c", "", " --zoo z.toml -k x --config c"),
     ],
 )
 def test_the_explain_command_names_the_model_build_and_settings(reproduce, model, flags):
     command = explain_command(make_row(case="$(case)", reproduce=reproduce))
-    assert command == f"fusewatch explain {model} --variants unfused,fused{flags}"
+    assert command.split() == f"fusewatch explain {model} --variants unfused,fused{flags}".split()

@@ -1,3 +1,4 @@
+import shlex
 from pathlib import Path
 
 import pytest
@@ -30,6 +31,24 @@ def plan(tmp_path, monkeypatch):
             }
 
     return planned
+
+
+@pytest.mark.parametrize("pattern", [None, "[n]et"])
+def test_a_reproduce_command_selects_its_own_case_alone(plan, pattern):
+    def listing(*names):
+        return {"fusewatch.toml": "".join(NET.replace('"net"', f'"{name}"') for name in names)}
+
+    made, _ = plan(listing("net", "a[1]"), listing("net", "a[1]", "resnet"), pattern=pattern)
+    assert len(made.rows) == (1 if pattern else 3)
+    for row in made.rows:
+        again = Selection(pattern=shlex.split(row.reproduce)[-1])
+        assert [case.name for case in again.cases()] == [row.case.name]
+
+
+@pytest.mark.parametrize(("listing", "notes"), [("", 1), ('variants = ["fused"]\n', 0)])
+def test_a_variant_that_nobody_listed_is_told_of(plan, listing, notes):
+    made, _ = plan({"fusewatch.toml": f'{listing}{NET}[variant.ours]\ntransform = "a:b"'}, {})
+    assert ["not measured: ours" in note for note in made.notes] == [True] * notes
 
 
 def test_a_pull_request_cannot_loosen_its_gate_and_is_told_on(plan):
