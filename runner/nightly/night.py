@@ -13,14 +13,15 @@ from fusewatch.db.errors import InputError, JobError
 from fusewatch.runner.builds.build import Build
 from fusewatch.runner.builds.resolve import check_build_name, open_build
 from fusewatch.runner.config.schema import Config
-from fusewatch.runner.config.variants import Variant, find_variant
+from fusewatch.runner.config.variants import Variant
 from fusewatch.runner.history.drops import drops_tonight
 from fusewatch.runner.measure.case_pairs import pair_cases, row_between_builds
 from fusewatch.runner.measure.execution import Station
+from fusewatch.runner.measure.listed_variants import listed_variants, unlisted_notes
 from fusewatch.runner.measure.plan import Plan, PlannedRow, pinned_name
 from fusewatch.runner.measure.request import Request
 from fusewatch.runner.measure.shards import Part
-from fusewatch.runner.nightly.pins import open_pin, pin_of
+from fusewatch.runner.nightly.pins import open_pin, pin_of, reads_own_files
 from fusewatch.runner.nightly.yardstick import Yardstick, automatic_yardstick, configured_yardstick, describe
 from fusewatch.runner.zoo.cases import Case
 
@@ -29,12 +30,15 @@ log = logging.getLogger(__name__)
 _FILTERED = " -k "
 
 
-def run_night(station: Station, request: Request, build_name: str, yardstick_name: str | None) -> Run:
+def run_night(
+    station: Station, request: Request, build_name: str, yardstick_name: str | None
+) -> tuple[Run, JobError | None]:
+    """The error is that of a yardstick which the user set, and without which the night was measured."""
     config, selection = request.config(), request.selection
     yardstick_name = yardstick_name or config.yardstick
     for name in filter(None, (build_name, yardstick_name)):
         check_build_name(name)
-    variants = [find_variant(name, config) for name in dict.fromkeys(config.variants)]
+    variants = listed_variants(config)
     if not variants:
         raise InputError("`variants` is empty, so there is nothing to measure.")
     night = _Night(station, request, config, selection.cases(), variants)
@@ -43,23 +47,21 @@ def run_night(station: Station, request: Request, build_name: str, yardstick_nam
     previous = _previous_yardstick(list(earlier), station.part)
     with ExitStack() as stack:
         build = stack.enter_context(open_build(build_name, config))
-        rebuild = pin_of(build, night.cases, config)
+        own_files = reads_own_files(night.cases, variants)
+        rebuild = pin_of(build, variants, config, own_files)
         if yardstick_name:
-            yardstick = configured_yardstick(yardstick_name, previous, night.cases, config, stack)
+            yardstick = configured_yardstick(yardstick_name, previous, own_files, config, stack)
         else:
             yardstick = automatic_yardstick(previous, rebuild, config, stack)
-        notes = yardstick.notes
+        notes = yardstick.notes + unlisted_notes(config)
         if previous and yardstick.build and previous != yardstick.pin:
             notes += (night.move_yardstick(previous, yardstick),)
         rows = night.rows(yardstick.build, build)
         plan = night.plan("nightly", rows, notes, yardstick=yardstick.pin, rebuild=rebuild)
         run = station.execute(plan)
-        night.confirm_drops(
-            run,
-            build,
-            {row.id for case in station.part.cases_of(plan) for row in case.values()},
-        )
-    return run
+        own_rows = {row.id for case in station.part.cases_of(plan) for row in case.values()}
+        night.confirm_drops(run, build, own_rows)
+    return run, yardstick.failure
 
 
 def _previous_yardstick(earlier: list[Run], part: Part) -> Pin | None:
@@ -95,18 +97,11 @@ class _Night:
             for case in self.cases
         ]
         nothing = dataclasses.replace(new, name=NO_BUILD, runtime="", commit=None, checkout=None)
+        sides = ["--old", _as_side(old or new, new), "--new", pinned_name(new)]
         rows = []
         for pair in pair_cases(cases, (old, cases) if old else (nothing, []), (new, cases)):
             for variant in self.variants:
-                sides = [
-                    "--old",
-                    _as_side(old or new, new),
-                    "--new",
-                    pinned_name(new),
-                    "--variant",
-                    variant.name,
-                ]
-                reproduce = self.request.command_for(pair.case, "compare", *sides)
+                reproduce = self.request.command_for(pair.case, "compare", *sides, "--variant", variant.name)
                 rows.append(row_between_builds(pair, variant, old or nothing, new, reproduce))
         if not rows:
             raise InputError(f"{new.name} has none of these models. Are they committed?")

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from fusewatch.db.document import Pin
 from fusewatch.db.errors import InputError, JobError
 from fusewatch.runner.builds.build import Build
+from fusewatch.runner.builds.credentials import without_credentials
 from fusewatch.runner.builds.git import head_commit
 from fusewatch.runner.builds.resolve import open_build
 from fusewatch.runner.config.schema import Config
-from fusewatch.runner.nightly.pins import has_own_models, open_pin, pin_of
-from fusewatch.runner.zoo.cases import Case
+from fusewatch.runner.measure.listed_variants import listed_variants
+from fusewatch.runner.nightly.pins import open_pin, pin_of
 
 log = logging.getLogger(__name__)
 
@@ -25,23 +26,32 @@ class Yardstick:
     pin: Pin | None
     build: Build | None
     notes: tuple[str, ...] = ()
+    # Why one that the user set could not be had.
+    failure: JobError | None = None
 
 
 def configured_yardstick(
-    name: str, previous: Pin | None, cases: list[Case], config: Config, stack: ExitStack
+    name: str, previous: Pin | None, own_files: bool, config: Config, stack: ExitStack
 ) -> Yardstick:
     if name.strip() == "current":
         raise InputError("A yardstick must stay the same from night to night, which `current` does not.")
-    build = stack.enter_context(open_build(name, config))
-    # With no cases, it is pinned without regard to the working tree. A wheel can only be named again.
-    pin = pin_of(build, [], config) if not build.name.startswith("python:") else None
+    try:
+        build = stack.enter_context(open_build(name, config))
+        return _opened(_configured_pin(build, previous, own_files, config), config, stack)
+    except JobError as error:
+        return dataclasses.replace(_lost(without_credentials(name), previous, error), failure=error)
+
+
+def _configured_pin(build: Build, previous: Pin | None, own_files: bool, config: Config) -> Pin:
+    # It is pinned without regard to the working tree. A wheel can only be named again.
+    pin = None if build.name.startswith("python:") else pin_of(build, listed_variants(config), config, False)
     pin = pin or Pin(build=build.name, runtime=build.runtime, commit=build.commit)
-    if pin.commit is None and has_own_models(cases):
-        # A release holds no models. They stay as they were when it became the yardstick, or a commit that
-        # slows one would slow both sides.
+    if pin.commit is None and own_files:
+        # A release holds none of our models or transforms. They stay as they were when it became the
+        # yardstick, or a commit that slows one would slow both sides.
         kept = previous.commit if previous and previous.build == pin.build else None
         pin = pin.model_copy(update={"commit": kept or head_commit()})
-    return _opened(pin, config, stack)
+    return pin
 
 
 def automatic_yardstick(
@@ -55,18 +65,20 @@ def automatic_yardstick(
         yardstick = _opened(pin, config, stack)
     except (JobError, InputError) as error:
         log.warning("%s", error)
-        cause = str(error).partition("\n")[0]
-        return Yardstick(
-            previous, None, (f"The yardstick {describe(pin)} could not be had: {cause} {_ABSOLUTE}",)
-        )
+        return _lost(describe(pin), previous, error)
     if previous is None:
         return dataclasses.replace(yardstick, notes=(f"{describe(pin)} is now pinned as the yardstick.",))
     return yardstick
 
 
 def describe(pin: Pin) -> str:
-    separate_models = pin.commit and not pin.build.startswith("git:")
-    return f"{pin.build} with the models of {pin.commit:.12}" if separate_models else pin.build
+    separate_files = pin.commit and not pin.build.startswith("git:")
+    return f"{pin.build} with the files of {pin.commit:.12}" if separate_files else pin.build
+
+
+def _lost(name: str, previous: Pin | None, error: Exception) -> Yardstick:
+    cause = str(error).partition("\n")[0].removesuffix(" The end of its log:")
+    return Yardstick(previous, None, (f"The yardstick {name} could not be had: {cause} {_ABSOLUTE}",))
 
 
 def _opened(pin: Pin, config: Config, stack: ExitStack) -> Yardstick:

@@ -95,6 +95,32 @@ def test_a_build_that_cannot_be_rebuilt_keeps_absolute_rates_and_says_so(reposit
     assert "absolute rates" in run["notes"][0]
 
 
+def test_a_yardstick_that_does_not_install_costs_the_ratios_and_not_the_night(repository):
+    broken = commit(repository, {"fusewatch.toml": f'{CONFIG}[build]\nsetup = "echo no compiler; false"'})
+    commit(repository, {"fusewatch.toml": CONFIG})
+    done = fusewatch("nightly", "--yardstick", f"git:{broken}", cwd=repository, status=3)
+    assert "without its yardstick" in done.stderr and "no compiler" in done.stderr
+    run = fusewatch_json("report", cwd=repository)
+    assert run["complete"] and run["rows"][0]["rate_new"] > 0 and "absolute rates" in run["notes"][0]
+
+
+def test_the_automatic_yardstick_keeps_a_transforms_file_and_gets_its_onnx(tmp_path):
+    model = tmp_path / "outside.onnxtxt"
+    model.write_text(HEADER + RELU)
+    config = (
+        f'variants = ["ours"]\nbudget = 1\nvariant.ours.transform = "opt.py:run"\nmodel.source = "{model}"'
+    )
+    code = (
+        "import onnx\ndef run(source, target):\n    onnx.save(onnx.load(source), target)\n    return 'opt 1'"
+    )
+    repository = make_repository(tmp_path / "repository", {"fusewatch.toml": config, "opt.py": code})
+    fusewatch("nightly", cwd=repository)
+    commit(repository, {"opt.py": code.replace("opt 1", "opt 2")})
+    (row,) = fusewatch_json("nightly", cwd=repository)["rows"]
+    assert row["rate_old"] > 0
+    assert any("old side" in note and "opt 1" in note for note in row["notes"]), row["notes"]
+
+
 def test_an_interrupted_night_resumes(repository):
     commit(
         repository, {"fusewatch.toml": f'{CONFIG}[[model]]\nsource = "b.onnxtxt"', "b.onnxtxt": HEADER + RELU}
