@@ -7,60 +7,88 @@ from typer import Option
 
 
 def init(
+    transform: Annotated[
+        str | None,
+        Option(
+            "--transform",
+            metavar="TRANSFORM",
+            help="The optimiser to guard: MODULE:FUNCTION, or a command with {input} and {output}.",
+        ),
+    ] = None,
     source: Annotated[
         str | None,
         Option(
             "--source",
             metavar="SOURCE",
             help="Where the workflows get Fusewatch: OWNER/REPO@REF on GitHub, or a git or wheel URL.",
-            show_default="the URL that it was installed from",
+            show_default="where it was installed from",
         ),
     ] = None,
 ) -> None:
     """Write fusewatch.toml and the GitHub workflows. Nothing is overwritten."""
-    from fusewatch.app.scaffold.configuration import MAX_LISTED_MODELS, configuration_text, tracked_models
+    from fusewatch.app.scaffold.configuration import (
+        MAX_LISTED_MODELS,
+        check_transform,
+        configuration_text,
+        setup_command,
+        tracked_models,
+    )
     from fusewatch.app.scaffold.files import write_new
     from fusewatch.app.scaffold.source import check_source, own_source
     from fusewatch.app.scaffold.workflows import workflow_files
-    from fusewatch.app.tables.formats import print_document, reader_may_leave
+    from fusewatch.app.tables.output import print_text
     from fusewatch.app.tables.text import log_lines
     from fusewatch.runner.builds.git import repository_root
     from fusewatch.runner.config.loading import CONFIG_NAME
 
-    if source is None:
-        source = own_source()
-    else:
+    if source is not None:
         check_source(source)
-    root = repository_root() or Path.cwd()
-    models = tracked_models(root)
-    listed = models[:MAX_LISTED_MODELS]
-    workflows = workflow_files(source)
-    files = {Path(CONFIG_NAME): configuration_text(listed)} | workflows
+    if transform is not None:
+        check_transform(transform)
+    root, config_file = repository_root() or Path.cwd(), Path(CONFIG_NAME)
+    models, setup = tracked_models(root), setup_command(root) if transform else None
+    listed, workflows_source = models[:MAX_LISTED_MODELS], source or own_source()
+    workflows = workflow_files(workflows_source)
+    files = {config_file: configuration_text(listed, transform, setup)} | workflows
     written = {path for path, text in files.items() if write_new(root / path, text)}
 
     lines = [f"In {root}:"]
     lines += [f"  Wrote {path}" if path in written else f"  Kept {path}, which exists" for path in files]
-    if Path(CONFIG_NAME) in written:
+    if config_file in written:
         lines.append(_about_models(len(listed), len(models)))
+    if transform:
+        lines.append(_about_transform(setup) if config_file in written else _unused("--transform"))
     if written & workflows.keys():
-        lines.append(_about_source(source))
+        lines.append(_about_source(workflows_source))
+    elif source:
+        lines.append(_unused("--source"))
     if written:
         lines.append(_NEXT_STEPS)
-    with reader_may_leave():
-        print_document("".join(f"{line}\n" for line in log_lines("\n".join(lines))))
+    print_text("".join(f"{line}\n" for line in log_lines("\n".join(lines))))
 
 
 _NEXT_STEPS = """\
 Next:
-  1. Try the configuration with `fusewatch run`, in that folder.
+  1. Try it as the workflows will build it: `fusewatch run --build git:HEAD`, in that folder.
   2. Merge these files into the default branch. Pull requests get their comment from then on.
-  3. To block regressions, require Fusewatch's commit status in the branch's rules."""
+  3. To block regressions, require the commit status `fusewatch` in the branch's rules."""
+
+
+def _unused(flag: str) -> str:
+    return f"{flag} had no effect, as the files that hold it exist. Delete them to have them written again."
 
 
 def _about_models(listed: int, tracked: int) -> str:
     if not tracked:
         return "Git tracks no ONNX model here, so the built-in zoo `quick` is measured until you list yours."
     return f"The configuration lists {listed} of the {tracked} ONNX models that git tracks."
+
+
+def _about_transform(setup: str | None) -> str:
+    how = (
+        f"Each commit is built with `{setup}`." if setup else "If it needs packages, give [build] a `setup`."
+    )
+    return f"Your transform is the variant `ours`. {how}"
 
 
 def _about_source(source: str | None) -> str:

@@ -5,12 +5,19 @@ from collections import Counter
 from pathlib import Path
 
 from fusewatch.app.scaffold.files import read_template
+from fusewatch.db.errors import InputError
 from fusewatch.runner.builds.git import ask_git
 from fusewatch.runner.config.fields import MAX_NAME_CHARS
+from fusewatch.runner.config.loading import validate_config
 from fusewatch.runner.zoo.sources import MODEL_SUFFIXES
 
 # A compiler's repository can track thousands as test data, and every pull request would wait for them.
 MAX_LISTED_MODELS = 20
+_SETUP_BY_FILE = {
+    "setup.py": "uv pip install .",
+    "pyproject.toml": "uv pip install .",
+    "requirements.txt": "uv pip install -r requirements.txt",
+}
 
 
 def tracked_models(root: Path) -> list[Path]:
@@ -22,14 +29,40 @@ def tracked_models(root: Path) -> list[Path]:
     return sorted(models, key=lambda path: (len(path.parts), path))
 
 
-def configuration_text(models: list[Path]) -> str:
+def check_transform(transform: str) -> None:
+    if not transform.isprintable():
+        raise InputError("--transform holds a line break or another character that cannot be printed.")
+    validate_config({"variant": {"ours": {"transform": transform}}}, "--transform")
+
+
+def setup_command(root: Path) -> str | None:
+    return next((command for name, command in _SETUP_BY_FILE.items() if (root / name).is_file()), None)
+
+
+def configuration_text(models: list[Path], transform: str | None = None, setup: str | None = None) -> str:
     text = read_template("fusewatch.toml")
+    if transform:
+        text = _switched_on(text, "variants", "[variant.ours]", transform=transform)
+    if setup:
+        text = _switched_on(text, "[build]", setup=setup)
     for path, name in zip(models, _distinct_names(models), strict=True):
         # Without the dot, a path could read as `hf:…` or `~user`.
         text += f"\n[[model]]\nsource = {_quoted(f'./{path.as_posix()}')}\n"
         if name != path.stem:
             text += f"name = {_quoted(name)}\n"
     return text
+
+
+def _switched_on(text: str, *starts: str, **values: str) -> str:
+    """Takes the `#` from the lines that start so, and from those of the keys, which get the values."""
+    lines = text.splitlines()
+    for number, line in enumerate(lines):
+        key = line.removeprefix("# ").partition(" = ")[0]
+        if key in values:
+            lines[number] = f"{key} = {_quoted(values[key])}"
+        elif key in starts:
+            lines[number] = line.removeprefix("# ")
+    return "\n".join(lines) + "\n"
 
 
 def _distinct_names(models: list[Path]) -> list[str]:

@@ -3,9 +3,13 @@
 import json
 import re
 from importlib.metadata import distribution
+from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 from fusewatch.db.errors import InputError
 from fusewatch.runner.builds.credentials import without_credentials
+from fusewatch.runner.builds.git import ask_git, find_commit, origin_url
 
 # Neither admits a quote, a space or `${{`, which would mean something in a workflow.
 _ACTION = re.compile(r"\w[\w-]*/[\w.-]+@[\w./+-]+", re.ASCII)
@@ -33,9 +37,12 @@ def own_source() -> str | None:
     """The remote URL that this very Fusewatch was installed from, pinned to what was installed."""
     origin = json.loads(distribution("fusewatch").read_text("direct_url.json") or "{}")
     url = without_credentials(origin.get("url", ""))
+    checkout = origin.get("vcs_info")
     if url.startswith("file:"):
-        return None
-    if checkout := origin.get("vcs_info"):
+        url = _remote_of_clone(
+            Path(url2pathname(urlsplit(url).path)), checkout["commit_id"] if checkout else "HEAD"
+        )
+    elif checkout:
         url = f"{checkout['vcs']}+{url}@{checkout['commit_id']}"
     details = {
         "sha256": origin.get("archive_info", {}).get("hashes", {}).get("sha256"),
@@ -44,3 +51,12 @@ def own_source() -> str | None:
     if fragment := "&".join(f"{key}={value}" for key, value in details.items() if value):
         url += f"#{fragment}"
     return url if _URL.fullmatch(url) else None
+
+
+def _remote_of_clone(folder: Path, ref: str) -> str:
+    """Empty unless the folder is a clone whose `origin` has that commit."""
+    if not (folder / ".git").exists():
+        return ""
+    remote, commit = origin_url(folder), find_commit(ref, folder)
+    pushed = commit and ask_git("for-each-ref", "--contains", commit, "refs/remotes/origin", folder=folder)
+    return f"git+{remote}@{commit}" if remote and pushed else ""

@@ -22,7 +22,7 @@ jobs:
   comment:
     # After a job that failed there is no result, and the status says so rather than stay missing.
     if: >-
-      github.event.workflow_run.event == 'pull_request' &&
+      contains(fromJSON('["pull_request", "merge_group"]'), github.event.workflow_run.event) &&
       contains(fromJSON('["success", "failure", "timed_out"]'), github.event.workflow_run.conclusion)
     runs-on: ubuntu-latest
     timeout-minutes: 30
@@ -36,7 +36,7 @@ jobs:
           path: ${{ runner.temp }}/untrusted-artifact
           run-id: ${{ github.event.workflow_run.id }}
           github-token: ${{ github.token }}
-      # Add `--dashboard URL` for a link to your dashboard.
+      # Add `--dashboard URL` for a link to your dashboard, and the `--zoo` of `fusewatch pr` if it has one.
       - name: Post
         env:
           GITHUB_TOKEN: ${{ github.token }}

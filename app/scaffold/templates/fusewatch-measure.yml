@@ -5,6 +5,7 @@ name: Fusewatch measure
 on:
   pull_request:
     types: [opened, synchronize, reopened, labeled, unlabeled]
+  merge_group:
 
 permissions:
   contents: read
@@ -12,7 +13,7 @@ permissions:
 # A new measurement cancels the one before. Any other label gets a group of its own, and so cancels nothing.
 concurrency:
   group: >-
-    fusewatch-measure-${{ github.event.pull_request.number }}-${{
+    fusewatch-measure-${{ github.event.pull_request.number || github.ref }}-${{
     (!github.event.label || github.event.label.name == 'fusewatch-accept') && 'latest' || github.run_id }}
   cancel-in-progress: true
 
@@ -35,7 +36,7 @@ jobs:
           path: |
             ${{ runner.temp }}/fusewatch-cache/builds
             ${{ runner.temp }}/huggingface-cache
-          key: fusewatch-${{ runner.os }}-${{ runner.arch }}-${{ hashFiles('fusewatch.toml') }}-${{ github.event.pull_request.base.sha }}
+          key: fusewatch-${{ runner.os }}-${{ runner.arch }}-${{ hashFiles('fusewatch.toml') }}-${{ github.event.pull_request.base.sha || github.sha }}
           restore-keys: fusewatch-${{ runner.os }}-${{ runner.arch }}-
       # The commit status is the gate. This job must succeed whatever the verdict, or no result is posted.
       - name: Measure

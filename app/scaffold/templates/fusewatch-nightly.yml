@@ -6,6 +6,16 @@ on:
   schedule:
     - cron: "17 2 * * *"
   workflow_dispatch:
+    inputs:
+      alert:
+        description: The id of an alert or group to triage. Leave it empty to measure a night.
+      triage:
+        description: Acknowledge it as real, or dismiss it as false or meant.
+        type: choice
+        options: [ack, dismiss]
+        default: ack
+      note:
+        description: What is known about it.
 
 permissions:
   actions: read
@@ -60,7 +70,16 @@ jobs:
             scripts=$(dirname "$(readlink -f "$(command -v fusewatch)")")
             "$scripts/python" -I -m pip install --quiet --no-cache-dir 'psycopg[binary]>=3.2'
           fi
+      - name: Triage
+        if: ${{ inputs.alert }}
+        env:
+          FUSEWATCH_DB: ${{ secrets.FUSEWATCH_DB || format('{0}/history/results.db', runner.temp) }}
+          TRIAGE: ${{ inputs.triage }}
+          ALERT: ${{ inputs.alert }}
+          NOTE: ${{ inputs.note }}
+        run: fusewatch alerts "$TRIAGE" ${NOTE:+--note "$NOTE"} -- "$ALERT"
       - name: Measure
+        if: ${{ !inputs.alert }}
         # Under the job's own limit, so that a night which runs out of time is still saved.
         timeout-minutes: 330
         env:

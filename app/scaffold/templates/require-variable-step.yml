@@ -7,6 +7,6 @@
     if [[ ! "$SOURCE" =~ ^[a-z+]+:// ]]; then
       echo "::error::Set the repository variable FUSEWATCH_SOURCE to the URL of Fusewatch," \
         "as git+https://HOST/PATH@REF or https://HOST/FILE.whl. Pull requests from forks get no" \
-        "variables: for those, delete both workflows and run 'fusewatch init --source URL'."
+        "variables: for those, delete the workflows and run 'fusewatch init --source URL'."
       exit 1
     fi

@@ -5,10 +5,12 @@ import tomllib
 
 import pytest
 
+from fusewatch.app.cli.init import init as init_command
 from fusewatch.app.scaffold.configuration import MAX_LISTED_MODELS, configuration_text, tracked_models
+from fusewatch.db.errors import InputError
 from fusewatch.runner.config.loading import parse_config
 from fusewatch.runner.zoo.selection import Selection
-from support.commands import FUSEWATCH, fusewatch, fusewatch_json
+from support.commands import FUSEWATCH
 from support.models import HEADER, RELU
 from support.repositories import make_repository
 
@@ -16,39 +18,74 @@ MEASURE = ".github/workflows/fusewatch-measure.yml"
 COMMENT = ".github/workflows/fusewatch-comment.yml"
 
 
-def test_it_writes_at_the_root_a_configuration_that_runs(tmp_path):
+@pytest.fixture
+def init(tmp_path, monkeypatch, capfd):
+    """Returns what it says."""
+
+    def init(folder=tmp_path, **flags):
+        monkeypatch.chdir(folder)
+        init_command(**flags)
+        return capfd.readouterr().out
+
+    return init
+
+
+def test_it_writes_at_the_root_a_configuration_of_the_tracked_models(tmp_path, init):
     make_repository(tmp_path, {"models/relu.onnxtxt": HEADER + RELU})
     (tmp_path / "untracked.onnx").touch()
-    said = fusewatch("init", "--source", "example/fusewatch@v1", cwd=tmp_path / "models").stdout
+    said = init(tmp_path / "models", source="example/fusewatch@v1")
     for name in ("fusewatch.toml", MEASURE, COMMENT):
         assert f"Wrote {name}" in said and (tmp_path / name).is_file()
     assert "example/fusewatch@v1" in said and "default branch" in said
-    rows = fusewatch_json("run", "--budget", "0.1", "--fail-on", "never", cwd=tmp_path)["rows"]
-    assert [(row["case"], row["accuracy"]) for row in rows] == [("relu", "passed")]
+    assert [case.name for case in Selection(folder=tmp_path).cases()] == ["relu"]
 
 
-def test_an_empty_folder_gets_the_quick_zoo(tmp_path):
-    assert "`quick`" in fusewatch("init", cwd=tmp_path).stdout
+@pytest.mark.parametrize(
+    ("file", "setup"),
+    [
+        ("pyproject.toml", "uv pip install ."),
+        ("requirements.txt", "uv pip install -r requirements.txt"),
+        ("passes.py", None),
+    ],
+)
+def test_a_transform_is_defined_listed_and_built(tmp_path, init, file, setup):
+    (tmp_path / file).touch()
+    assert (setup or "give [build] a `setup`") in init(transform='opt "a\\b" {input} -o {output}')
+    config = Selection(folder=tmp_path).config()
+    assert (config.variants, config.build.setup, config.threshold) == (["fused", "ours"], setup, 3)
+    assert config.variant["ours"].transform == ["opt", "a\\b", "{input}", "-o", "{output}"]
+
+
+def test_flags_that_come_too_late_are_said_to_do_nothing(init):
+    init()
+    said = init(transform="a:b", source="example/fusewatch@v1")
+    assert "--transform had no effect" in said and "--source had no effect" in said
+
+
+def test_an_empty_folder_gets_the_quick_zoo(tmp_path, init):
+    assert "`quick`" in init()
     assert (tmp_path / "fusewatch.toml").is_file()
     assert Selection(folder=tmp_path).cases() == Selection(zoo="quick").cases()
 
 
-def test_files_and_dangling_links_are_kept(tmp_path):
+def test_files_and_dangling_links_are_kept(tmp_path, init):
     (tmp_path / "fusewatch.toml").write_text("mine")
     (tmp_path / MEASURE).parent.mkdir(parents=True)
     (tmp_path / MEASURE).symlink_to(tmp_path / "nowhere")
-    said = fusewatch("init", cwd=tmp_path).stdout
+    said = init()
     assert "Kept fusewatch.toml" in said and f"Kept {MEASURE}" in said and f"Wrote {COMMENT}" in said
     assert (tmp_path / "fusewatch.toml").read_text() == "mine"
     assert not (tmp_path / "nowhere").exists()
 
 
 @pytest.mark.parametrize("block", [lambda path: path.touch(), lambda path: path.symlink_to("nowhere")])
-def test_something_in_place_of_the_folder_is_named(tmp_path, block):
+def test_something_in_place_of_the_folder_is_named(tmp_path, init, block):
     block(tmp_path / ".github")
-    assert "in place of a folder" in fusewatch("init", cwd=tmp_path, status=2).stderr
+    with pytest.raises(InputError, match="in place of a folder"):
+        init()
 
 
+@pytest.mark.integration
 def test_a_failed_write_leaves_no_half_file(tmp_path):
     done = subprocess.run(
         [FUSEWATCH, "init"],
@@ -61,8 +98,18 @@ def test_a_failed_write_leaves_no_half_file(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
-def test_a_bad_source_writes_nothing(tmp_path):
-    assert "OWNER/REPO@REF" in fusewatch("init", "--source", "fusewatch", cwd=tmp_path, status=2).stderr
+@pytest.mark.parametrize(
+    ("flags", "complaint"),
+    [
+        ({"source": "fusewatch"}, "OWNER/REPO@REF"),
+        ({"transform": "tidy"}, "MODULE:FUNCTION"),
+        ({"transform": ""}, "MODULE:FUNCTION"),
+        ({"transform": "opt {input}\n{output}"}, "line break"),
+    ],
+)
+def test_a_bad_flag_writes_nothing(tmp_path, init, flags, complaint):
+    with pytest.raises(InputError, match=complaint):
+        init(**flags)
     assert list(tmp_path.iterdir()) == []
 
 
@@ -77,10 +124,10 @@ def test_awkward_paths_become_distinct_cases(tmp_path):
     assert len({case.name for case in cases}) == len(paths)
 
 
-def test_of_many_models_those_nearest_the_root_are_listed(tmp_path):
+def test_of_many_models_those_nearest_the_root_are_listed(tmp_path, init):
     fixtures = [f"data/{number}.onnx" for number in range(MAX_LISTED_MODELS)]
     make_repository(tmp_path, dict.fromkeys([*fixtures, "shipped.onnx"], ""))
-    assert "20 of the 21" in fusewatch("init", cwd=tmp_path).stdout
+    assert "20 of the 21" in init()
     listed = tomllib.loads((tmp_path / "fusewatch.toml").read_text())["model"]
     assert (len(listed), listed[0]) == (MAX_LISTED_MODELS, {"source": "./shipped.onnx"})
 

@@ -5,6 +5,7 @@ import pytest
 
 from fusewatch.app.scaffold.source import check_source, is_action, own_source
 from fusewatch.db.errors import InputError
+from support.repositories import commit, git, make_repository
 
 GIT = {"vcs": "git", "commit_id": "abc123", "requested_revision": "main"}
 WHEEL = "https://example.invalid/fusewatch-0.1.0-py3-none-any.whl"
@@ -33,6 +34,22 @@ def test_the_default_is_the_remote_url_of_our_install(tmp_path, monkeypatch, ori
         (tmp_path / "direct_url.json").write_text(json.dumps(origin))
     monkeypatch.setattr("fusewatch.app.scaffold.source.distribution", lambda _: PathDistribution(tmp_path))
     assert own_source() == expected
+
+
+@pytest.mark.parametrize("by_git_url", [False, True])
+def test_a_local_clone_stands_for_its_origin_if_that_has_the_commit(tmp_path, monkeypatch, by_git_url):
+    def source_at(head):
+        how = {"vcs_info": GIT | {"commit_id": head}} if by_git_url else {"dir_info": {}}
+        (tmp_path / "direct_url.json").write_text(json.dumps({"url": clone.as_uri()} | how))
+        return own_source()
+
+    monkeypatch.setattr("fusewatch.app.scaffold.source.distribution", lambda _: PathDistribution(tmp_path))
+    clone = make_repository(tmp_path / "my clone")
+    pushed = commit(clone, {})
+    git(clone, "remote", "add", "origin", "git@example.invalid:team/fusewatch.git")
+    git(clone, "update-ref", "refs/remotes/origin/main", pushed)
+    assert source_at(pushed) == f"git+https://example.invalid/team/fusewatch@{pushed}"
+    assert source_at(commit(clone, {}, "Not pushed")) is None
 
 
 @pytest.mark.parametrize(

@@ -2,9 +2,7 @@
 
 import json
 import os
-import re
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
@@ -12,37 +10,12 @@ import pytest
 import yaml
 
 from fusewatch.app.scaffold.workflows import workflow_files
+from support.actions import Job
 from support.commands import FUSEWATCH
 from support.models import HEADER, busy_graph
 from support.repositories import commit, git, make_repository
 
 PROJECT = Path(__file__).parents[3]
-
-
-class Job:
-    def __init__(self, folder, workspace):
-        self.workspace = workspace
-        self.temp = folder / "runner temp"
-        self.temp.mkdir()
-        self.env = os.environ | {"RUNNER_TEMP": str(self.temp), "GITHUB_PATH": str(folder / "path")}
-
-    def run(self, step, contexts=None):
-        known = {"runner.temp": str(self.temp)} | (contexts or {})
-        env = {
-            name: re.sub(r"\$\{\{ (.+?) }}", lambda found: known[found[1]], value)
-            for name, value in step.get("env", {}).items()
-        }
-        added = Path(self.env["GITHUB_PATH"])
-        added.write_text("")
-        shell = ["bash", "--noprofile", "--norc", "-eo", "pipefail", "-c", step["run"]]
-        done = subprocess.run(shell, cwd=self.workspace, env=self.env | env, capture_output=True, text=True)
-        self.env["PATH"] = os.pathsep.join([*added.read_text().splitlines(), self.env["PATH"]])
-        return done
-
-    def output(self, step, contexts=None):
-        done = self.run(step, contexts)
-        assert done.returncode == 0, done.stdout + done.stderr
-        return done.stdout
 
 
 def measuring_step(name):

@@ -35,7 +35,7 @@ def inputs_of(workflow, action):
 @each_source
 def test_measuring_holds_no_credentials(source):
     measure, _ = parsed(source)
-    assert list(measure["on"]) == ["pull_request"]
+    assert list(measure["on"]) == ["pull_request", "merge_group"]
     assert measure["permissions"] == {"contents": "read"}
     assert inputs_of(measure, "checkout")["persist-credentials"] == "false"
     assert "secrets" not in str(measure) and "token" not in str(measure).lower()
