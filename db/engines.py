@@ -12,12 +12,21 @@ from pathlib import Path
 from sqlalchemy import URL, Connection, Engine, QueuePool, create_engine, exc
 
 from fusewatch.db.address import describe
+from fusewatch.db.disks import is_full
 from fusewatch.db.errors import InputError, JobError
 
 BUSY_TIMEOUT_S = 60
-CONNECT_TIMEOUT_S = 10
 # Any number serves, so long as every release uses the same.
 WRITERS_LOCK = 0x46555345
+# Linux by itself takes from a quarter of an hour to over two to give up on a server that has vanished.
+LIBPQ_DEFAULTS = {
+    "connect_timeout": "10",
+    "keepalives_idle": "30",
+    "keepalives_interval": "10",
+    "tcp_user_timeout": "60000",
+    "client_encoding": "utf8",
+}
+_SQLITE_DISK_FAULTS = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN)
 
 BEGIN_READING = {
     "sqlite": ["BEGIN"],
@@ -40,6 +49,7 @@ class Connections:
 
     def __init__(self, address: Path | URL, *, read_only_file: bool = False) -> None:
         self.name = describe(address)
+        self._file = address if isinstance(address, Path) else None
         self.engine = _sqlite(address, read_only_file) if isinstance(address, Path) else _postgresql(address)
 
     def reading(self) -> AbstractContextManager[Connection]:
@@ -80,6 +90,9 @@ class Connections:
             if _sqlite_code(error) == sqlite3.SQLITE_NOTADB:
                 raise not_a_database(self.name) from error
             cause = " ".join(str(error.orig).split())
+            # SQLite reports some writes to a full disk as a "disk I/O error", or cannot open its log.
+            if self._file and _sqlite_code(error) in _SQLITE_DISK_FAULTS and is_full(self._file.parent):
+                cause = "its disk is full."
             raise JobError(f"Cannot use the database {self.name}: {cause}") from error
         except exc.TimeoutError as error:
             raise JobError(f"Cannot use the database {self.name}: every connection is busy.") from error
@@ -111,11 +124,10 @@ def _sqlite(path: Path, read_only: bool) -> Engine:
 
 
 def _postgresql(url: URL) -> Engine:
-    defaults = {"connect_timeout": str(CONNECT_TIMEOUT_S), "client_encoding": "utf8"}
     try:
         # A night's measuring outlasts idle connections, hence the ping.
-        return create_engine(url.set(query={**defaults, **url.query}), pool_pre_ping=True)
+        return create_engine(url.set(query={**LIBPQ_DEFAULTS, **url.query}), pool_pre_ping=True)
     except ImportError as error:
-        raise JobError("PostgreSQL needs a driver: pip install 'fusewatch[postgres]'") from error
+        raise JobError("PostgreSQL needs a driver. Install Fusewatch with its `postgres` extra.") from error
     except exc.ArgumentError as error:
         raise InputError(f"The options of the database URL are wrong: {error}") from error

@@ -35,13 +35,20 @@ def _prepare_file(path: Path, create: bool) -> None:
         if path.exists():
             _check_file(path)
         elif create:
-            path.parent.mkdir(parents=True, exist_ok=True)
+            _make_folder(path.parent)
         else:
             raise no_run_yet(str(path))
     except (FileExistsError, NotADirectoryError) as error:
         raise InputError(f"Cannot create the database {path}: one of its folders is a file.") from error
     except OSError as error:
         raise JobError(f"Cannot use the database {path}: {error.strerror}.") from error
+
+
+def _make_folder(folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    # Else `git add .` would commit the default database.
+    if folder.name == ".fusewatch" and not (ignored := folder / ".gitignore").exists():
+        ignored.write_text("*\n")
 
 
 def _check_file(path: Path) -> None:

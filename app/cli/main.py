@@ -1,74 +1,74 @@
-"""The entry point: the list of commands, and how each way of ending becomes an exit status."""
+"""The entry point: how each way of ending becomes an exit status.
 
-import signal
+It imports little, so that a signal that comes early is handled like any other.
+"""
+
+import os
 import sys
 import traceback
 
-import typer
-
-from fusewatch.app.cli import (
-    alerts,
-    bisecting,
-    cache,
-    commenting,
-    fusing,
-    init,
-    measuring,
-    nightly,
-    pull_request,
-    showing,
-    transfer,
-    zoo,
-)
+from fusewatch.app.cli.interruption import Interruption
 from fusewatch.app.cli.messages import say, show_log_messages
 from fusewatch.db.errors import InputError, JobError
 
-app = typer.Typer(
-    help="Measures ONNX models with and without fusion, and flags regressions in speed and accuracy.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode="markdown",
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-app.command()(measuring.run)
-app.command()(measuring.compare)
-app.command()(measuring.explain)
-app.command()(bisecting.bisect)
-app.command()(pull_request.pr)
-app.command()(commenting.comment)
-app.command()(nightly.nightly)
-app.command()(showing.report)
-app.command()(showing.serve)
-app.command("import")(transfer.import_files)
-app.command()(transfer.export)
-app.command()(fusing.fuse)
-app.command()(init.init)
-app.add_typer(alerts.app, name="alerts")
-app.add_typer(zoo.app, name="zoo")
-app.add_typer(cache.app, name="cache")
+INTERRUPTED = 130
 
 
 def main() -> None:
-    show_log_messages()
-    # CI systems cancel a job with SIGTERM.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    interruption = Interruption()
+    try:
+        interruption.listen()
+        show_log_messages()
+        _buffer_output()
+        status, message = _run()
+        interruption.ignore()
+    except KeyboardInterrupt:
+        interruption.ignore()
+        status, message = INTERRUPTED, None
+    if interruption.signal and status:
+        status, message = INTERRUPTED, f"Stopped by {interruption.signal.name}."
+    if message:
+        say(message)
+    _drop_unwritable_output()
+    sys.exit(status)
+
+
+def _run() -> tuple[int | str | None, str | None]:
+    """The exit status, and what is left to say."""
+    try:
+        return _run_command(), None
+    except InputError as error:
+        return 2, f"Error: {error}"
+    except (JobError, OSError) as error:
+        return 3, f"Error: {error}"
+    except Exception:
+        return 3, f"{traceback.format_exc()}Error: this is a fault in Fusewatch itself."
+
+
+def _run_command() -> int | str | None:
+    from fusewatch.app.cli.commands import app
+    from fusewatch.app.cli.measuring import VerdictError
+
     try:
         app(prog_name="fusewatch")
-    except measuring.VerdictError:
-        sys.exit(1)
+    except VerdictError:
+        return 1
     except SystemExit as ending:
         # Typer ends with 1 on a broken pipe or an unexpected end of file, which would read as a regression.
-        sys.exit(3 if ending.code == 1 else ending.code)
-    except KeyboardInterrupt:
-        sys.exit(130)
-    except InputError as error:
-        say(f"Error: {error}")
-        sys.exit(2)
-    except (JobError, OSError) as error:
-        say(f"Error: {error}")
-        sys.exit(3)
-    except Exception:
-        say(traceback.format_exc())
-        say("Error: this is a fault in Fusewatch itself.")
-        sys.exit(3)
+        return 3 if ending.code == 1 else ending.code
+    return 0
+
+
+def _buffer_output() -> None:
+    """Under PYTHONUNBUFFERED, what does not fit on the disk would be dropped without an error."""
+    if (given := sys.stdout) is not None and given is sys.__stdout__:
+        sys.stdout = os.fdopen(given.fileno(), "w", 1, given.encoding, given.errors, closefd=False)
+
+
+def _drop_unwritable_output() -> None:
+    """The fault has been reported. Were Python's last flush to fail as well, the status would be 120."""
+    if sys.stdout is not None:
+        try:
+            sys.stdout.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -8,7 +8,7 @@ def check_address(address: str) -> None:
         from distributed.comm.addressing import get_address_host_port
     except ImportError as error:
         raise InputError(
-            f"--cluster needs Dask, which is an extra: install 'fusewatch[cluster]'. ({error})"
+            f"--cluster needs Dask, which is missing ({error}). Install Fusewatch with its `cluster` extra."
         ) from error
     try:
         host, port = get_address_host_port(address)

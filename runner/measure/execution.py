@@ -17,6 +17,7 @@ from fusewatch.runner.measure.case import measure_case
 from fusewatch.runner.measure.plan import Plan
 from fusewatch.runner.measure.runtimes import Runtimes
 from fusewatch.runner.measure.shards import CaseRows, Part, identify
+from fusewatch.runner.measure.storing import storing
 from fusewatch.runner.prepare.client import Preparer
 from fusewatch.runner.timing.machine import describe_machine, timing_cores
 
@@ -76,12 +77,15 @@ class Station:
                 {at: row for at, row in rows.items() if row.id not in recorder.stored_ids} for rows in cases
             ]
             self.progress.run_started(run.run, sum(map(len, left)))
-            with closing(measure([rows for rows in left if rows])) as measured:
+            with (
+                storing(recorder, run, shard) as store,
+                closing(measure([rows for rows in left if rows])) as measured,
+            ):
                 for row in measured:
                     # A later attempt may take the shard over on another machine.
                     if plan.kind == "nightly" or self.part.count > 1:
                         row.machine = row.machine or run.machine
-                    recorder.add(row)
+                    store(row)
                     self.progress.row_finished(row)
         return self.database.run(run.run)
 

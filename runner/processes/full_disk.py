@@ -28,5 +28,9 @@ def raise_if_disk_is_full(fault: str) -> None:
             f"The disk that holds the temporary folder, {temporary}, is full. "
             "Make room, or set TMPDIR to another folder."
         )
-    if any(words in fault for words in _SYSTEMS_WORDS):
+    if tells_of_full_disk(fault):
         raise FullDiskError(f"A disk is full, or a quota is used up: {fault}")
+
+
+def tells_of_full_disk(fault: str) -> bool:
+    return any(words in fault for words in _SYSTEMS_WORDS)

@@ -16,10 +16,20 @@ def folder(monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("cores", "devices", "waits_for"),
-    [([1, 2], [], "core-1"), ([2], ["0"], "device-0"), ([2], ["../1"], None)],
+    ("held", "cores", "devices", "waits_for"),
+    [
+        ("0", [1, 2], [], "core-1"),
+        ("0", [2], ["0"], "device-0"),
+        ("0", [2], ["1"], None),
+        ("0", [2], ["GPU-8932f937"], "devices"),
+        ("GPU-8932f937", [2], ["0"], "devices"),
+        ("GPU-8932f937", [2], ["MIG-GPU-8932f937/1/0"], "devices"),
+        ("GPU-8932f937", [2], [], None),
+    ],
 )
-def test_a_run_waits_only_for_a_core_or_device_that_it_shares(monkeypatch, caplog, cores, devices, waits_for):
+def test_a_run_waits_only_for_a_core_or_device_that_it_shares(
+    monkeypatch, caplog, held, cores, devices, waits_for
+):
     entered = threading.Event()
 
     def second_run():
@@ -27,7 +37,7 @@ def test_a_run_waits_only_for_a_core_or_device_that_it_shares(monkeypatch, caplo
             entered.set()
 
     monkeypatch.setattr(lock, "allowed_cores", iter([[0, 1], cores]).__next__)
-    with machine_to_ourselves(["0"]):
+    with machine_to_ourselves([held]):
         thread = threading.Thread(target=second_run)
         thread.start()
         while thread.is_alive() and not caplog.messages:

@@ -1,0 +1,63 @@
+"""The list of commands."""
+
+from typing import Annotated
+
+import typer
+
+from fusewatch.app.cli import (
+    alerts,
+    bisecting,
+    cache,
+    commenting,
+    fusing,
+    init,
+    measuring,
+    nightly,
+    pull_request,
+    showing,
+    transfer,
+    zoo,
+)
+
+app = typer.Typer(
+    help="Measures ONNX models with and without fusion, and flags regressions in speed and accuracy.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode="markdown",
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(measuring.run)
+app.command()(measuring.compare)
+app.command()(measuring.explain)
+app.command()(bisecting.bisect)
+app.command()(pull_request.pr)
+app.command()(commenting.comment)
+app.command()(nightly.nightly)
+app.command()(showing.report)
+app.command()(showing.serve)
+app.command("import")(transfer.import_files)
+app.command()(transfer.export)
+app.command()(fusing.fuse)
+app.command()(init.init)
+app.add_typer(alerts.app, name="alerts")
+app.add_typer(zoo.app, name="zoo")
+app.add_typer(cache.app, name="cache")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"fusewatch {version('fusewatch')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options_before_the_command(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit."),
+    ] = False,
+) -> None:
+    pass
