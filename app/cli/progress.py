@@ -24,7 +24,9 @@ class TerminalProgress(Progress):
         # On a full line the terminal's echo of ^C would wrap, and the bar could not be erased.
         console.width -= len("^C ")
         # The step comes last, where a long name is cut short and pushes nothing off the line.
-        cut_short = Column(ratio=1, no_wrap=True, overflow="ellipsis")
+        cut_short = Column(
+            ratio=1, no_wrap=True, overflow="crop" if console.options.ascii_only else "ellipsis"
+        )
         self._bar = rich_progress.Progress(
             rich_progress.BarColumn(bar_width=12),
             rich_progress.TextColumn("{task.fields[place]}"),

@@ -19,7 +19,9 @@ def inert(text: str) -> str:
 
 
 def one_line(text: str) -> str:
-    return inert(" ".join(_COLOUR.sub("", text).split()))
+    """Spaces stay as they are, since a path or a command may hold several."""
+    lines = _COLOUR.sub("", text).replace("\t", "\n").splitlines()
+    return inert(" ".join(filter(None, map(str.strip, lines))))
 
 
 def clipped(text: str, length: int) -> str:

@@ -24,7 +24,7 @@ def import_files(database: Database, paths: Sequence[Path], settings: Settings) 
             tables = [table for source in sources for table in _import_file(source, settings, store)]
             store_tables(tables, settings.threshold_pct, store)
     except InputError as error:
-        raise InputError(f"{error}\nNothing was imported.") from error
+        raise InputError(f"{error} Nothing was imported.") from error
     return store.tally
 
 
@@ -45,8 +45,8 @@ def _import_file(source: Source, settings: Settings, store: Store) -> list[RateT
         return tables
     else:
         raise source.error(
-            "it is in no form that can be imported: an export or result of Fusewatch's, CSV with the columns "
-            f"{', '.join(history_csv.REQUIRED)}, or up to {bot_comment.MAX_BYTES // 2**20} MiB of comments "
-            "by MIGraphX's bot."
+            "it is in no form that can be imported: an export or JSON result as Fusewatch wrote it, "
+            f"CSV with the columns {', '.join(history_csv.REQUIRED)}, "
+            f"or up to {bot_comment.MAX_BYTES // 2**20} MiB of comments by MIGraphX's bot."
         )
     return []

@@ -10,7 +10,7 @@ from fusewatch.app.transfer.source import MAX_LINE_LENGTH, Source, quoted
 
 SEPARATORS = ",;\t"
 HEADER_WITHIN_LINES = 50
-MAX_ROWS = 2_000_000
+MAX_LINES = 2_000_000
 
 csv.field_size_limit(MAX_LINE_LENGTH)
 
@@ -26,9 +26,8 @@ class Sheet:
         """The line on which each row starts, and its cells in those columns, of which some may be empty."""
         places = self._places(wanted)
         first_width = None
-        for count, (line, cells) in enumerate(self._records(), 1):
-            if count > MAX_ROWS:
-                raise self.source.error(f"the limit is {MAX_ROWS:,} rows in a file. Split it.", line)
+        self.source.check_lines(MAX_LINES)
+        for line, cells in self._records():
             first_width = first_width or len(cells)
             # An unquoted 1,234.5 moves every later cell on by one, and the last of them may be empty.
             if len(cells) > max(first_width, len(self.columns)) or any(cells[len(self.columns) :]):

@@ -4,6 +4,7 @@ import re
 import stat
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
 from typing import Literal
 
@@ -53,6 +54,12 @@ class Source:
         if self.size > limit:
             raise self.error(f"it is larger than the limit of {limit // 2**20} MiB for {form}.")
 
+    def check_lines(self, limit: int) -> None:
+        """Counting takes a moment, where storing the lines up to the limit would take minutes."""
+        counts = (piece.count("\n") for piece in self._pieces(MAX_LINE_LENGTH, by_line=False))
+        if any(lines > limit for lines in accumulate(counts)):
+            raise self.error(f"it has more than the limit of {limit:,} lines. Split it.")
+
     def place(self, line: int | None = None) -> str:
         return str(self.path) if line is None else f"{self.path}, line {line}"
 
@@ -70,7 +77,7 @@ class Source:
                 while piece := read(length):
                     yield piece
         except UnicodeDecodeError as error:
-            raise self.error('it is not UTF-8 text. In a spreadsheet, save it as "CSV UTF-8".') from error
+            raise self.error('it is not UTF-8 text. Save it so: in a spreadsheet, as "CSV UTF-8".') from error
         except OSError as error:
             raise self.error(f"it cannot be read: {error.strerror}.") from error
 

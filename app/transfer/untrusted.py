@@ -27,7 +27,9 @@ def parse_result(data: bytes, each_text: Callable[[str], str] = str) -> Run:
     if data.count(b"[") + data.count(b"{") > MAX_CONTAINERS:
         raise ValueError(f"it has more than the limit of {MAX_CONTAINERS:,} opening brackets")
     try:
-        document = from_json(data, allow_inf_nan=False)
+        document = from_json(data.decode("utf-8-sig"), allow_inf_nan=False)
+    except UnicodeDecodeError as error:
+        raise ValueError("it is not UTF-8, which JSON requires") from error
     except ValueError as error:
         raise ValueError(f"it is not JSON ({error})") from error
     return _run(_tamed(document, each_text))

@@ -1,5 +1,6 @@
 """The kinds of value in fusewatch.toml, and the spellings that each accepts."""
 
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -12,6 +13,7 @@ from pydantic import (
 )
 
 MAX_NAME_CHARS = 200
+WINDOWS_PATHS = "Write a Windows path with / or in single quotes"
 
 
 def _listed(value: Any) -> Any:
@@ -31,6 +33,15 @@ def _not_a_switch(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("it should be a number, not true or false")
     return value
+
+
+def with_slashes(value: Any) -> Any:
+    """A path that was written on Windows has backslashes, and TOML reads the one in "a\\new" as an escape."""
+    if not isinstance(value, str):
+        return value
+    if re.search("[\x00-\x1f]", value):
+        raise ValueError(f"{value[:MAX_NAME_CHARS]!r} holds a control character. {WINDOWS_PATHS}")
+    return value.replace("\\", "/")
 
 
 def _pair(value: Any) -> Any:
@@ -62,6 +73,7 @@ AnyCase = BeforeValidator(_lowered)
 DottedKeys = BeforeValidator(_with_dotted_keys)
 Number = BeforeValidator(_not_a_switch)
 Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME_CHARS)]
+PathText = Annotated[str, Field(min_length=1), BeforeValidator(with_slashes)]
 Percent = Annotated[float, BeforeValidator(_without_percent_sign), Field(gt=0, lt=100), Number]
 Seconds = Annotated[PositiveFloat, Field(le=1e6), Number]
 Limit = Annotated[NonNegativeFloat, Number]

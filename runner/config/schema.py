@@ -18,6 +18,7 @@ from fusewatch.runner.config.fields import (
     Name,
     Number,
     OneOrMany,
+    PathText,
     Percent,
     Precision,
     Range,
@@ -26,7 +27,7 @@ from fusewatch.runner.config.fields import (
 )
 from fusewatch.runner.config.variant_schema import VariantSettings
 
-MAX_MODELS = 10_000
+MAX_CASES = 10_000
 
 
 class Tolerance(Table):
@@ -42,8 +43,8 @@ class Feeding(Table):
     shapes: Annotated[dict[str, list[NonNegativeInt | Literal["batch"]]], DottedKeys] = {}
     ranges: Annotated[dict[str, Range], DottedKeys] = {}
     values: Annotated[dict[str, JsonValue], DottedKeys] = {}
-    inputs: str | None = None
-    outputs: str | None = None
+    inputs: PathText | None = None
+    outputs: PathText | None = None
     seed: NonNegativeInt = 0
     dynamic: bool = False
 
@@ -58,9 +59,9 @@ class Feeding(Table):
 
 
 class ModelSettings(Feeding):
-    source: Annotated[str, Field(min_length=1)]
+    source: PathText
     name: Name | None = None
-    batch: Annotated[list[Annotated[PositiveInt, Number]], OneOrMany] = []
+    batch: Annotated[list[Annotated[PositiveInt, Number]], OneOrMany, Field(max_length=MAX_CASES)] = []
     convert: Annotated[Conversion | None, AnyCase] = None
     precision: Annotated[Precision | None, AnyCase] = None
     threshold: Percent | None = None
@@ -74,13 +75,13 @@ class BuildSettings(Table):
     """How a commit becomes a build."""
 
     setup: Annotated[str, Field(min_length=1)] | None = None
-    python: str | None = None
+    python: PathText | None = None
     timeout: Seconds = 3 * 3600
 
 
 class Config(Table):
-    zoo: str | None = None
-    model: Annotated[list[ModelSettings], OneOrMany, Field(max_length=MAX_MODELS)] = []
+    zoo: PathText | None = None
+    model: Annotated[list[ModelSettings], OneOrMany, Field(max_length=MAX_CASES)] = []
     variants: Annotated[list[Name], OneOrMany] = ["unfused", "fused"]
     variant: dict[Name, VariantSettings] = {}
     build: BuildSettings = BuildSettings()

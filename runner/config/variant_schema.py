@@ -4,9 +4,9 @@ import re
 import shlex
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, JsonValue, field_validator, model_validator
+from pydantic import JsonValue, field_validator, model_validator
 
-from fusewatch.runner.config.fields import AnyCase, OneOrMany, RuntimeSettings, Table
+from fusewatch.runner.config.fields import AnyCase, OneOrMany, PathText, RuntimeSettings, Table, with_slashes
 from fusewatch.runner.config.suggest import suggest
 from fusewatch.runner.worker.shipped import BACKENDS, ONNX_RUNTIME, TRANSFORMS
 
@@ -33,7 +33,6 @@ OWN_PASSES = (
     "canonicalise",
     "shape_queries",
 )
-_Text = Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")]
 
 
 class VariantSettings(Table):
@@ -43,13 +42,13 @@ class VariantSettings(Table):
     optimization: Annotated[Literal["off", "basic", "extended", "all"], AnyCase] = "all"
     disabled_optimizers: Annotated[list[str], OneOrMany] = []
     session: RuntimeSettings = {}
-    custom_op_libraries: Annotated[list[_Text], OneOrMany] = []
+    custom_op_libraries: Annotated[list[PathText], OneOrMany] = []
     own_passes: bool = False
     disabled_passes: Annotated[list[Annotated[str, AnyCase]], OneOrMany] = []
     fold_constants: bool = False
     # The name of a function, or the words of a command.
     transform: str | list[str] | None = None
-    backend: str = ONNX_RUNTIME
+    backend: PathText = ONNX_RUNTIME
     backend_options: dict[str, JsonValue] = {}
     environment: RuntimeSettings = {}
 
@@ -65,8 +64,10 @@ class VariantSettings(Table):
     @field_validator("transform", mode="before")
     @classmethod
     def _function_or_command(cls, value: Any) -> Any:
-        if value is None or (isinstance(value, str) and "{" not in value and _names_code(value, TRANSFORMS)):
-            return value
+        if value is None:
+            return None
+        if isinstance(value, str) and "{" not in value and _names_code(value, TRANSFORMS):
+            return with_slashes(value)
         words = shlex.split(value) if isinstance(value, str) else value
         if not isinstance(words, list) or not all(isinstance(word, str) for word in words):
             raise ValueError("it should be text, or a list of a command's words")

@@ -1,6 +1,8 @@
 """A case: a model at one batch size, and how to feed it."""
 
-import os.path
+import os
+import sys
+import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -38,7 +40,12 @@ def cases_of(settings: ModelSettings, folder: Path, selector: tuple[str, ...]) -
     )
     batches: list[int | None] = [*dict.fromkeys(settings.batch)] or [None]
     name = settings.name or "-".join(filter(None, (source.name, settings.convert)))
-    return [Case(name, source, batch, settings, selector) for batch in batches]
+    return [Case(composed(name), source, batch, settings, selector) for batch in batches]
+
+
+def composed(name: str) -> str:
+    """macOS saves an accent as a character of its own, which looks the same and nobody types."""
+    return unicodedata.normalize("NFC", name)
 
 
 def refuse_duplicates(cases: list[Case]) -> None:
@@ -60,4 +67,28 @@ def require_files(cases: list[Case]) -> None:
             # Unlike Path's, these do not raise for a name that is too long.
             found = os.path.isfile if case.source == FileSource(path) else os.path.exists
             if not found(path):
-                raise InputError(f"{case.name}: there is no file {path}.")
+                raise InputError(f"{case.name}: there is no file {path}.{_look_alike(path) or _locale(path)}")
+
+
+def _locale(path: Path) -> str:
+    encoding = sys.getfilesystemencoding()
+    if encoding == "utf-8" or str(path).isascii():
+        return ""
+    return f" The locale makes file names {encoding}. If this one is UTF-8, set PYTHONUTF8=1."
+
+
+def _look_alike(path: Path) -> str:
+    """Windows and macOS find a file whatever its letter case and the form of its accents."""
+    found = Path()
+    for part in path.parts:
+        names = [part]
+        if not os.path.exists(found / part):  # noqa: PTH110
+            try:
+                siblings = sorted(entry.name for entry in found.iterdir())
+            except OSError:
+                return ""
+            names = [name for name in siblings if composed(name).casefold() == composed(part).casefold()]
+        if not names:
+            return ""
+        found /= names[0]
+    return "" if found == path else f" There is {found}, with other capitals or another form of accent."

@@ -12,11 +12,10 @@ from functools import cached_property
 from pathlib import Path
 
 from fusewatch.db.errors import InputError
-from fusewatch.runner.config.fields import MAX_NAME_CHARS
-from fusewatch.runner.config.loading import CONFIG_NAME, read_config
-from fusewatch.runner.config.schema import Config, ModelSettings
+from fusewatch.runner.config.loading import CONFIG_NAME, read_config, validate_config
+from fusewatch.runner.config.schema import MAX_CASES, Config
 from fusewatch.runner.config.suggest import suggest
-from fusewatch.runner.zoo.cases import Case, cases_of, refuse_duplicates
+from fusewatch.runner.zoo.cases import Case, cases_of, composed, refuse_duplicates
 from fusewatch.runner.zoo.sources import names_a_model
 
 BUILT_IN_ZOOS = {path.stem: path for path in sorted(Path(__file__).with_name("zoos").glob("*.toml"))}
@@ -117,21 +116,21 @@ class Selection:
         known = self._cases_by_name
         name, _, model = text.partition("=")
         # Unlike Path.exists, this does not raise for a name that is too long.
-        if not model or "/" in name or text in known or os.path.exists(self.folder / text):  # noqa: PTH110
+        if not model or "/" in name or composed(text) in known or os.path.exists(self.folder / text):  # noqa: PTH110
             name, model = "", text
-        if len(name) > MAX_NAME_CHARS:
-            raise InputError(f"A case's name has at most {MAX_NAME_CHARS} characters.")
-        if model in known:
-            return [dataclasses.replace(case, name=name or model, selector=(text,)) for case in known[model]]
+        typed = validate_config({"model": {"source": model, "name": name or None}}, "The command line")
+        if listed := known.get(composed(model)):
+            name = composed(name or model)
+            return [dataclasses.replace(case, name=name, selector=(text,)) for case in listed]
         if names_a_model(model) or "/" in model:
-            return cases_of(ModelSettings(source=model, name=name or None), self.folder, (text,))
+            return cases_of(typed.model[0], self.folder, (text,))
         hint = suggest(model, known)
         raise InputError(f"{model!r} is not a .onnx or .onnxtxt file, an hf: address or a case. {hint}")
 
     def matching(self, cases: list[Case]) -> list[Case]:
         if self.pattern is None:
             return cases
-        pattern = self.pattern.lower()
+        pattern = composed(self.pattern).lower()
         return [
             case
             for case in cases
@@ -180,6 +179,8 @@ def _listed_cases(config: Config, file: Path, including: tuple[Path, ...]) -> li
         with _blaming(f"{file}: model[{number}].source"):
             own = cases_of(settings, file.parent, ())
         cases += [dataclasses.replace(case, selector=(case.name,)) for case in own]
+        if len(cases) > MAX_CASES:
+            raise InputError(f"{file} lists more than the limit of {MAX_CASES:,} cases. Split it.")
     return cases
 
 

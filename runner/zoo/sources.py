@@ -75,9 +75,8 @@ def parse_source(text: str, folder: Path) -> Source:
 
 
 def typed_path(text: str, folder: Path) -> Path:
-    """A configuration written on Windows has backslashes."""
     # Path.expanduser would raise for a name that only looks like a user's.
-    return folder / os.path.expanduser(text.replace("\\", "/"))  # noqa: PTH111
+    return folder / os.path.expanduser(text)  # noqa: PTH111
 
 
 def names_a_model(text: str) -> bool:

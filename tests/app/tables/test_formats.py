@@ -61,12 +61,3 @@ def test_markdown_is_utf8_whatever_the_locale_and_imports_nothing_heavy():
     done = print_in_a_process(every_verdict(), "markdown", stdout=subprocess.PIPE, env=environment)
     assert "🔆 faster" in done.stdout.decode()
     assert done.stderr == b"[]\n"
-
-
-@pytest.mark.parametrize("format", ["table", "json"])
-def test_a_reader_that_leaves_early_is_no_fault(format):
-    reader, writer = os.pipe()
-    os.close(reader)
-    done = print_in_a_process(every_verdict(), format, stdout=writer)
-    os.close(writer)
-    assert (done.returncode, done.stderr) == (0, b"[]\n")

@@ -163,7 +163,6 @@ def test_what_may_be_a_slip_is_mentioned(archive, caplog):
     assert "'ranker' and 'Ranker.' are taken as two cases" in caplog.text
 
 
-def test_the_limit_on_rows(archive, monkeypatch):
-    monkeypatch.setattr("fusewatch.app.transfer.sheet.MAX_ROWS", 2)
-    with pytest.raises(InputError, match="line 4: the limit is 2 rows"):
-        archive.load(PLAIN)
+def test_the_limit_on_lines_is_checked_before_any_is_read(archive):
+    with pytest.raises(InputError, match=r"more than the limit of 2,000,000 lines\. Split it\. Nothing was"):
+        archive.load(HEADER + "bad\r" + "\r" * 2_000_000)

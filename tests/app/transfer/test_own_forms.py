@@ -49,7 +49,8 @@ def filled(new_archive, tmp_path):
         note="A known slowdown",
         triaged_at=STARTED_AT,
     )
-    archive.database.add_alerts([alert])
+    with archive.database.writing_alerts() as writer:
+        writer.add([alert])
     return archive
 
 
@@ -141,6 +142,7 @@ def test_shards_join_into_one_run(archive):
         archive.load(run.model_copy(update={"paired": False}).model_dump_json())
 
 
+@pytest.mark.integration
 def test_the_commands(tmp_path):
     assert (
         fusewatch("import", RATES, cwd=tmp_path).stdout

@@ -50,6 +50,16 @@ def parse(text):
         ("threads = 0", "threads = 0: it should be greater than 0, or be 'all'."),
         ("threshold = nan", "threshold = nan: it should be a finite number."),
         ("threshold = ", "is not valid TOML: Invalid value"),
+        ('zoo = "C:\\Users\\a.toml"\r\n', '`zoo = "C:\\Users\\a.toml"`. Write a Windows path with /'),
+        ('model.source = "nets\\resnet.onnx"', "holds a control character. Write a Windows path with /"),
+        ('variant.v.transform = "a\\tool.py:f"', "holds a control character"),
+        ("budget = 1\nzoo = “quick”", "(at line 2, column 7): `zoo = “quick”`. Use straight quotes"),
+        ("budget =\xa01", "Replace the special space"),
+        ("budget = 1\rthreads = 2\r", "Its lines end in CR alone"),
+        ("threshold = 2,5", "with a decimal point"),
+        (MODEL + "dynamic = True", "in lower case"),
+        ("zoo = quick", "Put text in quotes"),
+        ("a" + " . 'b'.c" * 100_000 + " = 1", "at most 32 dotted parts"),
         ("a = " + "[" * 5000, "is nested too deeply."),
         (MODEL + "dims" + ".a" * 2000 + " = 1", "is nested too deeply."),
         ("threads = " + "9" * 5000, "is not valid TOML"),
@@ -94,6 +104,17 @@ def test_forms_that_people_type():
         {"session.disable_prepacking": "1"},
         {"device_id": "1"},
     )
+
+
+def test_every_path_may_have_backslashes():
+    text = r"""
+        zoo = 'a\z.toml'
+        model = { source = 'a\m.onnx', inputs = 'a\i.npz', outputs = 'a\o.npz' }
+        build.python = 'a\python'
+        variant.v = { transform = 'a\t.py:f', custom_op_libraries = 'a\l.so' }
+        variant.w.backend = 'a\b.py:B'
+    """
+    assert parse(text) == parse(text.replace("\\", "/"))
 
 
 @pytest.mark.parametrize(

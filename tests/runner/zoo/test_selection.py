@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from fusewatch.db.errors import InputError
-from fusewatch.runner.config.schema import MAX_MODELS
+from fusewatch.runner.config.schema import MAX_CASES
 from fusewatch.runner.measure.request import Request
 from fusewatch.runner.zoo.cases import require_files
 from fusewatch.runner.zoo.selection import Selection
@@ -136,7 +136,7 @@ def test_a_model_that_is_no_file_is_refused_before_the_run(model):
 
 
 def test_the_largest_configuration_is_parsed_once_however_many_cases_are_named(monkeypatch):
-    write("fusewatch.toml", "".join(f"[[model]]\nsource = 'm{index}.onnx'\n" for index in range(MAX_MODELS)))
+    write("fusewatch.toml", "".join(f"[[model]]\nsource = 'm{index}.onnx'\n" for index in range(MAX_CASES)))
     parsed, loads = [], tomllib.loads
     monkeypatch.setattr(tomllib, "loads", lambda text: parsed.append(text) or loads(text))
     selection = Selection(["m1", "m20", "m9999"])
@@ -161,3 +161,36 @@ def test_a_cases_command_selects_it_alone_with_the_same_settings(own_file):
         words = shlex.split(Request(selection).command_for(case, "run"))
         again = Selection(**vars(parser.parse_args(words[2:])))
         assert (again.cases(), again.config()) == ([case], selection.config())
+
+
+def test_an_accent_that_macos_saved_apart_is_the_one_that_people_type():
+    write("fusewatch.toml", "model = { source = 'cafe\u0301.onnx' }")
+    assert keys() == keys("café") == keys("cafe\u0301") == keys(pattern="e\u0301") == [("café", None)]
+
+
+def test_a_file_that_only_windows_or_macos_would_find_is_named():
+    write("Models/Cafe\u0301.onnx")
+    with pytest.raises(InputError, match=r"There is Models/Cafe\u0301\.onnx, with other capitals"):
+        require_files(Selection(["models\\café.onnx"]).cases())
+    with pytest.raises(InputError, match=r"there is no file models/tea\.onnx\.$"):
+        require_files(Selection(["models/tea.onnx"]).cases())
+
+
+def test_a_locale_that_hides_a_file_is_named(monkeypatch):
+    monkeypatch.setattr("sys.getfilesystemencoding", lambda: "iso8859-1")
+    with pytest.raises(InputError, match=r"file names iso8859-1\. If this one is UTF-8, set PYTHONUTF8=1"):
+        require_files(Selection(["café.onnx"]).cases())
+
+
+@pytest.mark.parametrize("text", ["caf\udce9.onnx", "a\nb.onnx", "n" * 201 + "=a.onnx", ""], ids=len)
+def test_a_model_that_cannot_be_named_is_refused(text):
+    with pytest.raises(InputError, match="The command line: model"):
+        keys(text)
+
+
+def test_the_limit_on_cases_counts_batch_sizes_and_the_zoo_that_is_extended():
+    write(
+        "fusewatch.toml", f"zoo = 'quick'\nmodel = {{ source = 'a.onnx', batch = {[*range(1, MAX_CASES)]} }}"
+    )
+    with pytest.raises(InputError, match="more than the limit of 10,000 cases"):
+        keys()
