@@ -29,8 +29,8 @@ def fuse(
     config: options.ConfigFile = None,
 ) -> None:
     """Apply Fusewatch's own fusions, and write the model and its kernels for plain onnxruntime."""
-    from fusewatch.app.tables.formats import print_document, reader_may_leave
     from fusewatch.app.tables.fused import describe_fused
+    from fusewatch.app.tables.output import print_text
     from fusewatch.runner import fusion
     from fusewatch.runner.prepare.client import Preparer
     from fusewatch.runner.processes.child import ChildError
@@ -49,8 +49,7 @@ def fuse(
             raise InputError(f"{case.name} cannot be read: {error}") from error
         name = re.sub(r"[/\\]", "-", case.name)
         fused = fusion.fuse(path, folder, name=name, dims=dims, disabled_passes=disabled)
-    with reader_may_leave():
-        print_document(describe_fused(fused, verbose))
+    print_text(describe_fused(fused, verbose))
 
 
 def _pinned(text: str) -> tuple[str, int]:

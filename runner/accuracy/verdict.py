@@ -1,5 +1,6 @@
 """The accuracy verdict of a row whose new side ran. Pure functions."""
 
+import functools
 import math
 from collections.abc import Callable, Collection
 
@@ -13,7 +14,7 @@ def judge_outputs(
     old: list[OutputCheck],
     new: list[OutputCheck],
     known_failure: str | None,
-    unstable_outputs: Callable[[], Collection[str]],
+    unstable_outputs: Callable[[list[OutputCheck]], Collection[str]],
     new_nans: Collection[str],
 ) -> tuple[Accuracy, str | None]:
     """Returns the verdict and its message. `unstable_outputs` is costly, and asked only when it matters.
@@ -24,22 +25,32 @@ def judge_outputs(
     out = [check for check in new if not check.passed]
     if not out:
         return ("fixed" if before else "passed"), None
-    if any(check.name in new_nans or _has_new_fault(check, before.get(check.name)) for check in out):
+    unstable = functools.cache(lambda: unstable_outputs(out))
+    faults = [check for check in out if _has_new_fault(check, before.get(check.name))]
+    if any(check.name in new_nans for check in out) or any(
+        check.fault != "shape" or check.name not in unstable() for check in faults
+    ):
         if known_failure is None:
             return "failed", None
         return "failed", "`known_failure` excuses wrong values, but no new NaN, shape or type."
     if known_failure is not None:
         return "known", known_failure
-    unstable = unstable_outputs()
-    if any(_is_worse(check, before.get(check.name)) for check in out if check.name not in unstable):
+    if any(_is_worse(check, before.get(check.name)) for check in out if check.name not in unstable()):
         return "failed", None
-    if any(check.name in unstable for check in out):
+    if any(check.name in unstable() for check in out):
         return "unstable", "The reference is out too, when run again or when its inputs move by one ulp."
     return "known", "The old side is out alike."
 
 
+def unstable_among(out: list[OutputCheck], reruns: list[OutputCheck]) -> set[str]:
+    """`reruns` hold the reference to itself. Only a shape that moves there excuses another shape."""
+    moved = {check.name for check in reruns if not check.passed}
+    reshaped = {check.name for check in reruns if check.fault == "shape"}
+    return {check.name for check in out if check.name in (reshaped if check.fault == "shape" else moved)}
+
+
 def _has_new_fault(new: OutputCheck, old: OutputCheck | None) -> bool:
-    """One that nothing excuses."""
+    """One that wrong values do not explain."""
     if new.fault == "values":
         return False
     if old is None or old.fault != new.fault:

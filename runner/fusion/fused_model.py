@@ -17,6 +17,7 @@ from fusewatch.runner.fusion.kernels.lowering import lower
 from fusewatch.runner.fusion.kernels.source import Source
 from fusewatch.runner.fusion.passes.rewrite import PassReport
 from fusewatch.runner.fusion.pipeline import run_passes
+from fusewatch.runner.prepare.ir_models import save_in_one_file, save_with_external_data
 
 # More weights than this go beside the model, where they are quicker to write and the runtime maps them.
 MAX_INLINE_BYTES = 16 << 20
@@ -36,7 +37,7 @@ def fuse_optimised(
     optimised: Path, types: RuntimeTypes, fused: Path, disabled_passes: Collection[str]
 ) -> FusedModel:
     compiler = find_compiler()
-    model = read(onnx.load(optimised, load_external_data=False), types, str(optimised.parent))
+    model = read(onnx.load(optimised, load_external_data=False), types, optimised.parent)
     before = _count_ops(model)
     reports = run_passes(model, compiler.features, disabled_passes)
     source, library = Source(), fused.with_suffix(".so")
@@ -57,6 +58,6 @@ def _save(model: ir.Model, path: Path) -> None:
     NameFixPass()(model)
     weights = [value.const_value for graph in model.graphs() for value in graph.initializers.values()]
     if sum(tensor.nbytes for tensor in weights if tensor is not None) > MAX_INLINE_BYTES:
-        ir.save(model, path, external_data=f"{path.stem}.data", size_threshold_bytes=1024, alignment=4096)
+        save_with_external_data(model, path)
     else:
-        ir.save(ir.external_data.load_to_model(model), path)
+        save_in_one_file(model, path)

@@ -31,6 +31,8 @@ PASSES: list[type[Rewrite]] = [
 # After each pass that changed something, and followed by CSE and DCE.
 TIDYING: list[type[Rewrite]] = [Canonicalise, ResolveShapeQueries]
 MAX_ROUNDS = 8
+# Before it, ops broadcast by other rules.
+OLDEST_OPSET = 7
 # Equal constants must be one value before CSE can see that their users are equal. Weights are not compared.
 MAX_SHARED_CONSTANT = 64
 
@@ -49,19 +51,25 @@ def run_passes(
     passes, tidying = (
         [each(features) for each in group if each.name not in disabled] for group in (PASSES, TIDYING)
     )
-    tidy = ir.passes.Sequential(
-        *tidying,
-        common.DeduplicateInitializersPass(size_limit=MAX_SHARED_CONSTANT),
-        ShareEqualNodes(),
-        common.RemoveUnusedNodesPass(),
-    )
-    tidy(model)
+    if (opset := model.opset_imports.get("", OLDEST_OPSET)) < OLDEST_OPSET:
+        reason = f"the graph: its opset is {opset}, and the passes need {OLDEST_OPSET} or later"
+        return [PassReport(each.name, declined=[reason]) for each in (*passes, *tidying)]
+    _tidy(model, tidying)
     for _ in range(MAX_ROUNDS):
         changed = False
         for each in passes:
             if each(model).modified:
-                tidy(model)
+                _tidy(model, tidying)
                 changed = True
         if not changed:
             break
     return [each.report for each in (*passes, *tidying)]
+
+
+def _tidy(model: ir.Model, tidying: list[Rewrite]) -> None:
+    # Not ir.passes.Sequential, whose error does not say what went wrong.
+    for each in tidying:
+        each(model)
+    common.DeduplicateInitializersPass(size_limit=MAX_SHARED_CONSTANT)(model)
+    ShareEqualNodes()(model)
+    common.RemoveUnusedNodesPass()(model)

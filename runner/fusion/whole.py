@@ -14,6 +14,7 @@ from fusewatch.runner.fusion.pipeline import require_passes
 from fusewatch.runner.prepare.exposing import expose_tensors
 from fusewatch.runner.prepare.model_files import read_model, stage
 from fusewatch.runner.processes.folders import scratch_folder
+from fusewatch.runner.worker.onnx_runtime_internals import plain_cause
 
 
 def fuse(
@@ -64,7 +65,7 @@ def _optimise(source: Path, optimised: Path, dims: Mapping[str, int]) -> Runtime
                 model, options, providers=["CPUExecutionProvider"], enable_fallback=0
             )
         except Exception as error:  # The runtime's errors share no other base.
-            raise InputError(f"ONNX Runtime cannot load the model: {error}") from error
+            raise InputError(f"ONNX Runtime cannot load the model: {plain_cause(error)}") from error
 
     saving, asking = onnxruntime.SessionOptions(), onnxruntime.SessionOptions()
     for symbol, size in dims.items():

@@ -4,13 +4,17 @@ from dataclasses import dataclass, field
 
 from fusewatch.db.document import Accuracy, OutputCheck
 from fusewatch.runner.accuracy.tolerance import check_outputs, coarsest, outputs_with_new_nans
-from fusewatch.runner.accuracy.verdict import judge_outputs
+from fusewatch.runner.accuracy.verdict import judge_outputs, unstable_among
 from fusewatch.runner.measure.plan import PlannedRow
 from fusewatch.runner.measure.sides import Attempt
 from fusewatch.runner.measure.workbench import Probe, Workbench
 from fusewatch.runner.processes.child import ChildError
 from fusewatch.runner.timing.launch import Launch
+from fusewatch.runner.worker.onnx_runtime_internals import plain_cause
 from fusewatch.runner.worker.tensors import Tensors, load_tensors
+
+# A draw among few values, such as a sampled token, may well come out the same twice.
+RANDOM_RERUNS = 10
 
 
 @dataclass(frozen=True)
@@ -38,9 +42,9 @@ class Checker:
             unchecked = "The outputs are unchecked, as the model does not run with optimisation off"
             if old_failure:
                 return Judgement("fixed", f"{unchecked}. {old_failure}")
-            return Judgement("skipped", f"{unchecked}: {reference}")
+            return Judgement("skipped", f"{unchecked}: {plain_cause(reference)}")
         if not reference:
-            return Judgement("skipped", "The reference gives no tensor: its outputs are empty sequences.")
+            return Judgement("skipped", "The reference gives no tensor: its outputs are empty or absent.")
         new_outputs = new.ready.probe.outputs
         new_checks = self.check(new_outputs, reference)
         old_outputs, old_checks = {}, []
@@ -87,19 +91,20 @@ class Checker:
         assert side.prepared is not None
         return self._bench.reference_launch(side.side.build, side.side.variant, side.prepared)
 
-    def _unstable(self) -> set[str]:
+    def _unstable(self, out: list[OutputCheck]) -> set[str]:
         launch = self.reference_launch(self._new)
         first = self._bench.probe(launch)
         if isinstance(first, ChildError):
             return set()
-        again = [self._bench.probe_again(launch), self._bench.probe_again(self._bench.nudged(launch))]
-        return {
-            check.name
-            for probe in again
-            if isinstance(probe, Probe)
-            for check in self.check(probe.outputs, first.outputs)
-            if not check.passed
-        }
+        prepared = self._owner_of_reference(self._new).prepared
+        more = RANDOM_RERUNS if prepared and prepared.draws_at_random else 0
+        reruns: list[OutputCheck] = []
+        for again in (launch, self._bench.nudged(launch), *[launch] * more):
+            if isinstance(probe := self._bench.probe_again(again), Probe):
+                reruns += self.check(probe.outputs, first.outputs)
+            if len(unstable := unstable_among(out, reruns)) == len(out):
+                break
+        return unstable
 
     def _judge_failure(self) -> Judgement:
         old, new = self._old, self._new

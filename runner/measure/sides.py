@@ -13,6 +13,7 @@ from fusewatch.runner.prepare.prepared import Prepared
 from fusewatch.runner.processes.child import ChildError
 from fusewatch.runner.timing.launch import Launch
 from fusewatch.runner.timing.rounds import SideName, SideRound
+from fusewatch.runner.worker.onnx_runtime_internals import plain_cause
 from fusewatch.runner.worker.terms import FELL_BACK
 from fusewatch.runner.zoo.hub import DownloadError
 from fusewatch.runner.zoo.sources import FileSource
@@ -66,7 +67,7 @@ class Attempt:
             return f"cannot be read or fed: {self.failure}"
         step = "starting" if self.cannot_start else _STEPS.get(self.failure.command, "running")
         hint = " (raise the model's `timeout` if it needs longer)" if self.failure.kind == "timeout" else ""
-        return f"failed while {step}: {self.failure}{hint}"
+        return f"failed while {step}: {plain_cause(self.failure)}{hint}"
 
     def result(self) -> Result:
         build, variant = self.side.build, self.side.variant

@@ -2,10 +2,10 @@
 
 import hashlib
 from collections import ChainMap, Counter
-from collections.abc import Iterator
 
 from onnx import AttributeProto, GraphProto, NodeProto, TensorProto
 
+from fusewatch.runner.prepare.graphs import all_nodes, subgraphs
 from fusewatch.runner.prepare.prepared import Census
 
 _FLOATS = {
@@ -16,20 +16,7 @@ _FLOATS = {
 }
 _QUANTISED_OP_MARKS = ("Quantize", "Dequantize", "QLinear", "Integer", "QAttention", "QGemm", "NBits")
 _FOUR_BIT_OPS = ("MatMulNBits", "MatMulBnb4", "MatMulFpQ4")
-
-
-def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
-    for attribute in node.attribute:
-        if attribute.type == AttributeProto.GRAPH:
-            yield attribute.g
-        yield from attribute.graphs
-
-
-def all_nodes(graph: GraphProto) -> Iterator[NodeProto]:
-    for node in graph.node:
-        yield node
-        for subgraph in subgraphs(node):
-            yield from all_nodes(subgraph)
+_RANDOM_OPS = ("Random", "Multinomial", "Bernoulli")
 
 
 def take_census(graph: GraphProto) -> Census:
@@ -53,6 +40,14 @@ def precision_of(graph: GraphProto) -> str:
     if any(mark in op for op in ops for mark in _QUANTISED_OP_MARKS):
         return "int8"
     return next((name for type_, name in _FLOATS.items() if type_ in types), "fp32")
+
+
+def draws_at_random(graph: GraphProto) -> bool:
+    """Whether each process gets other numbers from it."""
+    return any(
+        node.op_type.startswith(_RANDOM_OPS) and all(field.name != "seed" for field in node.attribute)
+        for node in all_nodes(graph)
+    )
 
 
 def _has_four_bit_weights(node: NodeProto) -> bool:

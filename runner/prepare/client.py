@@ -18,8 +18,6 @@ log = logging.getLogger(__name__)
 
 # A model's own `timeout` is about the runtime. Ours is longer, as big models take a while to copy and fold.
 TIMEOUT_S = 900
-# Every commit that changes a converted model adds one to the cache.
-CONVERSIONS_KEEP_FOR_S = 7 * 24 * 3600
 
 
 class Preparer:
@@ -37,11 +35,10 @@ class Preparer:
 
         def convert(path: Path) -> None:
             log.info("Converting %s to %s.", case.source.name, conversion)
-            store.remove_unused("converted", CONVERSIONS_KEEP_FOR_S)
             self._call("convert", **asked, converted=path)
 
         identity = self._call("conversion_identity", **asked)
-        return store.stored_model("converted", conversion, identity, convert)
+        return store.stored_model("converted", f"{case.source.name} ({conversion})", identity, convert)
 
     def external_files(self, model: Path) -> list[str]:
         return list(self._call("external_files", model=model))

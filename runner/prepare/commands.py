@@ -4,21 +4,21 @@ import hashlib
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import onnx
 import onnx.parser
 
 from fusewatch.db.errors import InputError
 from fusewatch.runner.config.fields import Conversion
 from fusewatch.runner.config.schema import Feeding
-from fusewatch.runner.prepare.census import precision_of, take_census
-from fusewatch.runner.prepare.declared import pin
+from fusewatch.runner.prepare.census import draws_at_random, precision_of, take_census
+from fusewatch.runner.prepare.declared import pin, require_usable_types
 from fusewatch.runner.prepare.exposing import expose_tensors
+from fusewatch.runner.prepare.graphs import inlined_graph
 from fusewatch.runner.prepare.inputs import make_feed
 from fusewatch.runner.prepare.model_files import digest_of, external_locations, read_model, stage
 from fusewatch.runner.prepare.prepared import Prepared
 from fusewatch.runner.prepare.stored_tensors import read_stored
-from fusewatch.runner.worker.tensors import load_tensors, save_tensors
+from fusewatch.runner.worker.tensors import flattened, load_tensors, save_tensors
 
 _TRIVIAL = '<ir_version: 8, opset_import: ["" : 17]> trivial (float[1] x) => (float[1] y) { y = Neg(x) }'
 
@@ -37,7 +37,7 @@ class Preparation:
     ) -> list[str]:
         """All that decides what the conversion gives, the converter's version apart."""
         proto = read_model(Path(model))
-        inputs = map(np.asarray, _calibration(proto.graph, conversion, feeding, batch).values())
+        inputs = flattened(_calibration(proto, conversion, feeding, batch)).values()
         hashes = [f"{each.shape} {hashlib.sha256(each.tobytes()).hexdigest()}" for each in inputs]
         return [digest_of(Path(model), proto), conversion, *hashes]
 
@@ -46,7 +46,7 @@ class Preparation:
     ) -> None:
         from fusewatch.runner.prepare.converting import convert_file
 
-        inputs = _calibration(read_model(Path(model)).graph, conversion, feeding, batch)
+        inputs = _calibration(read_model(Path(model)), conversion, feeding, batch)
         convert_file(Path(model), Path(converted), conversion, inputs)
 
     def prepare(
@@ -54,10 +54,12 @@ class Preparation:
     ) -> dict[str, Any]:
         settings, out = Feeding.model_validate(feeding), Path(folder)
         proto = read_model(Path(model))
+        require_usable_types(proto.graph)
+        graph = inlined_graph(proto)
         source, digest = stage(Path(model), proto, out), digest_of(Path(model), proto)
-        stored_inputs, stored_outputs = read_stored(settings, proto.graph)
+        stored_inputs, stored_outputs = read_stored(settings, graph)
         shared = load_tensors(share_inputs) if share_inputs else {}
-        feed = make_feed(proto.graph, settings, batch, stored_inputs, shared)
+        feed = make_feed(graph, settings, batch, stored_inputs, shared)
         if stored_outputs and feed.generated:
             raise InputError(
                 f"Expected outputs cannot hold for made-up inputs. Add {feed.generated[0]!r} to `inputs`."
@@ -68,7 +70,8 @@ class Preparation:
             inputs=out / "inputs.npz",
             stored_outputs=None,
             digest=digest,
-            precision=precision_of(proto.graph),
+            precision=precision_of(graph),
+            draws_at_random=draws_at_random(graph),
             batch=feed.batch,
             shapes=feed.shapes,
             generated_inputs=feed.generated,
@@ -104,9 +107,10 @@ class Preparation:
 
 
 def _calibration(
-    graph: onnx.GraphProto, conversion: Conversion, feeding: dict[str, Any], batch: int | None
+    model: onnx.ModelProto, conversion: Conversion, feeding: dict[str, Any], batch: int | None
 ) -> dict[str, Any]:
     if conversion != "int8-static":
         return {}
-    settings = Feeding.model_validate(feeding)
+    require_usable_types(model.graph)
+    settings, graph = Feeding.model_validate(feeding), inlined_graph(model)
     return make_feed(graph, settings, batch, read_stored(settings, graph)[0], {}).tensors

@@ -4,14 +4,13 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-import onnx_ir as ir
 from onnxruntime import quantization
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
 from fusewatch.db.errors import InputError
 from fusewatch.runner.config.fields import Conversion
 from fusewatch.runner.prepare.census import precision_of
-from fusewatch.runner.prepare.folding import save_with_external_data
+from fusewatch.runner.prepare.ir_models import save_in_one_file, save_with_external_data, to_ir
 from fusewatch.runner.prepare.model_files import external_locations, read_model, stage
 from fusewatch.runner.processes.folders import scratch_folder
 
@@ -47,10 +46,10 @@ def convert_file(model: Path, converted: Path, conversion: Conversion, inputs: d
 
 
 def _halve(source: Path, converted: Path, external: bool) -> None:
-    model = ir.serde.deserialize_model(convert_float_to_float16(str(source), keep_io_types=True))
+    model = to_ir(convert_float_to_float16(str(source), keep_io_types=True), source.parent)
     # The converter puts its casts last.
     model.graph.sort()
-    (save_with_external_data if external else ir.save)(model, converted)
+    (save_with_external_data if external else save_in_one_file)(model, converted)
 
 
 def _quantise_statically(

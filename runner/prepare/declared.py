@@ -1,12 +1,12 @@
-"""What a graph declares about its inputs."""
+"""What a graph declares about its inputs and outputs."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
+import numpy as np
 import onnx
 
 from fusewatch.db.errors import InputError
-
-MAX_TENSOR_BYTES = 8 << 30
 
 # A size, the name of a free dimension, or None for one without a name.
 Declared = list[int | str | None]
@@ -17,23 +17,63 @@ def fed_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
     return [value for value in graph.input if value.name not in weights]
 
 
-def tensor_type(value: onnx.ValueInfoProto) -> onnx.TypeProto.Tensor:
-    """The type of the input, or of the tensors inside a sequence or optional."""
-    inner = value.type
-    while (kind := inner.WhichOneof("value")) in ("sequence_type", "optional_type"):
-        inner = getattr(inner, str(kind)).elem_type
-    if kind != "tensor_type":
-        raise InputError(f"Input {value.name!r} is a {kind}. Only tensors and their sequences can be fed.")
-    return inner.tensor_type
-
-
 def is_sequence(value: onnx.ValueInfoProto) -> bool:
-    present = value.type.optional_type.elem_type if value.type.HasField("optional_type") else value.type
-    return bool(present.HasField("sequence_type"))
+    return bool(_present(value).HasField("sequence_type"))
+
+
+def is_map(value: onnx.ValueInfoProto) -> bool:
+    """Or a sequence of them."""
+    return bool(_item(value).HasField("map_type"))
+
+
+def _present(value: onnx.ValueInfoProto) -> onnx.TypeProto:
+    return value.type.optional_type.elem_type if value.type.HasField("optional_type") else value.type
+
+
+def _item(value: onnx.ValueInfoProto) -> onnx.TypeProto:
+    return _present(value).sequence_type.elem_type if is_sequence(value) else _present(value)
+
+
+def tensor_type(value: onnx.ValueInfoProto) -> onnx.TypeProto.Tensor:
+    """Its own, or that of the tensors that it holds. Empty where it has none."""
+    return (_item(value).map_type.value_type if is_map(value) else _item(value)).tensor_type
+
+
+def dtype_of(value: onnx.ValueInfoProto) -> np.dtype[Any] | None:
+    element = tensor_type(value).elem_type
+    if element == onnx.TensorProto.STRING:
+        return np.dtype(str)
+    return onnx.helper.tensor_dtype_to_np_dtype(element) if element else None
+
+
+def key_dtype(value: onnx.ValueInfoProto) -> np.dtype[Any]:
+    return np.dtype(str if _item(value).map_type.key_type == onnx.TensorProto.STRING else np.int64)
+
+
+def require_usable_types(graph: onnx.GraphProto) -> None:
+    """Tensors reach the runtime, and come back, as NumPy arrays."""
+    for value in fed_inputs(graph):
+        if (dtype := dtype_of(value)) is None or (is_map(value) and is_sequence(value)):
+            raise InputError(
+                f"Input {value.name!r} cannot be fed: its type is not that of a tensor, a map or a sequence "
+                "of tensors."
+            )
+        if dtype.type.__module__ != "numpy":
+            raise InputError(
+                f"Input {value.name!r} is {dtype}, which NumPy lacks. Put a Cast in front of it."
+            )
+    for value in graph.output:
+        # The runtime hands this one over as bytes.
+        as_bytes = tensor_type(value).elem_type == onnx.TensorProto.FLOAT8E4M3FN
+        if (dtype := dtype_of(value)) is not None and dtype.type.__module__ != "numpy" and not as_bytes:
+            raise InputError(f"Output {value.name!r} is {dtype}, which NumPy lacks. Put a Cast after it.")
 
 
 def declared_shape(value: onnx.ValueInfoProto) -> Declared | None:
+    """For a sequence, that of its items. A map holds scalars."""
     tensor = tensor_type(value)
+    if is_map(value):
+        return []
     if not tensor.HasField("shape"):
         return None
     dims = [dim.dim_value if dim.HasField("dim_value") else dim.dim_param for dim in tensor.shape.dim]

@@ -1,14 +1,15 @@
 """Folds constants and nothing else, so that `unfused` is not slowed by work that no compiler would leave."""
 
+import math
 from pathlib import Path
 
 import onnx_ir as ir
-from onnx_ir.passes.common import RemoveInitializersFromInputsPass, RemoveUnusedNodesPass
+from onnx_ir.passes.common import RemoveUnusedNodesPass
 from onnxscript.optimizer import fold_constants
 
-from fusewatch.db.errors import InputError
 from fusewatch.runner.prepare.declared import is_unknown
-from fusewatch.runner.prepare.model_files import all_graphs, read_model
+from fusewatch.runner.prepare.ir_models import save_in_one_file, save_with_external_data, to_ir
+from fusewatch.runner.prepare.model_files import read_model
 
 # Folding these would turn a quantised model into a float one.
 KEPT_OPS = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
@@ -17,37 +18,26 @@ MAX_NEW_ELEMENTS = 64 << 20
 
 
 def fold_file(source: Path, folded: Path) -> None:
-    model = _load(source)
+    model = to_ir(read_model(source), source.parent)
     _forget_recorded_shapes(model)
     weights = [value.const_value for value in model.graph.initializers.values()]
     external = any(isinstance(tensor, ir.ExternalTensor) for tensor in weights)
-    if model.ir_version < 4:
-        # Until then every weight had to be listed as an input, which would keep it from being folded.
-        RemoveInitializersFromInputsPass()(model)
-        model.ir_version = 4
     fold_constants(
-        model,
-        onnx_shape_inference=True,
-        output_size_limit=MAX_NEW_ELEMENTS,
-        should_fold=lambda node: node.op_type not in KEPT_OPS,
+        model, onnx_shape_inference=True, output_size_limit=MAX_NEW_ELEMENTS, should_fold=_should_fold
     )
     RemoveUnusedNodesPass()(model)
     # Weights are stored as the source's are: the runtime maps external ones, and copies the others.
-    (save_with_external_data if external else ir.save)(model, folded)
+    (save_with_external_data if external else save_in_one_file)(model, folded)
 
 
-def save_with_external_data(model: ir.Model, path: Path) -> None:
-    # Small weights stay inside, where shape inference can read them.
-    ir.save(model, path, external_data=f"{path.stem}.data", size_threshold_bytes=1024, alignment=4096)
-
-
-def _load(source: Path) -> ir.Model:
-    proto = read_model(source)
-    if any(graph.sparse_initializer for graph in all_graphs(proto)):
-        raise InputError("the model has sparse weights, which onnx-ir would drop")
-    model = ir.serde.deserialize_model(proto)
-    ir.external_data.set_base_dir(model.graph, source.parent)
-    return model
+def _should_fold(node: ir.Node) -> bool:
+    inputs = [value.const_value for value in node.inputs if value and value.const_value is not None]
+    # The folder cannot save the strings that it computes.
+    if node.op_type in KEPT_OPS or any(each.dtype == ir.DataType.STRING for each in node.outputs):
+        return False
+    # It would compute a result that is too large first, and only then drop it.
+    sizes = [math.prod(each.shape.numpy()) for each in node.outputs if each.shape and each.shape.is_static()]
+    return sum(sizes) <= MAX_NEW_ELEMENTS + sum(tensor.size for tensor in inputs)
 
 
 def _forget_recorded_shapes(model: ir.Model) -> None:

@@ -40,11 +40,13 @@ def plausible(
     name: str, dtype: np.dtype[Any], shape: list[int], length: int, role: Role, random: np.random.Generator
 ) -> NDArray[Any]:
     """`length` is that of the sequences in the model's other inputs."""
+    if role.categories and isinstance(role.categories[0], str) == (dtype.kind == "U"):
+        return np.asarray(random.choice(role.categories, shape))
     if dtype.kind == "U":
         return np.asarray(random.choice(_WORDS, shape))
     for pattern, constant in _CONSTANTS.items():
         if re.search(pattern, name.lower()):
-            return np.full(shape, constant)
+            return np.broadcast_to(constant, shape)
     if dtype.kind == "b":
         return random.integers(2, size=shape, dtype=bool)
     # Keras takes token ids as floats, and casts them.
@@ -53,13 +55,17 @@ def plausible(
     return random.standard_normal(shape, dtype=np.float32)
 
 
+def map_keys(dtype: np.dtype[Any], role: Role) -> list[str | int]:
+    return role.categories or [*(_WORDS if dtype.kind == "U" else range(len(_WORDS)))]
+
+
 def _whole_numbers(
     name: str, dtype: np.dtype[Any], shape: list[int], length: int, role: Role, random: np.random.Generator
 ) -> NDArray[Any]:
     if "position" in name.lower() and shape:
         return np.broadcast_to(np.arange(shape[-1]) % (role.table_rows or shape[-1] or 1), shape)
     if re.search(r"len(gth)?s?$", name.lower()):
-        return np.full(shape, length)
+        return np.broadcast_to(length, shape)
     if role.table_rows:
         exact = 2 ** np.finfo(dtype).nmant if dtype.kind == "f" else np.iinfo(dtype).max + 1
         return random.integers(min(role.table_rows, exact), size=shape)

@@ -11,10 +11,13 @@ import onnx.parser
 from google.protobuf.message import DecodeError
 
 from fusewatch.db.errors import InputError
-from fusewatch.runner.prepare.census import subgraphs
+from fusewatch.runner.prepare.expansion import require_bounded
+from fusewatch.runner.prepare.graphs import all_graphs, nodes_as_written
 
 MAX_BINARY_BYTES = 2 << 30  # Protobuf's own limit. Larger models keep their weights as external data.
 MAX_TEXT_BYTES = 64 << 20
+# Protobuf reads messages 100 deep, and each subgraph takes three.
+MAX_NESTING = 31
 _FICLONE = 0x40049409  # Python names it from 3.12 on.
 
 
@@ -26,37 +29,34 @@ def read_model(path: Path) -> onnx.ModelProto:
     content = path.read_bytes()
     if content.startswith(b"version https://git-lfs"):
         raise InputError(f"{path.name} is a Git LFS pointer, not the model. Run `git lfs pull`.")
-    try:
-        if _is_text(path):
-            model = onnx.parser.parse_model(content.decode("utf-8-sig"))
-        else:
-            model = onnx.load_model_from_string(content)
-    except onnx.parser.ParseError as error:
-        cause = error.args[0].decode(errors="replace")
-        raise InputError(f"{path.name} is not valid ONNX text: {cause}") from error
-    except (DecodeError, UnicodeDecodeError) as error:
-        raise InputError(f"{path.name} is corrupt or not an ONNX model: {error}") from error
+    model = _parse(path, content)
     if not model.graph.output:
         raise InputError(f"{path.name} is empty or not an ONNX model: it has no graph with outputs.")
+    require_bounded(model, path.name)
     return model
 
 
-def all_graphs(model: onnx.ModelProto) -> Iterator[onnx.GraphProto]:
-    graphs = [model.graph, *(onnx.GraphProto(node=function.node) for function in model.functions)]
-    while graphs:
-        yield (graph := graphs.pop())
-        graphs += (subgraph for node in graph.node for subgraph in subgraphs(node))
+def _parse(path: Path, content: bytes) -> onnx.ModelProto:
+    try:
+        if _is_text(path):
+            return onnx.parser.parse_model(content.decode("utf-8-sig"))
+        return onnx.load_model_from_string(content)
+    except onnx.parser.ParseError as error:
+        # Between the place and the cause stands the whole line, which may be the whole file.
+        place, *_, cause = error.args[0].decode(errors="replace").strip().splitlines()
+        raise InputError(f"{path.name} is not valid ONNX text: {place} {cause}") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path.name} is not UTF-8 text. Save it as UTF-8: {error}") from error
+    except DecodeError as error:
+        if "MaxDepth" in str(error):
+            raise InputError(f"{path.name} nests subgraphs past the limit of {MAX_NESTING} deep.") from error
+        raise InputError(
+            f"{path.name} is corrupt or not a binary ONNX model (ONNX text ends in .onnxtxt): {error}"
+        ) from error
 
 
 def external_locations(model: onnx.ModelProto) -> list[str]:
-    locations = sorted(
-        {
-            entry.value
-            for tensor in _tensors(model)
-            for entry in tensor.external_data
-            if entry.key == "location" and tensor.data_location == onnx.TensorProto.EXTERNAL
-        }
-    )
+    locations = sorted(_external_sizes(model))
     for location in locations:
         if PurePosixPath(location).is_absolute() or ".." in PurePosixPath(location).parts:
             raise InputError(f"External data {location!r} lies outside the model's folder.")
@@ -69,8 +69,13 @@ def stage(path: Path, model: onnx.ModelProto, folder: Path) -> Path:
     External data is copied into `folder`, where the pinned graph will be. Runtimes refuse symbolic links
     to it, and onnx refuses a file with a second hard link, under both of its names.
     """
-    locations = external_locations(model)
+    locations, sizes = external_locations(model), _external_sizes(model)
     for location, file in [(location, _data_file(path, location)) for location in locations]:
+        if (size := file.stat().st_size) < sizes[location]:
+            raise InputError(
+                f"External data {location!r} has {size:,} bytes, and the model needs {sizes[location]:,}. "
+                "It is cut short, or a Git LFS pointer."
+            )
         (folder / location).parent.mkdir(parents=True, exist_ok=True)
         _clone(file, folder / location)
     if not locations and not _is_text(path):
@@ -118,13 +123,28 @@ def _is_text(path: Path) -> bool:
     return path.suffix.lower() == ".onnxtxt"
 
 
+def _external_sizes(model: onnx.ModelProto) -> dict[str, int]:
+    """The bytes that each file of external data must have at least."""
+    sizes: dict[str, int] = {}
+    for tensor in _tensors(model):
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            place = {entry.key: entry.value for entry in tensor.external_data}
+            location, end = (
+                place.get("location", ""),
+                int(place.get("offset", 0)) + int(place.get("length", 0)),
+            )
+            sizes[location] = max(end, sizes.get(location, 0))
+    return sizes
+
+
 def _tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    sparse: list[onnx.SparseTensorProto] = []
     for graph in all_graphs(model):
         yield from graph.initializer
-        sparse = list(graph.sparse_initializer)
-        for node in graph.node:
-            for attribute in node.attribute:
-                yield from (attribute.t, *attribute.tensors)
-                sparse += (attribute.sparse_tensor, *attribute.sparse_tensors)
-        for tensor in sparse:
-            yield from (tensor.values, tensor.indices)
+        sparse += graph.sparse_initializer
+    for node in nodes_as_written(model):
+        for attribute in node.attribute:
+            yield from (attribute.t, *attribute.tensors)
+            sparse += (attribute.sparse_tensor, *attribute.sparse_tensors)
+    for tensor in sparse:
+        yield from (tensor.values, tensor.indices)

@@ -13,6 +13,7 @@ class Prepared(BaseModel):
     stored_outputs: Path | None
     digest: str
     precision: str
+    draws_at_random: bool
     batch: int
     shapes: dict[str, list[int]]
     generated_inputs: list[str]

@@ -1,11 +1,11 @@
 """Follows an input through the graph, to learn which values it may take."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import onnx
 
-from fusewatch.runner.prepare.census import all_nodes, subgraphs
+from fusewatch.runner.prepare.graphs import all_nodes, subgraphs
 
 # These pass on the values of their first input, however they rearrange them.
 _CARRIERS = {
@@ -30,6 +30,7 @@ _LOOKUPS = {
     "EmbedLayerNormalization": {0: 2, 1: 4, 8: 3},
     "QEmbedLayerNormalization": {0: 2, 1: 4},
 }
+_ENCODERS = ("OneHotEncoder", "DictVectorizer")
 
 
 @dataclass
@@ -39,6 +40,8 @@ class Role:
     table_rows: int | None = None
     # An op that reads it as a shape, axis or count.
     shapes_op: str | None = None
+    # The words or numbers that an encoder knows.
+    categories: list[str | int] = field(default_factory=list)
 
 
 class Roles:
@@ -64,6 +67,8 @@ class Roles:
                     role.is_index, role.table_rows = True, min(filter(None, rows), default=None)
                 elif position in _STRUCTURAL.get(node.op_type, ()):
                     role.shapes_op = node.op_type
+                elif node.op_type in _ENCODERS:
+                    role.categories = role.categories or _categories(node)
                 elif node.op_type in ("Concat", "Where") or (node.op_type in _CARRIERS and position == 0):
                     pending += set(node.output) - seen
                     seen.update(node.output)
@@ -71,7 +76,12 @@ class Roles:
 
     def _table_rows(self, node: onnx.NodeProto, position: int) -> int | None:
         shape = self._shapes.get(node.input[_LOOKUPS[node.op_type][position]])
-        axis = next((field.i for field in node.attribute if field.name in ("axis", "gather_axis")), 0)
+        axis = next((each.i for each in node.attribute if each.name in ("axis", "gather_axis")), 0)
         if not shape:
             return None
         return min(shape) if node.op_type.endswith("ND") else shape[axis]
+
+
+def _categories(encoder: onnx.NodeProto) -> list[str | int]:
+    words = [word.decode() for attribute in encoder.attribute for word in attribute.strings]
+    return [*words, *(number for attribute in encoder.attribute for number in attribute.ints)]

@@ -6,12 +6,25 @@ import contextlib
 import faulthandler
 import importlib
 import json
+import logging
 import os
 import signal
 import socket
 import sys
 import traceback
 from pathlib import Path
+
+
+class _Warnings(logging.Handler):
+    """Keeps Fusewatch's own for the parent to show, since nobody reads the log of a child that does well."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.texts: list[str] = []
+        logging.getLogger("fusewatch").addHandler(self)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.texts.append(record.getMessage())
 
 
 def serve(module: str, commands_class: str) -> None:
@@ -23,14 +36,19 @@ def serve(module: str, commands_class: str) -> None:
     # The parent sends this when a call times out, so that the log says where it hung.
     faulthandler.register(signal.SIGTERM, chain=True)
     commands = getattr(importlib.import_module(module), commands_class)()
+    warnings = _Warnings()
     with socket.socket(fileno=channel) as connection, connection.makefile("rb") as requests:
         for line in requests:
             name, arguments = json.loads(line)
             try:
                 reply = {"value": getattr(commands, name)(**arguments)}
             except Exception as error:
-                traceback.print_exc()
+                # The log's disk may be full.
+                with contextlib.suppress(OSError):
+                    traceback.print_exc()
                 reply = {"error": str(error).strip() or type(error).__name__, "type": type(error).__name__}
+            if warnings.texts:
+                reply["warnings"], warnings.texts = warnings.texts, []
             connection.sendall(json.dumps(reply).encode() + b"\n")
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import onnxruntime
 
 from . import onnx_runtime_internals as internals
-from .tensors import Tensors, sequence_of
+from .tensors import Tensors, unflattened
 from .terms import FELL_BACK
 
 LEVELS = {
@@ -89,7 +89,7 @@ class OnnxRuntime:
         self._session = self._open(options)
 
     def upload(self, inputs: Tensors) -> dict[str, Any]:
-        feed = self._feed(inputs)
+        feed = unflattened(inputs, {value.name: value.type for value in self._session.get_inputs()})
         self._binding = self._bound(feed) if self._binds() else None
         return feed
 
@@ -122,12 +122,6 @@ class OnnxRuntime:
         self._model, options = model, self._options()
         options.log_severity_level = 0
         return internals.logged_transformers(lambda: self._open(options))
-
-    def _feed(self, inputs: Tensors) -> dict[str, Any]:
-        sequences = [value.name for value in self._session.get_inputs() if "seq(" in value.type]
-        feed: dict[str, Any] = {name: sequence_of(name, inputs) for name in sequences}
-        elements = {f"{name}[{index}]" for name in sequences for index in range(len(feed[name]))}
-        return feed | {name: tensor for name, tensor in inputs.items() if name not in elements}
 
     def _binds(self) -> bool:
         if self._variant["io_binding"] is not None:

@@ -1,4 +1,4 @@
-"""Reads what ONNX Runtime tells only through its profile, its log and its own binary."""
+"""Reads what ONNX Runtime tells only through its errors, its profile, its log and its own binary."""
 
 from __future__ import annotations
 
@@ -25,6 +25,13 @@ _SHORT_RULE_NAMES = (
     "CastElimination ConvAddFusion ConvBNFusion ConvMulFusion DivMulFusion EliminateSlice FuseReluClip "
     "GemmSumFusion NoopElimination NotWhereFusion Pad_Fusion"
 )
+# Our scratch file's path, and the place and signature of the C++ function that threw.
+_PREAMBLE = re.compile(r"Load model from .*? failed:|/\S+\.(?:h|cc):\d+ [^()]*\([^()]*\) (?:const )?")
+
+
+def plain_cause(error: Exception) -> str:
+    """Without what would push the cause out of a table's cell. The log keeps it all."""
+    return _PREAMBLE.sub("", str(error))
 
 
 def op_times_ms(profile: Path) -> dict[str, float]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -10,10 +11,14 @@ import numpy as np
 
 Tensors = dict[str, "np.ndarray[Any, Any]"]
 
+# For a case's inputs together, and again for its outputs, which the main process holds in memory.
+MAX_TENSOR_BYTES = 8 << 30
+
 
 def save_tensors(path: str | Path, values: Mapping[str, Any]) -> None:
-    """A sequence is stored as NAME[0], NAME[1] and so on, and a map as NAME.keys and NAME.values."""
-    flat = dict(pair for name, value in values.items() for pair in _flatten(name, value))
+    flat = flattened(values)
+    if sum(tensor.nbytes for tensor in flat.values()) > MAX_TENSOR_BYTES:
+        raise ValueError(f"the tensors to compare pass the limit of {MAX_TENSOR_BYTES >> 30} GiB")
     # Names are data: as keywords they could collide with those of savez.
     np.savez(path, *flat.values(), names=np.array(list(flat), dtype=str))
 
@@ -23,8 +28,25 @@ def load_tensors(path: str | Path) -> Tensors:
         return {str(name): archive[f"arr_{index}"] for index, name in enumerate(archive["names"])}
 
 
-def sequence_of(name: str, tensors: Tensors) -> list[np.ndarray[Any, Any]]:
-    return [tensors[key] for index in range(len(tensors)) if (key := f"{name}[{index}]") in tensors]
+def flattened(values: Mapping[str, Any]) -> Tensors:
+    """A sequence becomes NAME[0], NAME[1] and so on, and a map NAME.keys and NAME.values."""
+    return dict(pair for name, value in values.items() for pair in _flatten(name, value))
+
+
+def item_names(sequence: str, tensors: Tensors) -> list[str]:
+    names = (f"{sequence}[{index}]" for index in itertools.count())
+    return list(itertools.takewhile(tensors.__contains__, names))
+
+
+def unflattened(tensors: Tensors, types: Mapping[str, str]) -> dict[str, Any]:
+    """Puts together the sequences and maps among `types`, which are spelled as in "seq(tensor(float))"."""
+    values: dict[str, Any] = dict(tensors)
+    for name, kind in types.items():
+        if "seq(" in kind:
+            values[name] = [values.pop(item) for item in item_names(name, tensors)]
+        elif "map(" in kind:
+            values[name] = dict(zip(*(values.pop(f"{name}.{part}").tolist() for part in ("keys", "values"))))
+    return values
 
 
 def _flatten(name: str, value: Any) -> Iterator[tuple[str, np.ndarray[Any, Any]]]:

@@ -12,7 +12,7 @@ from fusewatch.runner.fusion.kernels.compiler import LEVELS, build_library, find
 from fusewatch.runner.fusion.kernels.lowering import lower
 from fusewatch.runner.fusion.kernels.source import Source
 from fusewatch.runner.fusion.pipeline import PASSES, run_passes
-from fusewatch.runner.prepare.exposing import forget_declared_shapes
+from fusewatch.runner.prepare.graphs import forget_declared_shapes
 from fusewatch.runner.worker.onnx_runtime import output_types
 
 HEADER = '<ir_version: 10, opset_import: ["" : 21, "com.microsoft" : 1]>\n'

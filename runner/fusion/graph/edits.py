@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from fusewatch.runner.fusion.algebra.sizes import Dims, are_static
-from fusewatch.runner.fusion.graph.facts import dims_of, numbers_of
+from fusewatch.runner.fusion.graph.facts import dims_of, is_needed, numbers_of
 
 DOMAIN = "fusewatch"
 _numbers = itertools.count()
@@ -93,7 +93,7 @@ def add_reshape(before: ir.Node, value: ir.Value, wanted: Dims) -> ir.Value:
 
 
 def replace(old: ir.Value, new: ir.Value) -> None:
-    """Gives the users of `old` the value `new`, and removes the nodes that are then left unused."""
+    """Gives the users of `old` the value `new`, and detaches the nodes that are then left unused."""
     node = old.producer()
     assert node is not None
     keeps_its_name = new.producer() is None or new.is_graph_output()
@@ -103,16 +103,28 @@ def replace(old: ir.Value, new: ir.Value) -> None:
         new.meta["dims"] = dims_of(old)
     if old.is_graph_output():
         new.name, new.type, new.shape = old.name, old.type, old.shape
-    old.replace_all_uses_with(new, replace_graph_outputs=True)
-    _remove_with_sources(node)
+    graph = node.graph
+    assert isinstance(graph, ir.Graph)
+    while old.is_graph_output():
+        graph.outputs[graph.outputs.index(old)] = new
+    old.replace_all_uses_with(new)
+    _detach_with_sources(node, detached_nodes(graph))
 
 
-def _remove_with_sources(last: ir.Node) -> None:
+def detached_nodes(graph: ir.Graph) -> set[ir.Node]:
+    """Those that edits have left unused. They go all at once, as each removal walks the graph's outputs."""
+    nodes: set[ir.Node] = graph.meta.setdefault("detached", set())
+    return nodes
+
+
+def _detach_with_sources(last: ir.Node, detached: set[ir.Node]) -> None:
     """At once, so that the rest of the pass counts a value's users rightly."""
     pending = [last]
     while pending:
         node = pending.pop()
-        if node.graph is None or any(value.is_graph_output() or value.uses() for value in node.outputs):
+        if any(map(is_needed, node.outputs)):
             continue
         pending += (source for value in node.inputs if value is not None and (source := value.producer()))
-        node.graph.remove(node, safe=True)
+        for position in range(len(node.inputs)):
+            node.replace_input_with(position, None)
+        detached.add(node)

@@ -110,6 +110,10 @@ def permutation_of(transpose: ir.Node, rank: int) -> tuple[int, ...]:
     return tuple(transpose.attributes.get_ints("perm", ()) or reversed(range(rank)))
 
 
+def is_needed(value: ir.Value) -> bool:
+    return value.is_graph_output() or bool(value.uses())
+
+
 def sole_user(value: ir.Value) -> ir.Node | None:
     """The one node of the same graph that needs the value, if nothing else does."""
     users = value.consumers()

@@ -83,7 +83,8 @@ def _moved(node: ir.Node) -> Contents | None:
 
 
 def _reshaped(node: ir.Node, source: tuple[Size, ...] | None) -> Contents | None:
-    target = contents_of(node.inputs[1])
+    # Until opset 5 it was an attribute.
+    target = contents_of(node.inputs[1]) if len(node.inputs) > 1 else None
     if target is None:
         return None
     copies = not node.attributes.get_int("allowzero", 0)

@@ -1,43 +1,32 @@
 """A model as the passes need it."""
 
-import numpy as np
+from pathlib import Path
+
 import onnx
 import onnx_ir as ir
-from onnx import numpy_helper
 from onnx_ir.passes import common
 
 from fusewatch.runner.fusion.graph.inference import infer_dims
 from fusewatch.runner.fusion.graph.runtime_types import RuntimeTypes, record_types
-from fusewatch.runner.prepare.exposing import forget_declared_shapes
-from fusewatch.runner.prepare.model_files import all_graphs
+from fusewatch.runner.prepare.declared import is_map
+from fusewatch.runner.prepare.graphs import forget_declared_shapes, unlist_weights
+from fusewatch.runner.prepare.ir_models import to_ir
 
 
-def read(proto: onnx.ModelProto, types: RuntimeTypes | None = None, folder: str = "") -> ir.Model:
+def read(proto: onnx.ModelProto, types: RuntimeTypes | None = None, folder: Path = Path()) -> ir.Model:
     """Changes `proto`. `folder` holds its external data."""
-    declared = [ir.serde.deserialize_type_proto_for_shape(value.type) for value in proto.graph.output]
+    declared = {
+        value.name: ir.serde.deserialize_type_proto_for_shape(value.type)
+        for value in proto.graph.output
+        if not is_map(value)
+    }
+    unlist_weights(proto)
     forget_declared_shapes(proto)
     record_types(proto.graph, types or {})
-    for graph in all_graphs(proto):
-        # onnx-ir would drop them.
-        graph.initializer.extend(map(_dense, graph.sparse_initializer))
-        del graph.sparse_initializer[:]
-    model = ir.serde.deserialize_model(onnx.shape_inference.infer_shapes(proto, data_prop=True))
-    ir.external_data.set_base_dir(model.graph, folder)
-    if model.ir_version < 4:
-        # Until then every weight had to be listed as an input.
-        common.RemoveInitializersFromInputsPass()(model)
-        model.ir_version = 4
+    model = to_ir(onnx.shape_inference.infer_shapes(proto, data_prop=True), folder)
     common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
     infer_dims(model.graph)
-    for output, shape in zip(model.graph.outputs, declared, strict=True):
+    for output in model.graph.outputs:
         if output.producer() is not None:
-            output.shape = shape
+            output.shape = declared.get(output.name or "")
     return model
-
-
-def _dense(sparse: onnx.SparseTensorProto) -> onnx.TensorProto:
-    values, places = numpy_helper.to_array(sparse.values), numpy_helper.to_array(sparse.indices)
-    array = np.zeros(sparse.dims, values.dtype)
-    # A place is a flat index, or a row of coordinates.
-    array.put(places if places.ndim == 1 else np.ravel_multi_index(tuple(places.T), array.shape), values)
-    return numpy_helper.from_array(array, sparse.values.name)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from fusewatch.runner.fusion.graph.facts import inputs_within, is_op, is_reshape, sole_user
+from fusewatch.runner.fusion.graph.facts import inputs_within, is_needed, is_op, is_reshape, sole_user
 from fusewatch.runner.fusion.passes.rewrite import Rewrite, label
 from fusewatch.runner.fusion.products import choice
 from fusewatch.runner.fusion.products.absorbing import absorb_layout, absorb_region
@@ -90,7 +90,7 @@ def _users_through_reshapes(value: ir.Value) -> Iterator[ir.Node]:
 
 def _without_unused(node: ir.Node) -> ir.Node:
     product = product_of(node)
-    used = [number for number, value in enumerate(node.outputs) if value.uses() or value.is_graph_output()]
+    used = [number for number, value in enumerate(node.outputs) if is_needed(value)]
     if len(used) == len(node.outputs):
         return node
     results = tuple(product.results[number] for number in used)

@@ -7,6 +7,7 @@ from typing import ClassVar
 
 import onnx_ir as ir
 
+from fusewatch.runner.fusion.graph.edits import detached_nodes
 from fusewatch.runner.fusion.regions.body import UnsupportedError
 
 
@@ -42,9 +43,10 @@ class Rewrite(ir.passes.InPlacePass):
         # What was declined in an earlier round may have been done since.
         self.report.declined = []
         changes = len(self.report.changes)
+        detached = detached_nodes(model.graph)
         # Subgraphs are left alone.
         for node in list(reversed(model.graph) if self.backwards else model.graph):
-            if node.graph is None:
+            if node in detached:
                 continue
             name = label(node)
             try:
@@ -52,4 +54,6 @@ class Rewrite(ir.passes.InPlacePass):
                     self.report.changes.append(f"{name}: {change}")
             except UnsupportedError as reason:
                 self.report.declined.append(f"{name}: {reason}")
+        model.graph.remove(detached, safe=True)
+        detached.clear()
         return ir.passes.PassResult(model, modified=len(self.report.changes) > changes)

@@ -3,7 +3,7 @@
 import onnx_ir as ir
 
 from fusewatch.runner.fusion.graph.edits import add_node, new_value, replace
-from fusewatch.runner.fusion.graph.facts import is_op, sole_user
+from fusewatch.runner.fusion.graph.facts import is_needed, is_op, sole_user
 from fusewatch.runner.fusion.passes.rewrite import Rewrite
 from fusewatch.runner.fusion.regions.body import UnsupportedError
 from fusewatch.runner.fusion.regions.nodes import is_pointwise, put_region, region_of
@@ -38,7 +38,7 @@ class FuseRowReductions(Rewrite):
 
 
 def _refuse_statistics(node: ir.Node) -> None:
-    if any(map(_is_needed, node.outputs[1:3])):
+    if any(map(is_needed, node.outputs[1:3])):
         raise UnsupportedError("its mean or spread is needed too")
 
 
@@ -51,11 +51,7 @@ def _split_skip_norm(node: ir.Node, centred: bool) -> None:
     region = normalisation([x, *weights], -1, node.attributes.get_float("epsilon", 1e-12), centred)
     for addend in filter(None, (bias, skip)):
         x = add_node(node, "Add", [x, addend], new_value(x.dtype, region.shape))
-    sums = [*filter(_is_needed, node.outputs[3:])]
+    sums = [*filter(is_needed, node.outputs[3:])]
     put_region(region.with_values([x, *weights]), node.outputs[0])
     for value in sums:
         replace(value, x)
-
-
-def _is_needed(value: ir.Value) -> bool:
-    return bool(value.uses()) or value.is_graph_output()

@@ -8,7 +8,7 @@ import pytest
 
 from fusewatch.runner.prepare.commands import Preparation
 from fusewatch.runner.prepare.prepared import Prepared
-from fusewatch.runner.worker.tensors import load_tensors, sequence_of
+from fusewatch.runner.worker.tensors import load_tensors, unflattened
 from support.models import write_model
 
 
@@ -24,10 +24,8 @@ class Bench:
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.intra_op_num_threads, options.log_severity_level = 1, 3
-        session, inputs = onnxruntime.InferenceSession(model or self.prepared.pinned, options), self.inputs
-        feed = {
-            each.name: sequence_of(each.name, inputs) or inputs[each.name] for each in session.get_inputs()
-        }
+        session = onnxruntime.InferenceSession(model or self.prepared.pinned, options)
+        feed = unflattened(self.inputs, {each.name: each.type for each in session.get_inputs()})
         return dict(zip((each.name for each in session.get_outputs()), session.run(None, feed), strict=True))
 
     def fold(self):

@@ -2,6 +2,7 @@ import onnx
 import pytest
 
 from fusewatch.runner.prepare.census import precision_of, take_census
+from support.odd_models import FUNCTION, FUNCTIONS, parse
 
 
 def graph(body, weights="float[2] w = {1, 2}", element="float"):
@@ -21,6 +22,12 @@ def graph(body, weights="float[2] w = {1, 2}", element="float"):
 )
 def test_precision_is_the_coarsest_arithmetic(body, wanted):
     assert precision_of(graph(body)) == wanted
+
+
+def test_precision_is_seen_inside_functions(prepare):
+    text = f"""{FUNCTIONS} g (float[2] x) => (float[2] y) {{ y = ours.Round(x) }}
+    {FUNCTION} Round (p) => (q) {{ h = Cast<to=10>(p) q = Cast<to=1>(h) }}"""
+    assert prepare(parse(text)).prepared.precision == "fp16"
 
 
 def test_a_graph_of_doubles():

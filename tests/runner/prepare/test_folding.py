@@ -2,7 +2,6 @@ import numpy as np
 import onnx
 import pytest
 
-from fusewatch.db.errors import InputError
 from fusewatch.runner.prepare.commands import Preparation
 from support.models import HEADER
 
@@ -108,5 +107,5 @@ def test_sparse_weights_are_not_dropped(prepare):
         onnx.numpy_helper.from_array(np.int64([1])),
     )
     model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(values, places, [3]))
-    with pytest.raises(InputError, match="sparse weights"):
-        prepare(model).fold()
+    bench = prepare(model)
+    np.testing.assert_array_equal(bench.run(bench.fold())["y"], bench.inputs["x"] + np.float32([0, 5, 0]))

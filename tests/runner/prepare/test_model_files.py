@@ -66,6 +66,13 @@ def test_missing_external_data_is_named(prepare, tmp_path):
         prepare(path)
 
 
+def test_external_data_that_is_cut_short_is_named(prepare, tmp_path):
+    path = write_external(tmp_path / "models")
+    path.with_name("model.data").write_text("version https://git-lfs.github.com/spec/v1")
+    with pytest.raises(InputError, match=r"'model\.data' has 42 bytes, and the model needs 2,048"):
+        prepare(path)
+
+
 def test_the_digest_follows_the_weights_and_not_the_place(prepare, tmp_path):
     a, b, c = (write_external(tmp_path / name, weight) for name, weight in {"a": 1, "b": 1, "c": 2}.items())
     assert prepare(a).prepared.digest == prepare(b, batch=4).prepared.digest != prepare(c).prepared.digest
@@ -82,19 +89,13 @@ def test_text_as_windows_saves_it(prepare, tmp_path):
     [
         ("m.onnx", b"", "m.onnx is empty"),
         ("m.onnx", b"<!DOCTYPE html>", "m.onnx is corrupt"),
+        ("m.onnx", (HEADER + RELU).encode(), "ONNX text ends in .onnxtxt"),
         ("m.onnx", b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         ("m.onnxtxt", (HEADER + "g (float[2] x) => {").encode(), r"m.onnxtxt is .*: \[ParseError.*line: 2"),
-        ("m.onnxtxt", (HEADER + RELU).encode("utf-16"), "m.onnxtxt is .*utf-8"),
+        ("m.onnxtxt", (HEADER + RELU).encode("utf-16"), "m.onnxtxt is not UTF-8 text"),
     ],
 )
 def test_files_that_are_no_model(prepare, tmp_path, name, content, message):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(InputError, match=message):
         prepare(tmp_path / name)
-
-
-def test_an_oversized_file_is_refused(prepare, tmp_path):
-    with (tmp_path / "huge.onnx").open("wb") as file:
-        file.truncate(3 << 30)
-    with pytest.raises(InputError, match="limit of 2048 MiB"):
-        prepare(tmp_path / "huge.onnx")

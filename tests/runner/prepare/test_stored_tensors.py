@@ -5,10 +5,13 @@ import onnx
 import pytest
 
 from fusewatch.db.errors import InputError
-from fusewatch.runner.worker.tensors import load_tensors, save_tensors, sequence_of
+from fusewatch.runner.worker.tensors import load_tensors, save_tensors, unflattened
+from support.odd_models import MODELS
 
 SUB = "g (float[batch,2] left, float[batch,2] right) => (float[batch,2] y) { y = Sub(left, right) }"
 LEFT, RIGHT = np.arange(6.0).reshape(3, 2), np.ones((3, 2))
+ECHO = "g (seq(float[n]) x) => (seq(float[n]) y) { y = Identity(x) }"
+ITEMS = [np.float32([1, 2]), np.float32([3]), np.float32([4, 5, 6])]
 
 
 def npz(path, *arrays, **named):
@@ -57,12 +60,55 @@ def test_of_several_data_sets_one_must_be_named(prepare, tmp_path):
         prepare(SUB, inputs=str(tmp_path / "sets"))
 
 
-def test_a_data_set_with_a_sequence_is_refused_by_name(prepare, tmp_path):
-    sequence = onnx.numpy_helper.from_list([np.float32([1, 2])])
-    (tmp_path / "input_0.pb").write_bytes(sequence.SerializeToString())
-    graph = "g (seq(float[2]) x) => (float[?] y) { y = ConcatFromSequence<axis=0>(x) }"
-    with pytest.raises(InputError, match="'x', which is not a plain tensor"):
-        prepare(graph, inputs=str(tmp_path))
+def write_messages(folder, **messages):
+    for name, message in messages.items():
+        (folder / f"{name}.pb").write_bytes(message.SerializeToString())
+    return str(folder)
+
+
+def assert_echoes_the_items(bench):
+    np.testing.assert_equal(bench.run()["y"], ITEMS)
+    stored = load_tensors(bench.prepared.stored_outputs)
+    assert [(name, each.dtype) for name, each in stored.items()] == [(f"y[{n}]", "float32") for n in range(3)]
+
+
+@pytest.mark.parametrize("optional", [False, True])
+def test_a_data_set_with_sequences(prepare, tmp_path, optional):
+    given = expected = onnx.numpy_helper.from_list(ITEMS)
+    graph = ECHO
+    if optional:
+        given = onnx.numpy_helper.from_optional(ITEMS)
+        graph = "g (optional(seq(float[n])) x) => (seq(float[n]) y) { y = OptionalGetElement(x) }"
+    assert_echoes_the_items(prepare(graph, inputs=write_messages(tmp_path, input_0=given, output_0=expected)))
+
+
+def test_npz_files_name_the_items_of_a_sequence(prepare, tmp_path):
+    inputs, outputs = (
+        npz(tmp_path / f"{name}.npz", **{f"{name}[{n}]": item.tolist() for n, item in enumerate(ITEMS)})
+        for name in "xy"
+    )
+    assert_echoes_the_items(prepare(ECHO, inputs=inputs, outputs=outputs))
+    with pytest.raises(InputError, match=r"'x' is a sequence.* name its items 'x\[0\]'"):
+        prepare(ECHO, inputs=npz(tmp_path / "whole.npz", x=LEFT))
+
+
+def test_an_empty_sequence_and_a_map_cannot_be_stored(prepare, tmp_path):
+    with pytest.raises(InputError, match="holds no tensor for 'x'"):
+        prepare(ECHO, inputs=write_messages(tmp_path, input_0=onnx.SequenceProto()))
+    inputs, outputs = npz(tmp_path / "in.npz", x=LEFT), npz(tmp_path / "out.npz", y=LEFT)
+    with pytest.raises(InputError, match="holds 'y', but maps cannot be stored"):
+        prepare(MODELS["ZipMap by number"], inputs=inputs, outputs=outputs)
+
+
+def test_text_may_be_stored_as_bytes_and_bools_as_numbers(prepare, tmp_path):
+    graph = "g (string[1] x, bool p) => (string[1] y, bool q) { y = Identity(x) q = Not(p) }"
+    word = np.array(["thé".encode()])
+    bench = prepare(
+        graph, inputs=npz(tmp_path / "in.npz", word, 1), outputs=npz(tmp_path / "out.npz", word, 0)
+    )
+    stored = load_tensors(bench.prepared.stored_outputs)
+    assert bench.run()["y"].tolist() == stored["y"].tolist() == ["thé"]
+    assert stored["q"].dtype == bool
 
 
 def test_inputs_that_the_file_lacks_are_made_up_to_match(prepare, tmp_path):
@@ -76,7 +122,8 @@ def test_inputs_that_the_file_lacks_are_made_up_to_match(prepare, tmp_path):
     [
         ({"lft": LEFT}, None, "holds 'lft', which is no input.*Did you mean 'left'"),
         ({"left": LEFT.T}, None, r"'left' is given the shape \[2, 3\]"),
-        ({"left": np.array([{}])}, None, "not a .npz file of plain arrays"),
+        ({"left": np.array([{}])}, None, r"not a .npz file of plain arrays.*astype\(str\)"),
+        ({"left": LEFT * 1j}, None, "neither real numbers nor text"),
         ({}, None, "holds no inputs"),
         ({"left": LEFT, "right": RIGHT}, {}, "holds no outputs"),
         ({"left": LEFT, "right": RIGHT}, {"z": LEFT}, "holds 'z', which is no output"),
@@ -110,4 +157,4 @@ def test_any_name_and_any_output_passes_between_processes(tmp_path):
     loaded = load_tensors(tmp_path / "t.npz")
     assert list(loaded) == ["file", "names", "/a/b:0[0]", "/a/b:0[1]", "scores[0].keys", "scores[0].values"]
     assert (loaded["file"].tolist(), loaded["names"].tolist()) == (2, ["é", ""])
-    np.testing.assert_equal(sequence_of("/a/b:0", loaded), [LEFT, RIGHT])
+    np.testing.assert_equal(unflattened(loaded, {"/a/b:0": "seq(tensor(double))"})["/a/b:0"], [LEFT, RIGHT])
