@@ -242,5 +242,5 @@ def _accuracy(old: Stored | None, new: Stored | None) -> tuple[Accuracy, str | N
     # The tensors are gone, so NaNs count as new when their number differs.
     nans = {(check.name, check.detail) for check in new.outputs if check.fault == "nan"}
     new_nans = {name for name, _ in nans - {(check.name, check.detail) for check in before}}
-    accuracy, message = judge_outputs(before, new.outputs, None, set, new_nans)
+    accuracy, message = judge_outputs(before, new.outputs, None, lambda _: (), new_nans)
     return ("fixed" if accuracy == "passed" and old and old.result.failure else accuracy), message
