@@ -25,11 +25,12 @@ def main() -> None:
     except KeyboardInterrupt:
         interruption.ignore()
         status, message = INTERRUPTED, None
+    if fault := _flush_output():
+        status, message = 3, f"Error: Standard output cannot be written: {fault}."
     if interruption.signal and status:
         status, message = INTERRUPTED, f"Stopped by {interruption.signal.name}."
     if message:
         say(message)
-    _drop_unwritable_output()
     sys.exit(status)
 
 
@@ -54,7 +55,9 @@ def _run_command() -> int | str | None:
     except VerdictError:
         return 1
     except SystemExit as ending:
-        # Typer ends with 1 on a broken pipe or an unexpected end of file, which would read as a regression.
+        if isinstance(ending.__context__, BrokenPipeError):  # The reader of the help has seen enough.
+            return 0
+        # Typer ends with 1 on an unexpected end of file, which would read as a regression.
         return 3 if ending.code == 1 else ending.code
     return 0
 
@@ -62,13 +65,16 @@ def _run_command() -> int | str | None:
 def _buffer_output() -> None:
     """Under PYTHONUNBUFFERED, what does not fit on the disk would be dropped without an error."""
     if (given := sys.stdout) is not None and given is sys.__stdout__:
-        sys.stdout = os.fdopen(given.fileno(), "w", 1, given.encoding, given.errors, closefd=False)
+        sys.stdout = os.fdopen(given.fileno(), "w", 1, given.encoding, "backslashreplace", closefd=False)
 
 
-def _drop_unwritable_output() -> None:
-    """The fault has been reported. Were Python's last flush to fail as well, the status would be 120."""
-    if sys.stdout is not None:
-        try:
+def _flush_output() -> str | None:
+    """Returns what went wrong, unless it is only that the reader has left."""
+    try:
+        if sys.stdout is not None:
             sys.stdout.flush()
-        except OSError:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        # Were Python's last flush to fail as well, the status would be 120.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return None if isinstance(error, BrokenPipeError) else error.strerror
+    return None

@@ -1,6 +1,7 @@
 """Gets a finished row into the database, or else into a file from which it can be imported."""
 
 import logging
+import os
 import shlex
 import tempfile
 from collections.abc import Callable, Iterator
@@ -72,7 +73,7 @@ def _write_new_file(folder: Path, prefix: str, content: bytes) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     descriptor, name = tempfile.mkstemp(".json", prefix, folder)
     try:
-        with open(descriptor, "wb") as file:
+        with os.fdopen(descriptor, "wb") as file:
             file.write(content)
     except OSError:
         Path(name).unlink()

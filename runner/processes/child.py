@@ -14,7 +14,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO, Any, Literal, Self
 
-from fusewatch.runner.processes.full_disk import raise_if_disk_is_full
+from fusewatch.runner.processes.full_disk import FullDiskError, raise_if_disk_is_full
 
 log = logging.getLogger(__name__)
 
@@ -150,6 +150,8 @@ class Child:
     def _failure(self, command: str, type_name: str, text: str) -> ChildError:
         # A file name that is not UTF-8 arrives as lone surrogates, which no database takes.
         text = " ".join(text.split())[:MAX_MESSAGE_CHARS].encode(errors="backslashreplace").decode()
+        if type_name == FullDiskError.__name__:
+            raise FullDiskError(text)
         raise_if_disk_is_full(text)
         if type_name.endswith("MemoryError") or "bad_alloc" in text or "Failed to allocate memory" in text:
             return ChildError("memory", command, f"out of memory: {text}", self.log())

@@ -3,6 +3,8 @@
 import os
 import re
 
+from fusewatch.runner.processes.cache_root import cache_root
+
 _SECRET_NAME = re.compile(
     r"""
     (^|[_-]) (TOKEN|SECRET|PASS|PASSWD|PASSWORD|PASSPHRASE|KEY|APIKEY|PAT|JWT|CREDENTIAL|AUTH|AUTHORIZATION
@@ -25,5 +27,9 @@ def without_secrets() -> dict[str, str]:
         for name, value in os.environ.items()
         if not _SECRET_NAME.search(name) and not _SECRET_VALUE.search(value)
     }
-    # Users' models are private, and the runtime's Linux wheel reports home unless told not to.
-    return kept | {"ORT_DISABLE_TELEMETRY": "1"}
+    return kept | {
+        # Absolute, since a child may work in another folder.
+        "FUSEWATCH_CACHE": str(cache_root()),
+        # Users' models are private, and the runtime's Linux wheel reports home unless told not to.
+        "ORT_DISABLE_TELEMETRY": "1",
+    }

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from fusewatch.db.errors import JobError
+from fusewatch.db.errors import InputError, JobError
 from fusewatch.runner.processes.cache_root import cache_root
 from fusewatch.runner.processes.full_disk import raise_if_disk_is_full
 
@@ -18,6 +18,11 @@ _STARTED = ".started"
 
 def cache_folder(part: str) -> Path:
     folder = cache_root() / part
+    if os.fsencode(folder) != str(folder).encode(errors="replace"):
+        raise JobError(
+            f"Runtimes open only paths in UTF-8, which the cache {folder} is not in this locale. "
+            "Set PYTHONUTF8=1, or FUSEWATCH_CACHE to a folder with a plain name."
+        )
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -40,7 +45,7 @@ def scratch_folder() -> Iterator[Path]:
             (folder / _STARTED).touch()
         try:
             yield folder
-        except OSError as error:
+        except (OSError, InputError) as error:  # A model that was written in part looks like a bad one.
             raise_if_disk_is_full(str(error))
             raise
 

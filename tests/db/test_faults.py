@@ -1,3 +1,4 @@
+import sqlite3
 import traceback
 
 import pytest
@@ -28,6 +29,15 @@ def test_a_full_disk_is_named_and_earlier_rows_stay(tmp_path, small_disk):
             recorder.add(make_row(case="large", new=make_result(log="x" * 1_000_000)))
         assert [row.case for row in db.run().rows] == ["small"]
         assert db.run().state == "interrupted"
+
+
+@pytest.mark.parametrize(("full", "cause"), [(True, "its disk is full"), (False, "unable to open")])
+def test_a_vague_fault_on_a_full_disk_is_put_down_to_that(tmp_path, monkeypatch, full, cause):
+    connect = sqlite3.connect
+    monkeypatch.setattr("fusewatch.db.engines.is_full", lambda folder: full)
+    monkeypatch.setattr(sqlite3, "connect", lambda *_, **__: connect(tmp_path / "no/such/folder.db"))
+    with pytest.raises(JobError, match=cause):
+        Database(tmp_path / "results.db")
 
 
 def test_a_read_only_file_can_be_read_and_says_why_it_takes_no_run(tmp_path):

@@ -64,7 +64,7 @@ def test_a_wrong_address_is_refused_without_its_password(address, cause, tmp_pat
 
 def test_a_missing_driver_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "psycopg", None)
-    with pytest.raises(JobError, match=r"fusewatch\[postgres\]"):
+    with pytest.raises(JobError, match="its `postgres` extra"):
         Database("postgres:///runs")
 
 
@@ -140,3 +140,10 @@ def test_only_what_is_needed_is_imported(tmp_path):
     assert heavy_modules_after("import fusewatch.db.errors, fusewatch.db.document") == set()
     reading = f"from fusewatch.db import Database; Database({str(path)!r}).run()"
     assert heavy_modules_after(reading) == {"sqlalchemy"}
+
+
+def test_git_ignores_the_default_folder_and_no_other(tmp_path):
+    subprocess.run(["git", "init", "--quiet", tmp_path], check=True)
+    for folder in (".fusewatch", "mine"):
+        Database(tmp_path / folder / "results.db").close()
+    assert subprocess.check_output(["git", "status", "--porcelain"], cwd=tmp_path, text=True) == "?? mine/\n"

@@ -9,5 +9,5 @@ def test_help_imports_nothing_heavy(tmp_path, command, shown):
     imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.splitlines()}
     assert shown in done.stdout
     assert "typer" in imported
-    assert not imported & {"pandas", "dash", "onnx", "onnxruntime"}
+    assert not imported & {"sqlalchemy", "numpy", "pandas", "dash", "onnx", "onnxruntime"}
     assert not list(tmp_path.iterdir())

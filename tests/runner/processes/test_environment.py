@@ -39,3 +39,9 @@ def test_ordinary_variables_are_kept(monkeypatch, name):
 def test_telemetry_is_off(monkeypatch):
     monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
     assert without_secrets()["ORT_DISABLE_TELEMETRY"] == "1"
+
+
+def test_children_use_our_cache(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("FUSEWATCH_CACHE", "relative")
+    assert without_secrets()["FUSEWATCH_CACHE"] == str(tmp_path / "relative")

@@ -13,8 +13,9 @@ def test_what_a_killed_run_left_is_removed_and_what_is_in_use_is_not():
     assert not first.exists()
 
 
-def test_a_cache_that_cannot_be_made_names_the_remedy(monkeypatch, tmp_path):
+@pytest.mark.parametrize("name", ["file", "caf\udce9"], ids=["a file", "not UTF-8"])
+def test_a_cache_that_cannot_be_used_names_the_remedy(monkeypatch, tmp_path, name):
     (tmp_path / "file").touch()
-    monkeypatch.setenv("FUSEWATCH_CACHE", str(tmp_path / "file"))
+    monkeypatch.setenv("FUSEWATCH_CACHE", str(tmp_path / name))
     with pytest.raises(JobError, match="FUSEWATCH_CACHE"):
         cache_folder("scratch")
