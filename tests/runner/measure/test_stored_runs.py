@@ -6,7 +6,8 @@ import pytest
 
 from fusewatch.db import Database, InputError
 from fusewatch.db.document import Machine, OutputCheck
-from fusewatch.runner.measure.stored_runs import YARDSTICK_PROFILE, compare_runs
+from fusewatch.runner.measure.stored_row import YARDSTICK_PROFILE
+from fusewatch.runner.measure.stored_runs import compare_runs
 from support.runs import STARTED_AT, make_result, make_row, make_run
 
 PASSED = OutputCheck(name="y", passed=True, rms_error=0)
