@@ -212,7 +212,4 @@ def _notes(tables: list[Table]) -> list[str]:
 
 
 def _subjects(labels: list[str], total: int) -> str:
-    if len(labels) == total > 1:
-        return "Every case"
-    more = f" and {len(labels) - CASES_NAMED:,} more" if len(labels) > CASES_NAMED else ""
-    return ", ".join(labels[:CASES_NAMED]) + more
+    return "Every case" if len(labels) == total > 1 else text.first_few(labels, CASES_NAMED)

@@ -30,12 +30,7 @@ def _machines(run: Run) -> str:
     """Those that measured the rows: shards and the workers of a cluster may differ."""
     machines = [machine for _, machine in run.rows_with_machines()] or [run.machine]
     names = dict.fromkeys(", ".join(filter(None, (each.cpu, each.device))) for each in machines)
-    return _first_few([name for name in names if name], "; ")
-
-
-def _first_few(names: list[str], separator: str) -> str:
-    more = f" and {len(names) - NAMES_SHOWN:,} more" if len(names) > NAMES_SHOWN else ""
-    return separator.join(names[:NAMES_SHOWN]) + more
+    return text.first_few([name for name in names if name], NAMES_SHOWN, "; ")
 
 
 def cautions(run: Run) -> list[str]:
@@ -67,7 +62,9 @@ def _absent_shards(run: Run) -> str:
         "Missing": [str(first) if first == last else f"{first}–{last}" for first, last in gaps],
         "Interrupted": [str(shard.index) for shard in run.shards if shard.state == "interrupted"],
     }
-    return "".join(f". {word} shards: {_first_few(names, ', ')}" for word, names in named.items() if names)
+    return "".join(
+        f". {word} shards: {text.first_few(names, NAMES_SHOWN)}" for word, names in named.items() if names
+    )
 
 
 def pair_title(row: Comparison) -> str:

@@ -57,6 +57,11 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
+def first_few(names: list[str], shown: int, separator: str = ", ") -> str:
+    more = f" and {len(names) - shown:,} more" if len(names) > shown else ""
+    return separator.join(names[:shown]) + more
+
+
 def moment(time: datetime) -> str:
     try:
         return f"{time.astimezone(UTC):%Y-%m-%d %H:%M} UTC"

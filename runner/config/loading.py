@@ -29,6 +29,10 @@ def read_config(path: Path) -> Config:
 
 
 def parse_config(content: bytes, origin: str) -> Config:
+    return validate_config(parse_toml(content, origin), origin)
+
+
+def parse_toml(content: bytes, origin: str) -> dict[str, Any]:
     if len(content) > MAX_CONFIG_BYTES:
         raise InputError(f"{origin} is larger than the limit of {MAX_CONFIG_BYTES >> 20} MiB.")
     try:
@@ -38,7 +42,7 @@ def parse_config(content: bytes, origin: str) -> Config:
     if _LONG_KEY.search(text):
         raise InputError(f"{origin} is nested too deeply. A key has at most {MAX_KEY_PARTS} dotted parts.")
     try:
-        return validate_config(tomllib.loads(text), origin)
+        return tomllib.loads(text)
     except ValueError as error:
         raise InputError(f"{origin} is not valid TOML: {describe_syntax_error(error, text)}") from error
     except RecursionError as error:
@@ -50,3 +54,5 @@ def validate_config(table: dict[str, Any], origin: str) -> Config:
         return Config.model_validate(table)
     except ValidationError as error:
         raise InputError("\n".join(f"{origin}: {line}" for line in describe_mistakes(error))) from error
+    except RecursionError as error:
+        raise InputError(f"{origin} is nested too deeply.") from error

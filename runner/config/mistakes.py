@@ -44,7 +44,8 @@ def _describe(location: Location, problems: list[ErrorDetails]) -> str:
     if problem["type"] == "missing":
         return f"{key} is missing."
     if problem["type"] == "value_error":
-        return f"{key}: {problem['ctx']['error']}."
+        cause = str(problem["ctx"]["error"])
+        return f"{key}: {cause}" + ("" if cause.endswith((".", "?", "…")) else ".")
     if location[0] == "variants" and isinstance(value, dict):
         return "variants is a list of names. To define one, write [variant.NAME]."
     wants = ", or ".join(dict.fromkeys(map(_wanted, problems)))

@@ -82,15 +82,16 @@ class VariantSettings(Table):
     @classmethod
     def _class(cls, value: str) -> str:
         if not _names_code(value, BACKENDS):
-            hint = suggest(value, BACKENDS).removesuffix(".")
+            hint = suggest(value, BACKENDS)
             raise ValueError(f"it should be MODULE:CLASS, FILE.py:CLASS or a known name. {hint}")
         return value
 
     @field_validator("disabled_passes")
     @classmethod
     def _passes(cls, names: list[str]) -> list[str]:
-        for name in set(names) - set(OWN_PASSES):
-            raise ValueError(f"there is no pass {name!r}. {suggest(name, OWN_PASSES).removesuffix('.')}")
+        for name in names:
+            if name not in OWN_PASSES:
+                raise ValueError(f"there is no pass {name!r}. {suggest(name, OWN_PASSES)}")
         return names
 
     @field_validator("environment")
