@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ _SINGLE = Tolerance(rtol=1e-3, atol=1e-3, rms=1e-3)
 _HALF = Tolerance(rtol=4e-2, atol=4e-2, rms=8e-2)
 # Requantising moves single elements by a whole step, so only their RMS means anything.
 _QUANTISED = Tolerance(rms=2e-2)
+# Errors are worked out in float64, which for a whole output would take ten times its memory.
+PIECE_ELEMENTS = 1 << 16
 # From the finest to the coarsest.
 DEFAULTS = {
     "fp64": _SINGLE,
@@ -76,23 +79,28 @@ def _check(name: str, got: NDArray[Any] | None, wanted: NDArray[Any], limits: To
 
 
 def _check_floats(check: OutputCheck, got: NDArray[Any], wanted: NDArray[Any], limits: Tolerance) -> None:
-    finite = np.isfinite(got) & np.isfinite(wanted)
-    if misplaced := np.count_nonzero(_misplaced(got, wanted)):
+    errors, misplaced, worst = _Errors(), 0, 0.0
+    by_element = limits.rtol is not None or limits.atol is not None
+    with np.errstate(all="ignore"):
+        for ours, theirs in _pieces(got, wanted):
+            misplaced += int(np.count_nonzero(_misplaced(ours, theirs)))
+            finite = np.isfinite(ours) & np.isfinite(theirs)
+            reference = theirs[finite].astype(np.float64)
+            distance = np.abs(ours[finite] - reference)
+            errors.add(distance, reference)
+            if by_element:
+                allowed = (limits.atol or 0) + (limits.rtol or 0) * np.abs(reference)
+                worst = float(np.max(distance / allowed, initial=worst, where=distance > 0))
+    if misplaced:
         check.fault = "nan"
         check.detail = f"NaN or infinity differs in {misplaced:,} of {got.size:,} places"
-        if not finite.any():
+        if not errors.count:
             return  # The errors are unknown, not zero.
-    reference = wanted[finite].astype(np.float64)
-    with np.errstate(all="ignore"):
-        errors = np.abs(got[finite] - reference)
-        rms = _relative_rms(errors, reference)
-        worst = 0.0
-        if limits.rtol is not None or limits.atol is not None:
-            allowed = (limits.atol or 0) + (limits.rtol or 0) * np.abs(reference)
-            worst = float(np.max(errors / allowed, initial=0, where=errors > 0))
-            check.element_error = _finite(worst)
-    check.max_abs_error, check.rms_error = _finite(errors.max(initial=0)), _finite(rms)
-    if not misplaced and (worst > 1 or rms > (math.inf if limits.rms is None else limits.rms)):
+    check.element_error = _finite(worst) if by_element else None
+    check.max_abs_error, check.rms_error = _finite(errors.largest), _finite(errors.relative_rms)
+    if not misplaced and (
+        worst > 1 or errors.relative_rms > (math.inf if limits.rms is None else limits.rms)
+    ):
         check.fault = "values"
 
 
@@ -105,23 +113,51 @@ def _misplaced(got: NDArray[Any], wanted: NDArray[Any] | None) -> NDArray[np.boo
 
 
 def _check_exact(check: OutputCheck, got: NDArray[Any], wanted: NDArray[Any], atol: float) -> None:
-    differs = got != wanted
-    if wanted.dtype.kind in "iu":
-        # Unsigned, the difference neither overflows nor loses the low digits of a 64-bit id.
-        distance = np.maximum(got, wanted).astype(np.uint64) - np.minimum(got, wanted).astype(np.uint64)
-        errors = distance.astype(np.float64)
-        check.max_abs_error, check.rms_error = float(errors.max(initial=0)), _relative_rms(errors, wanted)
-        differs = errors > atol
-    else:
-        check.rms_error = _relative_rms(differs.astype(np.float64), np.ones(1))
-    if wrong := np.count_nonzero(differs):
+    errors, wrong, are_integers = _Errors(), 0, wanted.dtype.kind in "iu"
+    for ours, theirs in _pieces(got, wanted):
+        if are_integers:
+            # Unsigned, the difference neither overflows nor loses the low digits of a 64-bit id.
+            distance = np.maximum(ours, theirs).astype(np.uint64) - np.minimum(ours, theirs).astype(np.uint64)
+            errors.add(distance.astype(np.float64), theirs.astype(np.float64))
+            wrong += int(np.count_nonzero(distance > atol))
+        else:
+            differs = ours != theirs
+            errors.add(differs.astype(np.float64), np.ones(1))
+            wrong += int(np.count_nonzero(differs))
+    check.max_abs_error, check.rms_error = errors.largest if are_integers else None, errors.relative_rms
+    if wrong:
         check.fault, check.detail = "values", f"{wrong:,} of {got.size:,} elements differ"
 
 
-def _relative_rms(errors: NDArray[np.float64], reference: NDArray[Any]) -> float:
-    """Beside a reference of zeros the error is absolute."""
-    magnitude = float(np.abs(reference.astype(np.float64, copy=False)).max(initial=0)) or 1.0
-    return math.sqrt(np.mean(np.square(errors / magnitude))) if errors.size else 0.0
+def _pieces(got: NDArray[Any], wanted: NDArray[Any]) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
+    for start in range(0, got.size, PIECE_ELEMENTS):
+        yield got[start : start + PIECE_ELEMENTS], wanted[start : start + PIECE_ELEMENTS]
+
+
+class _Errors:
+    """Sums up the pieces of one output."""
+
+    def __init__(self) -> None:
+        self.count, self.largest, self._magnitude, self._rms = 0, 0.0, 0.0, 0.0
+
+    def add(self, distance: NDArray[np.float64], reference: NDArray[np.float64]) -> None:
+        if not distance.size:
+            return
+        largest = float(distance.max())
+        # Scaled, since squares may overflow or vanish.
+        rms = (
+            largest * math.sqrt(np.mean(np.square(distance / largest))) if 0 < largest < math.inf else largest
+        )
+        self.count += distance.size
+        share = distance.size / self.count
+        self._rms = math.hypot(self._rms * math.sqrt(1 - share), rms * math.sqrt(share))
+        self.largest = max(self.largest, largest)
+        self._magnitude = max(self._magnitude, float(np.abs(reference).max()))
+
+    @property
+    def relative_rms(self) -> float:
+        """Beside a reference of zeros the error is absolute."""
+        return self._rms / (self._magnitude or 1.0)
 
 
 def _finite(value: float) -> float | None:

@@ -32,6 +32,7 @@ def read_model(path: Path) -> onnx.ModelProto:
     model = _parse(path, content)
     if not model.graph.output:
         raise InputError(f"{path.name} is empty or not an ONNX model: it has no graph with outputs.")
+    _require_text_names(model, path)
     require_bounded(model, path.name)
     return model
 
@@ -53,6 +54,14 @@ def _parse(path: Path, content: bytes) -> onnx.ModelProto:
         raise InputError(
             f"{path.name} is corrupt or not a binary ONNX model (ONNX text ends in .onnxtxt): {error}"
         ) from error
+
+
+def _require_text_names(model: onnx.ModelProto, path: Path) -> None:
+    """Protobuf gives bytes for a name that is not UTF-8."""
+    names: list[object] = [value.name for value in (*model.graph.input, *model.graph.output)]
+    names += (name for node in nodes_as_written(model) for name in (node.name, *node.output))
+    for name in (name for name in names if isinstance(name, bytes)):
+        raise InputError(f"{path.name} holds the name {name!r}, which is not UTF-8, as ONNX requires.")
 
 
 def external_locations(model: onnx.ModelProto) -> list[str]:

@@ -25,7 +25,7 @@ def read_stored(settings: Feeding, graph: onnx.GraphProto) -> tuple[Tensors, Ten
         return {}, {}
     path = Path(settings.inputs)
     inputs = _read(path, "input", fed_inputs(graph))
-    if not inputs:
+    if not inputs and fed_inputs(graph):
         raise InputError(f"{path} holds no inputs. `inputs` is a .npz file or a test_data_set folder.")
     if settings.outputs is None and not path.is_dir():
         return inputs, {}

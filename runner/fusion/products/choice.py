@@ -1,4 +1,4 @@
-"""Which products the runtime does better. docs/fusion.md has the measurements behind each limit."""
+"""Which products the runtime does better. docs/fusion-figures.md has the measurements behind each limit."""
 
 from collections.abc import Collection
 

@@ -29,8 +29,6 @@ def wrap_product(node: ir.Node) -> Product:
     a, b, *addend = filter(None, node.inputs)
     if a.dtype != FLOAT:
         raise UnsupportedError("products have a kernel in fp32 only")
-    if "broadcast" in attributes:
-        raise UnsupportedError("its attribute broadcast is not understood")
     left, right = _axes(a, "A", attributes), _axes(b, "B", attributes)
     (rows, _), (depth, _), (columns, _) = left[-2], left[-1], right[-1]
     if depth != right[-2][0]:

@@ -1,4 +1,5 @@
 import json
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -139,3 +140,18 @@ def test_any_values_match_themselves_and_give_finite_figures(pair):
     assert not outputs_with_new_nans({"y": got}, {"y": got}, {"y": wanted})
     result = check(got, wanted)
     assert json.loads(json.dumps(result.model_dump(), allow_nan=False))["passed"] == result.passed
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int32])
+def test_a_large_output_is_checked_in_less_memory_than_it_takes(dtype):
+    random = np.random.default_rng(0)
+    wanted = random.integers(-1000, 1000, 3_000_001).astype(dtype)
+    errors = np.where(random.random(wanted.size) < np.linspace(0, 0.5, wanted.size), 3, 0)
+    got = (wanted + errors).astype(dtype)
+    tracemalloc.start()
+    (check,) = check_outputs({"y": got}, {"y": wanted}, "fp32", Tolerance())
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < got.nbytes
+    assert (check.fault, check.max_abs_error) == ("values", 3)
+    assert check.rms_error == pytest.approx(np.sqrt(np.mean(errors**2)) / 1000)

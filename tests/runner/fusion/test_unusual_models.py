@@ -1,12 +1,15 @@
 """Valid models that the passes must not misread, through `fuse` as a whole."""
 
+import cProfile
+
 import numpy as np
 import onnx
 import pytest
 from onnx import helper, numpy_helper
 
 from fusewatch.runner.fusion import fuse
-from support.fusing import assert_same_results, parse, session
+from support.fusing import after, assert_same_results, parse, session
+from support.odd_models import CHAIN, at_opset
 
 ROWS = np.arange(-6, 6, dtype="f").reshape(3, 4)
 
@@ -116,3 +119,21 @@ def test_nodes_that_become_equal_may_differ_in_their_symbols():
       q = Abs(c)
     }"""
     assert_same_results(text, {"n": 3, "m": 2})
+
+
+def test_the_passes_decline_an_opset_that_broadcasts_by_other_rules(tmp_path):
+    onnx.save(at_opset(6, 3, CHAIN), tmp_path / "model.onnx")
+    fused = fuse(tmp_path / "model.onnx", tmp_path)
+    assert fused.ops_after == fused.ops_before
+    assert all("its opset is 6" in report.declined[0] for report in fused.passes)
+
+
+def test_the_passes_work_in_proportion_to_the_number_of_outputs():
+    def calls(count):
+        outputs = ", ".join(f"float[8] y{n + 1}" for n in range(count))
+        body = " ".join(f"a{n} = Neg(y{n}) y{n + 1} = Abs(a{n})" for n in range(count))
+        with cProfile.Profile() as profile:
+            after(f"g (float[8] y0) => ({outputs}) {{ {body} }}", "pointwise")
+        return sum(entry.callcount for entry in profile.getstats())
+
+    assert calls(150) < 10.5 * calls(15)

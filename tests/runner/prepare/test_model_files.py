@@ -7,6 +7,7 @@ import pytest
 from fusewatch.db.errors import InputError
 from fusewatch.runner.prepare.commands import Preparation
 from support.models import HEADER, RELU
+from support.odd_models import renamed
 
 
 def write_external(folder, weight=1, location="model.data"):
@@ -90,6 +91,7 @@ def test_text_as_windows_saves_it(prepare, tmp_path):
         ("m.onnx", b"", "m.onnx is empty"),
         ("m.onnx", b"<!DOCTYPE html>", "m.onnx is corrupt"),
         ("m.onnx", (HEADER + RELU).encode(), "ONNX text ends in .onnxtxt"),
+        ("m.onnx", renamed("é", *"aby").SerializeToString().replace(b"\xc3", b"\xe9"), "name .* not UTF-8"),
         ("m.onnx", b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         ("m.onnxtxt", (HEADER + "g (float[2] x) => {").encode(), r"m.onnxtxt is .*: \[ParseError.*line: 2"),
         ("m.onnxtxt", (HEADER + RELU).encode("utf-16"), "m.onnxtxt is not UTF-8 text"),

@@ -92,6 +92,12 @@ def test_npz_files_name_the_items_of_a_sequence(prepare, tmp_path):
         prepare(ECHO, inputs=npz(tmp_path / "whole.npz", x=LEFT))
 
 
+def test_a_model_without_inputs_may_have_expected_outputs(prepare, tmp_path):
+    folder = write_messages(tmp_path, output_0=onnx.numpy_helper.from_array(ITEMS[0]))
+    bench = prepare(MODELS["no inputs"], inputs=folder)
+    np.testing.assert_equal(load_tensors(bench.prepared.stored_outputs), bench.run())
+
+
 def test_an_empty_sequence_and_a_map_cannot_be_stored(prepare, tmp_path):
     with pytest.raises(InputError, match="holds no tensor for 'x'"):
         prepare(ECHO, inputs=write_messages(tmp_path, input_0=onnx.SequenceProto()))
