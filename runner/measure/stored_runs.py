@@ -34,7 +34,7 @@ def compare_runs(
         notes.append(f"The runs differ in more than their builds: {differences}.")
     drifts = learn_drifts(database.recent_rates(new.run))
     rows = [
-        compare_results(before, after, variants, drifts, len(joined)) for before, after in joined.values()
+        compare_results(*sides, variants, drifts, len(joined)) for sides in joined.values()
     ]
     for position, (key, row) in enumerate(zip(joined, rows, strict=True)):
         row.id, row.position = fingerprint(*key), position
