@@ -21,6 +21,7 @@ TIMEOUT = httpx.Timeout(300, connect=10)
 MAX_ATTEMPTS = 4
 MAX_WAIT_S = 60
 MAX_QUOTED_CHARS = 500
+MAX_REPLY_BYTES = 4 << 20
 
 
 class Server:
@@ -35,13 +36,13 @@ class Server:
         for attempt in range(1, MAX_ATTEMPTS + 1):
             wait_s = 2.0 ** (attempt - 1)
             try:
-                reply = self._post(body)
+                reply, content = self._post(body)
             except httpx.HTTPError as error:
                 cause = f"the server gave no reply ({self._quoted(str(error) or type(error).__name__)})."
             else:
                 if reply.is_success:
-                    return _receipt(reply)
-                cause = self._refusal(reply)
+                    return _receipt(reply, content)
+                cause = self._refusal(reply, content)
                 if not (reply.status_code in (408, 429) or reply.is_server_error):
                     break
                 if (asked := reply.headers.get("retry-after", "")).isdecimal():
@@ -52,15 +53,23 @@ class Server:
             self._sleep(wait_s)
         raise JobError(cause)
 
-    def _post(self, body: bytes) -> httpx.Response:
+    def _post(self, body: bytes) -> tuple[httpx.Response, bytes]:
         headers = {"Content-Type": "application/json", "Content-Encoding": "gzip"}
         if self._token:
             headers["Authorization"] = f"Bearer {self._token}"
         # The environment's proxy could read the token in a plain request, but only tunnels an encrypted one.
         encrypted = self._url.scheme == "https"
-        return httpx.post(self._url, content=body, headers=headers, timeout=TIMEOUT, trust_env=encrypted)
+        with httpx.stream(
+            "POST", self._url, content=body, headers=headers, timeout=TIMEOUT, trust_env=encrypted
+        ) as reply:
+            content = bytearray()
+            for piece in reply.iter_bytes():
+                content += piece
+                if len(content) > MAX_REPLY_BYTES:
+                    raise JobError(f"the reply is larger than the limit of {MAX_REPLY_BYTES >> 20} MiB.")
+        return reply, bytes(content)
 
-    def _refusal(self, reply: httpx.Response) -> str:
+    def _refusal(self, reply: httpx.Response, content: bytes) -> str:
         answered = f"the server answered {reply.status_code}"
         if reply.has_redirect_location:
             target = self._quoted(reply.headers["location"])
@@ -68,7 +77,7 @@ class Server:
         if reply.status_code in (404, 405):
             return f"{answered}, so it takes no uploads there. Give the dashboard's address, with its prefix."
         try:
-            return f"{answered}: {self._quoted(Refusal.model_validate_json(reply.content).error)}"
+            return f"{answered}: {self._quoted(Refusal.model_validate_json(content).error)}"
         except ValidationError:
             return f"{answered}."
 
@@ -77,9 +86,9 @@ class Server:
         return clipped(line.replace(self._token, "[hidden]") if self._token else line, MAX_QUOTED_CHARS)
 
 
-def _receipt(reply: httpx.Response) -> Receipt:
+def _receipt(reply: httpx.Response, content: bytes) -> Receipt:
     try:
-        return Receipt.model_validate_json(reply.content)
+        return Receipt.model_validate_json(content)
     except ValidationError:
         raise JobError(f"what answered {reply.status_code} there is no Fusewatch server.") from None
 

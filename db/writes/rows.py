@@ -14,6 +14,8 @@ from fusewatch.db.writes.runs import StoredRun
 # Bounds the memory of one statement, and stays under both engines' limits on parameters.
 ROWS_PER_STATEMENT = 500
 
+Measured = tuple[Comparison, Machine]
+
 
 class RowWriter:
     """Serves one transaction, since the ids that it remembers would not outlive a rollback."""
@@ -25,17 +27,15 @@ class RowWriter:
 
     def add(self, stored: StoredRun, run: Run) -> int:
         """Adds those of `run.rows` whose id the stored run lacks, and says how many."""
-        described = {shard.index: shard.machine for shard in run.shards if shard.machine != Machine()}
-        added = 0
-        for start in range(0, len(run.rows), ROWS_PER_STATEMENT):
-            rows = self._not_stored(stored, run.rows[start : start + ROWS_PER_STATEMENT])
-            if rows:
-                self._insert(stored, run, rows, described)
+        measured, added = run.rows_with_machines(), 0
+        for start in range(0, len(measured), ROWS_PER_STATEMENT):
+            if rows := self._not_stored(stored, measured[start : start + ROWS_PER_STATEMENT]):
+                self._insert(stored, run, rows)
                 added += len(rows)
         return added
 
-    def _not_stored(self, stored: StoredRun, rows: Sequence[Comparison]) -> dict[str, Comparison]:
-        by_fingerprint = {fingerprint(row.id): row for row in rows}
+    def _not_stored(self, stored: StoredRun, rows: Sequence[Measured]) -> dict[str, Measured]:
+        by_fingerprint = {fingerprint(row.id): (row, machine) for row, machine in rows}
         query = select(comparisons.c.fingerprint).where(
             comparisons.c.run_id == stored.id, comparisons.c.fingerprint.in_(by_fingerprint)
         )
@@ -43,20 +43,18 @@ class RowWriter:
             del by_fingerprint[known]
         return by_fingerprint
 
-    def _insert(
-        self, stored: StoredRun, run: Run, rows: Mapping[str, Comparison], machines: Mapping[int, Machine]
-    ) -> None:
+    def _insert(self, stored: StoredRun, run: Run, rows: Mapping[str, Measured]) -> None:
         # First, so that a row which is no valid JSON is refused as such.
-        documents = {key: to_json(row) for key, row in rows.items()}
+        documents = {key: to_json(row) for key, (row, _) in rows.items()}
         of_run = {"run_id": stored.id, "kind": run.kind, "dated_at": stored.dated_at}
         values = [
             {
                 "fingerprint": key,
                 **of_run,
                 **_figures(row),
-                **self._links(row, run.threads, row.machine or machines.get(row.shard, run.machine)),
+                **self._links(row, run.threads, machine),
             }
-            for key, row in rows.items()
+            for key, (row, machine) in rows.items()
         ]
         statement = insert(comparisons).returning(comparisons.c.id, comparisons.c.fingerprint)
         inserted = self._connection.execute(statement, values).all()

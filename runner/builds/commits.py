@@ -3,7 +3,6 @@
 import dataclasses
 import logging
 import os
-import tomllib
 from pathlib import Path
 
 from uv import find_uv_bin
@@ -17,7 +16,7 @@ from fusewatch.runner.builds.packages import installed_build
 from fusewatch.runner.builds.steps import run_step
 from fusewatch.runner.builds.variables import installer_variables
 from fusewatch.runner.cache.entries import Recipe
-from fusewatch.runner.config.loading import CONFIG_NAME, MAX_CONFIG_BYTES, validate_config
+from fusewatch.runner.config.loading import CONFIG_NAME, MAX_CONFIG_BYTES, parse_toml, validate_config
 from fusewatch.runner.config.schema import BuildSettings
 
 log = logging.getLogger(__name__)
@@ -29,10 +28,10 @@ def settings_for(commit: str, ours: BuildSettings) -> BuildSettings:
     if int(ask_git("cat-file", "-s", blob) or 0) > MAX_CONFIG_BYTES:
         raise InputError(f"{origin} is larger than the limit of {MAX_CONFIG_BYTES >> 20} MiB.")
     try:
-        table = tomllib.loads((ask_git("cat-file", "blob", blob) or "").removeprefix("\ufeff"))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        table = parse_toml((ask_git("cat-file", "blob", blob) or "").encode(), origin)
+    except InputError as error:
         # A commit cannot be mended, and must still be comparable with the one that mends it.
-        log.warning("%s is not valid TOML, so its set-up command is unknown: %s", origin, error)
+        log.warning("The set-up command of a commit is unknown: %s", error)
         return ours
     # Its other keys are not ours to judge: they may have been written for another version of Fusewatch.
     own = validate_config({"build": table.get("build", {})}, origin).build

@@ -11,7 +11,8 @@ import torch  # type: ignore[import-not-found, unused-ignore]
 from onnx_ir.passes import common as passes
 from onnxscript.optimizer import fold_constants
 
-from fusewatch.runner.prepare.folding import MAX_NEW_ELEMENTS, save_with_external_data
+from fusewatch.runner.prepare.folding import MAX_NEW_ELEMENTS
+from fusewatch.runner.prepare.ir_models import save_with_external_data
 
 # It has LayerNormalization, and leaves Gelu and attention for the compiler to find.
 OPSET = 18

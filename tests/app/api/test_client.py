@@ -3,7 +3,7 @@ import socket
 
 import pytest
 
-from fusewatch.app.api.client import Server
+from fusewatch.app.api.client import MAX_REPLY_BYTES, Server
 from fusewatch.app.api.companions import companions_of
 from fusewatch.db import InputError, JobError, Run
 from support.nights import Nights, nightly_row
@@ -38,6 +38,7 @@ def test_it_tries_again_and_sends_the_run_under_the_prefix(stand_in):
         ((307, {"Location": "/elsewhere"}, ""), 1, "redirect to /elsewhere"),
         ((405, {}, "the dashboard's own page"), 1, "405.*with its prefix"),
         ((200, {}, "a proxy's own page"), 1, "no Fusewatch server"),
+        ((200, {}, "x" * MAX_REPLY_BYTES), 1, "larger than the limit of 4 MiB"),
     ],
 )
 def test_it_gives_up_with_the_cause_and_without_the_token(stand_in, reply, attempts, cause):

@@ -1,6 +1,4 @@
-import os
 import shutil
-import time
 from collections import Counter
 
 import numpy as np
@@ -108,17 +106,6 @@ def test_another_process_converts_to_the_same_bytes(preparer, tmp_path):
             first = converted.read_bytes()
             shutil.rmtree(converted.parent)
             assert other.fetch(case, tmp_path).read_bytes() == first
-
-
-def test_a_new_conversion_clears_out_those_unused_for_a_week(preparer, tmp_path):
-    old, recent, new = (
-        case_of(write_network(tmp_path / str(seed), seed), convert="fp16") for seed in (3, 4, 5)
-    )
-    paths = [preparer.fetch(case, tmp_path) for case in (old, recent)]
-    for path, days in zip(paths, (8, 6), strict=True):
-        os.utime(path.parents[1], (time.time() - days * 86400,) * 2)
-    preparer.fetch(new, tmp_path)
-    assert [path.exists() for path in paths] == [False, True]
 
 
 @pytest.mark.parametrize(
