@@ -14,13 +14,12 @@ from fusewatch.db import Database
 from fusewatch.db.document import Run
 from fusewatch.db.document.alert import AlertState
 from fusewatch.db.errors import InputError
-from fusewatch.db.queries.history import Point, Series
+from fusewatch.db.queries.history import FIGURES, Point, Series
 from fusewatch.runner.measure.stored_runs import compare_runs
 
 Json = dict[str, object]
 Limit = Annotated[int, Field(ge=1, le=1000)]
 _END_OF_TIME = datetime(9998, 12, 31, tzinfo=UTC)
-_FIGURES = Point._fields[Point._fields.index("speed") :]
 
 
 class _Query(BaseModel):
@@ -159,7 +158,7 @@ def _point(point: Point) -> Json:
         "commit": night.commit,
         "runtime": night.runtime,
         "old_build": point.old.fingerprint if point.rate_old else None,
-        **{name: getattr(point, name) for name in _FIGURES},
+        **{name: getattr(point, name) for name in FIGURES},
     }
 
 

@@ -88,12 +88,15 @@ class Backlog:
     last_id: int
 
 
+# The fields of a point that are columns of the same name.
+FIGURES = Point._fields[Point._fields.index("speed") :]
+
 _c = comparisons.c
-_POINTS = select(
+POINTS = select(
     *(_c.series_new_id, _c.run_id, _c.shard, _c.build_old_id, _c.build_new_id, _c.fingerprint),
-    *(_c[name] for name in Point._fields[Point._fields.index("speed") :]),
+    *(_c[name] for name in FIGURES),
 )
-_OF_SERIES = _POINTS.where(_c.series_new_id == bindparam("series"), _c.kind.in_((*HISTORY_KINDS, "confirm")))
+_OF_SERIES = POINTS.where(_c.series_new_id == bindparam("series"), _c.kind.in_((*HISTORY_KINDS, "confirm")))
 _LATER = _OF_SERIES.where(_c.dated_at >= bindparam("since")).order_by(_c.dated_at, _c.id)
 _EARLIER = (
     _OF_SERIES.where(_c.dated_at < bindparam("since"))
@@ -169,7 +172,7 @@ class HistoryReader:
     def ties(self) -> dict[int, list[Point]]:
         """The rows that measured one yardstick against another, by series. Call `cases` first."""
         moves = select(runs.c.id).where(runs.c.kind == "yardstick")
-        query = _POINTS.where(_c.run_id.in_(moves)).order_by(_c.dated_at, _c.id)
+        query = POINTS.where(_c.run_id.in_(moves)).order_by(_c.dated_at, _c.id)
         found = defaultdict(list)
         for point in self._points(self._connection.execute(query).all()):
             found[point.series.id].append(point)

@@ -10,7 +10,7 @@ from fusewatch.db.column_types import Moment
 from fusewatch.db.document import Run, RunKind
 from fusewatch.db.document.alert import Alert
 from fusewatch.db.queries.alerts import read_alerts
-from fusewatch.db.queries.history import HISTORY_KINDS, DatedRun, HistoryReader, Point
+from fusewatch.db.queries.history import HISTORY_KINDS, POINTS, DatedRun, HistoryReader, Point
 from fusewatch.db.queries.one_run import find_run, read_run
 from fusewatch.db.queries.states import NEWEST_FIRST
 from fusewatch.db.schema import alerts, comparisons, runs, series
@@ -22,10 +22,6 @@ RUNS_SEARCHED = 60
 _NIGHT = timedelta(days=1)
 
 _c = comparisons.c
-_POINTS = select(
-    *(_c.series_new_id, _c.run_id, _c.shard, _c.build_old_id, _c.build_new_id, _c.fingerprint),
-    *(_c[name] for name in Point._fields[Point._fields.index("speed") :]),
-)
 _OLD_VARIANT = select(series.c.variant).where(series.c.id == _c.series_old_id).scalar_subquery()
 _NEW_VARIANT = select(series.c.variant).where(series.c.id == _c.series_new_id).scalar_subquery()
 
@@ -110,7 +106,7 @@ class NightReader(HistoryReader):
     def _select(self, *conditions: ColumnElement[bool]) -> list[Point]:
         if not self._series:
             self.cases()
-        query = _POINTS.where(*conditions).order_by(_c.dated_at, _c.run_id, _c.position)
+        query = POINTS.where(*conditions).order_by(_c.dated_at, _c.run_id, _c.position)
         return self._points(self._connection.execute(query).all())
 
     def _dated(self, run_ids: Sequence[int]) -> list[DatedRun]:
