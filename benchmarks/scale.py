@@ -1,0 +1,217 @@
+"""How time and memory grow with cases, rows and nights, on synthetic data: python benchmarks/scale.py
+
+Each command and page is measured at a tenth of the usual size, at the usual size and at ten times it.
+Growth is ten times the ratio of the two slopes, in which any fixed cost cancels: 10 is linear, 100 quadratic.
+Time is CPU time with imports done, and memory is the peak above that of the idle process.
+"""
+
+import argparse
+import contextlib
+import csv
+import ctypes
+import gc
+import logging
+import multiprocessing
+import os
+import re
+import resource
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from fusewatch.app.cli.commands import app
+from fusewatch.app.dashboard.application import create_app
+from fusewatch.db import Database
+from synthetic_history import nightly_id, write_history
+
+# Below these, a difference is noise, and growth cannot be told from it.
+LEAST_S, LEAST_MB = 0.01, 1.0
+MOST_TRIES, ENOUGH_S = 3, 0.5
+USUAL_CASES, USUAL_NIGHTS, USUAL_CASES_OF_A_LARGE_RUN, USUAL_CASES_MEASURED = 20, 60, 200, 3
+MODEL = (
+    '<ir_version: 8, opset_import: ["" : 17]> synthetic (float[1,64] x) => (float[1,64] y) { y = Relu(x) }'
+)
+
+
+class Cost(NamedTuple):
+    seconds: float
+    mb: float
+
+
+class Task(NamedTuple):
+    name: str
+    action: Callable[[], None]
+    # Puts back what an earlier try has changed.
+    reset: Callable[[], object] = lambda: None
+
+
+def command(*arguments: str) -> Callable[[], None]:
+    return partial(_run_command, arguments)
+
+
+def _run_command(arguments: tuple[str, ...]) -> None:
+    with Path(os.devnull).open("w") as nowhere, contextlib.redirect_stdout(nowhere):
+        app(list(arguments), standalone_mode=False)
+
+
+def _fetch_page(path: str, search: str = "") -> None:
+    """As the browser asks for it, from a server that has shown nothing yet."""
+    address = {"pathname": path, "search": search}
+    call = {
+        "output": "page.children",
+        "outputs": {"id": "page", "property": "children"},
+        "inputs": [{"id": "address", "property": key, "value": value} for key, value in address.items()],
+        "changedPropIds": ["address.pathname"],
+    }
+    with Database("history.db") as database:
+        reply = create_app(database).server.test_client().post("/_dash-update-component", json=call)
+    if reply.status_code != 200 or re.search("Not found|cannot be read", reply.text):
+        raise RuntimeError(f"{path}{search}: {reply.status_code} {reply.text[:300]}")
+
+
+def _write_history(cases: int, nights: int) -> None:
+    with Database("history.db") as database, Path("rates.csv").open("w", newline="") as file:
+        write_history(database, cases, nights)
+        sheet = csv.writer(file)
+        sheet.writerow(["case", "variant", "rate", "commit", "date"])
+        with database.snapshot() as snapshot:
+            for run, date in snapshot.runs():
+                if run.kind == "nightly":
+                    sheet.writerows([r.case, r.new.variant, r.rate_new, run.commit, date] for r in run.rows)
+
+
+def tasks_on_a_run(cases: int, nights: int) -> Iterator[Task]:
+    in_a_child(partial(_write_history, cases, nights))
+    tonight, before = nightly_id(nights - 1), nightly_id(nights - 2)
+    report = partial(command, "report", tonight, "--db", "history.db")
+    yield Task("report", report())
+    yield Task("report --format markdown", report("--format", "markdown"))
+    yield Task("report --html", report("--format", "json", "--html", "run.html"))
+    yield Task("report --against", report("--against", before, "--format", "json"))
+    yield Task("page Run", partial(_fetch_page, f"/runs/{tonight}"))
+    yield Task("page Compare", partial(_fetch_page, "/compare", f"?old={before}&new={tonight}"))
+    yield Task("page Overview", partial(_fetch_page, "/"))
+    yield Task("page Fusion", partial(_fetch_page, "/fusion"))
+
+
+def tasks_on_history(cases: int, nights: int) -> Iterator[Task]:
+    yield from tasks_on_a_run(cases, nights)
+    yield Task("page Case", partial(_fetch_page, "/case", "?name=synthetic-resnet-1"))
+    yield Task("page Alerts", partial(_fetch_page, "/alerts"))
+    yield Task("page Runs", partial(_fetch_page, "/runs"))
+    yield Task("export", command("export", "-o", "all.jsonl", "--db", "history.db"))
+    empty = partial(Path("imported.db").unlink, missing_ok=True)
+    yield Task("import of an export", command("import", "all.jsonl", "--db", "imported.db"), empty)
+    yield Task("import of history CSV", command("import", "rates.csv", "--db", "imported.db"), empty)
+    alerts = partial(command, "alerts", "list", "--format", "json", "--db")
+    yield Task("alerts list, first", alerts("copy.db"), partial(shutil.copy, "imported.db", "copy.db"))
+    yield Task("alerts list, later", alerts("history.db"))
+
+
+def tasks_that_measure(cases: int) -> Iterator[Task]:
+    Path("model.onnxtxt").write_text(MODEL)
+    models = [f"synthetic-{number}=model.onnxtxt" for number in range(cases)]
+    # With so wide a threshold, every row takes the same three rounds.
+    yield Task("run", command("run", *models, "--budget", "0.01", "--threshold", "90", "--fail-on", "never"))
+
+
+def in_a_child(action: Callable[[], object]) -> object:
+    """A fork has every import, and no memory or cache that an earlier task has left."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        return pool.submit(action).result()
+
+
+def _cost(action: Callable[[], None]) -> Cost:
+    # Writing 5 makes Linux forget the peak so far.
+    Path("/proc/self/clear_refs").write_text("5")
+    before = _used()
+    action()
+    return Cost(*(now - then for now, then in zip(_used(), before, strict=True)))
+
+
+def _used() -> Cost:
+    usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    peak_kib = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+    return Cost(sum(usage.ru_utime + usage.ru_stime for usage in usages), peak_kib * 1024 / 1e6)
+
+
+def least_cost(task: Task) -> Cost:
+    tries: list[Cost] = []
+    while len(tries) < MOST_TRIES and sum(cost.seconds for cost in tries) < ENOUGH_S:
+        task.reset()
+        tries.append(in_a_child(partial(_cost, task.action)))
+    return Cost(*map(min, zip(*tries, strict=True)))
+
+
+@contextlib.contextmanager
+def empty_folder() -> Iterator[None]:
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        yield
+
+
+def warm_up() -> None:
+    """What is imported on first use would count as a cost of whichever size first needs it."""
+    with empty_folder():
+        for task in tasks_on_history(4, USUAL_NIGHTS):
+            task.reset()
+            task.action()
+    gc.collect()
+    gc.freeze()
+    # Else the children would fill the freed memory unseen.
+    ctypes.CDLL(None).malloc_trim(0)
+
+
+def growth(sizes: Sequence[int], figures: Sequence[float], least: float) -> str:
+    (first, second), (first_width, second_width) = np.diff(figures), np.diff(sizes)
+    if second < least:
+        return "flat"
+    return f"{10 * (second / second_width) / (first / first_width):.1f}" if first >= least else "-"
+
+
+def print_table(noun: str, usual: int, tasks: Callable[[int], Iterator[Task]]) -> None:
+    sizes = (max(usual // 10, 1), usual, usual * 10)
+    costs: dict[str, list[Cost]] = {}
+    for size in sizes:
+        with empty_folder():
+            for task in tasks(size):
+                costs.setdefault(task.name, []).append(least_cost(task))
+    print(f"\n| {', '.join(f'{size:,}' for size in sizes)} {noun} | Seconds | Growth | MB | Growth |")
+    print("|---" * 5 + "|")
+    for name, found in costs.items():
+        seconds, mb = zip(*found, strict=True)
+        time_cells = f"{', '.join(f'{each:.2f}' for each in seconds)} | {growth(sizes, seconds, LEAST_S)}"
+        memory_cells = f"{', '.join(f'{each:.0f}' for each in mb)} | {growth(sizes, mb, LEAST_MB)}"
+        print(f"| {name} | {time_cells} | {memory_cells} |", flush=True)
+
+
+TABLES = {
+    "cases": (
+        f"cases, on {USUAL_NIGHTS} nights",
+        USUAL_CASES,
+        partial(tasks_on_history, nights=USUAL_NIGHTS),
+    ),
+    "nights": (f"nights, of {USUAL_CASES} cases", USUAL_NIGHTS, partial(tasks_on_history, USUAL_CASES)),
+    "rows": ("rows in a run", 3 * USUAL_CASES_OF_A_LARGE_RUN, lambda rows: tasks_on_a_run(rows // 3, 2)),
+    "run": ("cases measured", USUAL_CASES_MEASURED, tasks_that_measure),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=TABLES, help="print one table")
+    only = parser.parse_args().only
+    logging.disable(logging.WARNING)
+    warm_up()
+    print(f"The idle process holds {_used().mb:.0f} MB. A dash means too small a cost to tell its growth.")
+    for name in [only] if only else TABLES:
+        print_table(*TABLES[name])
+
+
+if __name__ == "__main__":
+    main()
