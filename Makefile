@@ -2,6 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
+# The tests start hundreds of processes, each of which would compile our source again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test integration lint
 
 demo: $(VENV)/.installed
@@ -9,7 +12,7 @@ demo: $(VENV)/.installed
 	$(BIN)/fusewatch serve
 
 test: $(VENV)/.installed
-	$(BIN)/pytest -q -m "not integration"
+	$(BIN)/pytest -q -n 2 -m "not integration"
 
 integration: $(VENV)/.installed
 	$(BIN)/pytest -q -m integration
