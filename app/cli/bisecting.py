@@ -48,25 +48,25 @@ def bisect(
 
 
 def _print(run: "Run", outcome: "Outcome", faster: bool, format: options.Format) -> None:
-    from fusewatch.app.tables.formats import print_document, print_run, reader_may_leave
+    from fusewatch.app.tables.formats import print_run
     from fusewatch.app.tables.markdown_text import code_block, prose
+    from fusewatch.app.tables.output import print_document, print_text
 
     sentences, commands = _conclusion(run, outcome, faster), _next_commands(outcome)
     plain = "\n".join([*sentences, *(f"{purpose}\n  {command}" for purpose, command in commands)])
     if format != "json":
         print_run(run, format)
-    with reader_may_leave():
-        if format == "table":
-            print_document(f"\n{plain}\n")
-        elif format == "markdown":
-            blocks = ["### Bisect", "\n".join(f"- {prose(sentence)}" for sentence in sentences)]
-            blocks += [f"{purpose}\n\n{code_block([command], 'sh')}" for purpose, command in commands]
-            print_document("\n" + "\n\n".join(blocks) + "\n")
-        elif format == "json":
-            document = run.model_dump(mode="json") | {"bisect": outcome.model_dump(mode="json")}
-            print_document(json.dumps(document, indent=2, ensure_ascii=False) + "\n")
-        else:
-            say(plain)
+    if format == "table":
+        print_text(f"\n{plain}\n")
+    elif format == "markdown":
+        blocks = ["### Bisect", "\n".join(f"- {prose(sentence)}" for sentence in sentences)]
+        blocks += [f"{purpose}\n\n{code_block([command], 'sh')}" for purpose, command in commands]
+        print_document("\n" + "\n\n".join(blocks) + "\n")
+    elif format == "json":
+        document = run.model_dump(mode="json") | {"bisect": outcome.model_dump(mode="json")}
+        print_document(json.dumps(document, indent=2, ensure_ascii=False) + "\n")
+    else:
+        say(plain)
 
 
 def _conclusion(run: "Run", outcome: "Outcome", faster: bool) -> list[str]:

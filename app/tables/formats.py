@@ -1,6 +1,5 @@
 """Prints a run in one of the four formats."""
 
-from contextlib import nullcontext as reader_may_leave  # noqa: F401
 from typing import Literal
 
 from fusewatch.app.tables.markdown import render_markdown
