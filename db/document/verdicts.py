@@ -12,8 +12,13 @@ Between = Literal["variants", "builds", "models"]
 BEST_TO_WORST: tuple[Verdict, ...] = ("ok", "check", "regressed")
 
 
+def is_failure(speed: Speed, accuracy: Accuracy) -> bool:
+    """Whether the new side is out of tolerance or does not run, with no excuse."""
+    return speed == "error" or accuracy in ("failed", "error")
+
+
 def row_verdict(speed: Speed, accuracy: Accuracy, between: Between, accepted: bool = False) -> Verdict:
-    if speed == "error" or accuracy in ("failed", "error"):
+    if is_failure(speed, accuracy):
         return "regressed"
     if speed == "slower":
         return "check" if accepted else "regressed"

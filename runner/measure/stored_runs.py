@@ -4,11 +4,9 @@ from fusewatch.db import Database
 from fusewatch.db.document import Comparison, Machine, Run
 from fusewatch.db.document.base import fingerprint
 from fusewatch.db.errors import InputError
-from fusewatch.runner.measure.stored_drift import (
-    learn_drifts,
-)
+from fusewatch.runner.measure.stored_drift import learn_drifts
 from fusewatch.runner.measure.stored_results import Joined, Stored, join, results_of, variants_of
-from fusewatch.runner.measure.stored_row import BY_RATIOS, YARDSTICK_PROFILE, compare_results  # noqa: F401
+from fusewatch.runner.measure.stored_row import BY_RATIOS, compare_results
 
 
 def compare_runs(
@@ -33,9 +31,7 @@ def compare_runs(
             )
         notes.append(f"The runs differ in more than their builds: {differences}.")
     drifts = learn_drifts(database.recent_rates(new.run))
-    rows = [
-        compare_results(*sides, variants, drifts, len(joined)) for sides in joined.values()
-    ]
+    rows = [compare_results(*sides, variants, drifts, len(joined)) for sides in joined.values()]
     for position, (key, row) in enumerate(zip(joined, rows, strict=True)):
         row.id, row.position = fingerprint(*key), position
     if by_ratios := sum(BY_RATIOS in row.notes for row in rows):

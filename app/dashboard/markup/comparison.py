@@ -8,6 +8,7 @@ from fusewatch.app.tables.marks import SPEED
 from fusewatch.app.tables.report import Finding, Report, Row, severity
 from fusewatch.db.document import Comparison
 from fusewatch.db.document.base import fingerprint
+from fusewatch.db.document.verdicts import is_failure
 
 FILTERS = ("flagged", *SPEED, "tolerance")
 
@@ -47,8 +48,7 @@ def _order(row: Comparison) -> tuple[int, float, int]:
     """Among the flagged, a failure comes before the largest loss. The others keep the run's order."""
     if row.verdict == "ok":
         return severity(row), 0, row.position
-    is_broken = row.accuracy in ("failed", "error") or row.speed == "error"
-    return severity(row), -100 if is_broken else row.diff_pct or 0, row.position
+    return severity(row), -100 if is_failure(row.speed, row.accuracy) else row.diff_pct or 0, row.position
 
 
 def _filters(row: Comparison) -> list[str]:

@@ -9,7 +9,7 @@ from fusewatch.app.dashboard.markup.rendering import render
 from fusewatch.app.tables import sentences, text
 from fusewatch.db.document import Comparison
 from fusewatch.runner.explain.op_figures import duration
-from fusewatch.runner.measure.stored_runs import YARDSTICK_PROFILE
+from fusewatch.runner.measure.stored_row import YARDSTICK_PROFILE
 
 LOG_LINES = 200
 
