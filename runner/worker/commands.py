@@ -7,7 +7,6 @@ import gc
 import importlib
 import importlib.util
 import os
-import resource
 import sys
 import time
 from pathlib import Path
@@ -15,6 +14,7 @@ from typing import Any
 
 from .backend import Backend
 from .loading import load, move_to
+from .memory import peak_memory_mb
 from .shipped import BACKENDS, ONNX_RUNTIME, TRANSFORMS
 from .stopwatch import time_slice
 from .tensors import load_tensors, save_tensors
@@ -107,11 +107,7 @@ class Worker:
         return dict(self._backend.own.output_types(model))
 
     def peak_memory_mb(self) -> float:
-        if sys.platform == "linux":
-            # Here ru_maxrss starts at the peak of the parent that forked us.
-            status = Path("/proc/self/status").read_text()
-            return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+        return peak_memory_mb()
 
 
 def _has_onnx_runtime() -> bool:

@@ -1,0 +1,27 @@
+import subprocess
+import sys
+
+import pytest
+
+READS_A_MAPPED_FILE = """
+import mmap, sys
+from fusewatch.runner.worker.memory import peak_memory_mb
+
+before = peak_memory_mb()
+with open(sys.argv[1], "rb") as file:
+    mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+for at in range(0, len(mapped), mmap.PAGESIZE):
+    if mapped[at] and sys.argv[2] == "writes":
+        mapped[at] = 0
+print(peak_memory_mb() - before)
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "use", "counted_mb"),
+    [("libruntime.so.1.32", "reads", 0), ("libruntime.so", "writes", 20), ("weights.data", "reads", 20)],
+)
+def test_weights_count_and_the_code_of_libraries_does_not(tmp_path, name, use, counted_mb):
+    (tmp_path / name).write_bytes(b"\1" * 20_000_000)
+    grown = subprocess.check_output([sys.executable, "-c", READS_A_MAPPED_FILE, tmp_path / name, use])
+    assert float(grown) == pytest.approx(counted_mb, abs=4)
