@@ -5,9 +5,6 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from sqlalchemy import func, select
-
-from fusewatch.db import schema
 from fusewatch.db.document import Run, RunKind, Shard
 from fusewatch.db.document.alert import Alert
 from fusewatch.db.opening import no_run_yet, open_database
@@ -17,9 +14,9 @@ from fusewatch.db.queries.case_points import CaseReader
 from fusewatch.db.queries.everything import Snapshot
 from fusewatch.db.queries.history import HistoryReader
 from fusewatch.db.queries.nights import NightReader
-from fusewatch.db.queries.one_run import find_run, latest_of_kind, latest_run, read_run
-from fusewatch.db.queries.run_choices import find_run_or_commit, run_before, run_choices
-from fusewatch.db.queries.run_lines import RunLines
+from fusewatch.db.queries.one_run import find_run, latest_run, read_run
+from fusewatch.db.queries.run_choices import find_run_or_commit, latest_of_kind, run_before, run_choices
+from fusewatch.db.queries.run_lines import RunFilter, RunLines
 from fusewatch.db.recording import Recorder, recording
 from fusewatch.db.writes.alerts import AlertWriter
 from fusewatch.db.writes.documents import add_runs
@@ -149,5 +146,5 @@ class Database:
             yield AlertWriter(connection)
 
     def run_count(self) -> int:
-        with self._connections.reading() as connection:
-            return connection.execute(select(func.count()).select_from(schema.runs)).scalar_one()
+        with self.reading_run_lines() as reader:
+            return reader.count(RunFilter())

@@ -1,7 +1,7 @@
 """The routes that read."""
 
 import json
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Annotated, TypeVar
 
 from flask import Blueprint, Response, request
@@ -19,7 +19,6 @@ from fusewatch.runner.measure.stored_runs import compare_runs
 
 Json = dict[str, object]
 Limit = Annotated[int, Field(ge=1, le=1000)]
-_END_OF_TIME = datetime(9998, 12, 31, tzinfo=UTC)
 
 
 class _Query(BaseModel):
@@ -51,7 +50,7 @@ class _SeriesPage(_Page):
 
 class _Window(_Query):
     limit: Limit = 100
-    before: AwareDatetime = _END_OF_TIME
+    before: AwareDatetime | None = None
 
 
 class _Sides(_Query):

@@ -60,8 +60,8 @@ def writing_routes(database: Database, webhook: httpx.URL | None) -> Blueprint:
             decision = validated(_Decision, from_json(json_body(MAX_SMALL_BYTES)), "body")
         except ValueError as error:
             raise BadRequest(f"The triage cannot be read: {error}.") from error
-        if not any(alert_id in (alert.id, alert.group) for alert in database.alerts()):
-            raise NotFound(f"No alert or group has the id {alert_id!r}.")
+        with refused_as(NotFound), database.reading_alert_groups() as reader:
+            reader.named(alert_id)
         with database.writing_alerts() as writer:
             alerts = writer.triage(alert_id, decision.triage, decision.note, decision.link)
         return {"alerts": [alert.model_dump(mode="json") for alert in alerts]}

@@ -1,5 +1,6 @@
 """One row of a table: two results, their diff and the verdicts."""
 
+from collections.abc import Iterable
 from typing import Literal, Self
 
 from pydantic import PositiveFloat, model_validator
@@ -28,6 +29,17 @@ class OutputCheck(Record):
     # RMS error over the largest magnitude.
     rms_error: float | None = None
     rms_limit: float | None = None
+
+
+def tolerance_used(checks: Iterable[OutputCheck]) -> float | None:
+    """The worst error over its limit. Past 1 it is out of tolerance."""
+    shares = []
+    for check in checks:
+        if check.element_error is not None:
+            shares.append(check.element_error)
+        if check.rms_error is not None and check.rms_limit:
+            shares.append(check.rms_error / check.rms_limit)
+    return max(shares, default=None)
 
 
 class Result(Record):

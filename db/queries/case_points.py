@@ -1,12 +1,13 @@
 """Reads a window of one case's results, for showing rather than judging."""
 
 from datetime import datetime
+from typing import Any
 
-from sqlalchemy import null, select
+from sqlalchemy import ColumnElement, null, select
 
 from fusewatch.db.document.alert import Alert
 from fusewatch.db.queries.alerts import read_alerts
-from fusewatch.db.queries.history import HistoryReader, Point, Series
+from fusewatch.db.queries.history import FIGURES, ROW_LINKS, HistoryReader, Point, Series
 from fusewatch.db.schema import alerts, comparisons, runs
 
 _c = comparisons.c
@@ -27,24 +28,18 @@ class CaseReader(HistoryReader):
         """Its latest results in runs of `fusewatch run`, on either side, as absolute figures."""
         found = {}
         for side in ("old", "new"):
-            figures = [_c[f"{name}_{side}"] for name in ("rate", "compile_s", "peak_memory_mb")]
-            query = select(
-                *(
-                    _c[f"series_{side}_id"],
-                    _c.run_id,
-                    _c.shard,
-                    _c.build_old_id,
-                    _c.build_new_id,
-                    _c.fingerprint,
-                ),
-                *(_c.speed, _c.accuracy, _c.threshold_pct),
-                *(column for figure in figures for column in (null(), figure)),
-                *(null(), null(), _c.tolerance_used if side == "new" else null()),
-            )
-            latest = query.where(_c[f"series_{side}_id"] == of.id, _c.kind == "run").order_by(
-                _c.dated_at.desc()
-            )
-            for point in self._points(self._connection.execute(latest.limit(count)).all()):
+            series_id = _c[f"series_{side}_id"]
+            query = select(series_id, *ROW_LINKS, *(_figure(name, side) for name in FIGURES))
+            latest = query.where(series_id == of.id, _c.kind == "run").order_by(_c.dated_at.desc())
+            for point in self._points(latest.limit(count)):
                 # The row's verdicts are about its new side.
                 found[point.run] = point if side == "new" else point._replace(accuracy="skipped")
         return sorted(found.values(), key=lambda point: point.run.at)
+
+
+def _figure(name: str, side: str) -> ColumnElement[Any]:
+    """For a point that has this side of a row as its new side, and no old one."""
+    if name.endswith("_new"):
+        return _c[name.replace("_new", f"_{side}")]
+    is_known = name in ("speed", "accuracy", "threshold_pct") or (name, side) == ("tolerance_used", "new")
+    return _c[name] if is_known else null()

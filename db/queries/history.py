@@ -1,13 +1,14 @@
 """Reads series over time, from the narrow columns alone."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, bindparam, func, select
+from sqlalchemy import Connection, Select, bindparam, func, select, tuple_
 
+from fusewatch.db.batches import in_batches
 from fusewatch.db.document import Accuracy, Run, Speed
 from fusewatch.db.document.alert import Alert, Night
 from fusewatch.db.queries.alerts import read_alerts, read_progress
@@ -17,8 +18,6 @@ from fusewatch.db.schema import builds, comparisons, runs, series, shards
 # The runs whose rows stand in a series, and those that say how to read them.
 HISTORY_KINDS = ("nightly", "import")
 _JUDGED_KINDS = (*HISTORY_KINDS, "confirm", "yardstick")
-# Stays under both engines' limits on parameters.
-_IDS_PER_STATEMENT = 1000
 
 
 @dataclass(frozen=True)
@@ -92,17 +91,13 @@ class Backlog:
 FIGURES = Point._fields[Point._fields.index("speed") :]
 
 _c = comparisons.c
-POINTS = select(
-    *(_c.series_new_id, _c.run_id, _c.shard, _c.build_old_id, _c.build_new_id, _c.fingerprint),
-    *(_c[name] for name in FIGURES),
-)
+# What lies between a point's series and its figures.
+ROW_LINKS = (_c.run_id, _c.build_old_id, _c.build_new_id, _c.fingerprint)
+POINTS = select(_c.series_new_id, *ROW_LINKS, *(_c[name] for name in FIGURES))
 _OF_SERIES = POINTS.where(_c.series_new_id == bindparam("series"), _c.kind.in_((*HISTORY_KINDS, "confirm")))
 _LATER = _OF_SERIES.where(_c.dated_at >= bindparam("since")).order_by(_c.dated_at, _c.id)
-_EARLIER = (
-    _OF_SERIES.where(_c.dated_at < bindparam("since"))
-    .order_by(_c.dated_at.desc(), _c.id.desc())
-    .limit(bindparam("count"))
-)
+_LATEST = _OF_SERIES.order_by(_c.dated_at.desc(), _c.id.desc()).limit(bindparam("count"))
+_EARLIER = _LATEST.where(_c.dated_at < bindparam("since"))
 
 
 class HistoryReader:
@@ -163,18 +158,18 @@ class HistoryReader:
     def points_since(self, of: Series, since: datetime, count: int | None = None) -> list[Point]:
         """In order of time, with the rows of confirmations among them."""
         query = _LATER if count is None else _LATER.limit(count)
-        return self._points(self._connection.execute(query, {"series": of.id, "since": since}).all())
+        return self._points(query, series=of.id, since=since)
 
-    def points_before(self, of: Series, since: datetime, count: int) -> list[Point]:
-        rows = self._connection.execute(_EARLIER, {"series": of.id, "since": since, "count": count}).all()
-        return self._points(rows[::-1])
+    def points_before(self, of: Series, since: datetime | None, count: int) -> list[Point]:
+        """The last `count` of them, in order of time. With no time, the latest of all."""
+        return self._points(_EARLIER if since else _LATEST, series=of.id, since=since, count=count)[::-1]
 
     def ties(self) -> dict[int, list[Point]]:
         """The rows that measured one yardstick against another, by series. Call `cases` first."""
         moves = select(runs.c.id).where(runs.c.kind == "yardstick")
         query = POINTS.where(_c.run_id.in_(moves)).order_by(_c.dated_at, _c.id)
         found = defaultdict(list)
-        for point in self._points(self._connection.execute(query).all()):
+        for point in self._points(query):
             found[point.series.id].append(point)
         return found
 
@@ -184,28 +179,27 @@ class HistoryReader:
         self._load_runs(run_ids)
         return [self._runs[run_id] for run_id in run_ids if self._runs[run_id].document.complete]
 
-    def _points(self, rows: Sequence[Sequence[Any]]) -> list[Point]:
+    def _points(self, query: Select[Any], **parameters: object) -> list[Point]:
+        """`query` selects the columns of POINTS."""
+        if self._running:
+            # In SQL, so that they do not count towards a limit.
+            query = query.where(tuple_(_c.run_id, _c.shard).not_in(self._running))
+        rows = self._connection.execute(query, parameters).all()
         self._load_runs(row[1] for row in rows)
-        self._load_builds(build_id for row in rows for build_id in row[3:5])
+        self._load_builds(build_id for row in rows for build_id in row[2:4])
         return [
             Point(self._series[series_id], self._runs[run_id], self._builds[old], self._builds[new], *rest)
-            for series_id, run_id, shard, old, new, *rest in rows
-            if (run_id, shard) not in self._running
+            for series_id, run_id, old, new, *rest in rows
         ]
 
     def _load_runs(self, run_ids: Iterable[int]) -> None:
-        for some in _in_batches({each for each in run_ids if each not in self._runs}):
+        for some in in_batches(list(set(run_ids).difference(self._runs))):
             documents = runs_without_rows(self._connection, some)
             query = select(runs.c.id, runs.c.dated_at).where(runs.c.id.in_(some))
             for run_id, dated_at in self._connection.execute(query):
                 self._runs[run_id] = DatedRun(dated_at, documents[run_id])
 
     def _load_builds(self, build_ids: Iterable[int]) -> None:
-        for some in _in_batches({each for each in build_ids if each not in self._builds}):
+        for some in in_batches(list(set(build_ids).difference(self._builds))):
             for row in self._connection.execute(select(builds).where(builds.c.id.in_(some))):
                 self._builds[row.id] = Build(row.fingerprint, row.runtime, row.commit)
-
-
-def _in_batches(ids: set[int]) -> list[list[int]]:
-    listed = list(ids)
-    return [listed[start : start + _IDS_PER_STATEMENT] for start in range(0, len(listed), _IDS_PER_STATEMENT)]

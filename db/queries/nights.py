@@ -107,7 +107,7 @@ class NightReader(HistoryReader):
         if not self._series:
             self.cases()
         query = POINTS.where(*conditions).order_by(_c.dated_at, _c.run_id, _c.position)
-        return self._points(self._connection.execute(query).all())
+        return self._points(query)
 
     def _dated(self, run_ids: Sequence[int]) -> list[DatedRun]:
         self._load_runs(run_ids)

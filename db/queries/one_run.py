@@ -17,18 +17,13 @@ def latest_run(connection: Connection) -> int | None:
     return latest
 
 
-def latest_of_kind(connection: Connection, kind: str, limit: int) -> list[Run]:
-    """Newest first, without their rows."""
-    ids = connection.scalars(
-        select(runs.c.id).where(runs.c.kind == kind).order_by(*NEWEST_FIRST).limit(limit)
-    ).all()
-    found = runs_without_rows(connection, ids)
-    return [found[run_id] for run_id in ids]
+def run_named(connection: Connection, name: str) -> int | None:
+    found: int | None = connection.scalar(select(runs.c.id).where(runs.c.run == name))
+    return found
 
 
 def find_run(connection: Connection, id_or_prefix: str) -> int:
-    exact: int | None = connection.scalar(select(runs.c.id).where(runs.c.run == id_or_prefix))
-    if exact is not None:
+    if (exact := run_named(connection, id_or_prefix)) is not None:
         return exact
     # LIKE would ignore case on one engine and not on the other.
     start = func.substr(runs.c.run, 1, len(escape(id_or_prefix)), type_=Name)

@@ -1,11 +1,11 @@
-"""Finds the runs that can be the sides of a comparison."""
+"""Finds runs by their kind or commit, such as those that can be the sides of a comparison."""
 
 from sqlalchemy import ColumnElement, Connection, func, select
 
 from fusewatch.db.column_types import Label, Name, escape
-from fusewatch.db.document import Run
+from fusewatch.db.document import Run, RunKind
 from fusewatch.db.errors import InputError
-from fusewatch.db.queries.one_run import find_run
+from fusewatch.db.queries.one_run import find_run, run_named
 from fusewatch.db.queries.states import NEWEST_FIRST, runs_without_rows
 from fusewatch.db.schema import runs
 
@@ -16,8 +16,7 @@ RUNS_LOOKED_BACK = 50
 
 def find_run_or_commit(connection: Connection, name: str) -> int:
     """A run's id, or a commit, which means its latest measurement. The start of either will do."""
-    exact: int | None = connection.scalar(select(runs.c.id).where(runs.c.run == name))
-    if exact is not None:
+    if (exact := run_named(connection, name)) is not None:
         return exact
     if (measured := _latest_where(connection, runs.c.commit == name)) is not None:
         return measured
@@ -49,12 +48,16 @@ def run_before(connection: Connection, run: Run) -> Run | None:
     return None
 
 
+def latest_of_kind(connection: Connection, kind: RunKind, limit: int) -> list[Run]:
+    return _newest(connection, limit, runs.c.kind == kind)
+
+
 def run_choices(connection: Connection, limit: int) -> list[Run]:
-    """Newest first, without their rows."""
     return _newest(connection, limit, runs.c.kind.not_in(("confirm", "yardstick")))
 
 
 def _newest(connection: Connection, limit: int, *conditions: ColumnElement[bool]) -> list[Run]:
+    """Newest first, without their rows."""
     ids = connection.scalars(select(runs.c.id).where(*conditions).order_by(*NEWEST_FIRST).limit(limit)).all()
     found = runs_without_rows(connection, ids)
     return [found[run_id] for run_id in ids]

@@ -5,15 +5,13 @@ from collections import Counter
 import pandas as pd
 from sqlalchemy import Connection, literal, select
 
+from fusewatch.db.batches import in_batches
 from fusewatch.db.column_types import Number
 from fusewatch.db.document import Run, Verdict, run_verdict
 from fusewatch.db.errors import InputError
 from fusewatch.db.queries.run_lines import row_verdicts
 from fusewatch.db.queries.states import NEWEST_FIRST, runs_without_rows
 from fusewatch.db.schema import runs
-
-# Stays under both engines' limits on parameters.
-RUNS_PER_STATEMENT = 1000
 
 # Text is `object`, so that what is unknown is None, never NaN.
 COLUMNS = {
@@ -42,8 +40,7 @@ def list_runs(connection: Connection, limit: int, offset: int) -> pd.DataFrame:
     page = select(runs.c.id).order_by(*NEWEST_FIRST).limit(literal(limit, Number))
     run_ids = connection.scalars(page.offset(literal(offset, Number))).all()
     summaries = []
-    for start in range(0, len(run_ids), RUNS_PER_STATEMENT):
-        some = run_ids[start : start + RUNS_PER_STATEMENT]
+    for some in in_batches(run_ids):
         found, verdicts = runs_without_rows(connection, some), row_verdicts(connection, some)
         summaries += [_summary(found[run_id], verdicts[run_id]) for run_id in some]
     return pd.DataFrame(summaries, columns=list(COLUMNS), dtype=object).astype(COLUMNS)

@@ -9,7 +9,8 @@ from sqlalchemy import Connection, delete, insert, select, update
 from fusewatch.db.document.alert import Alert, Triage
 from fusewatch.db.errors import InputError
 from fusewatch.db.queries.alerts import read_alerts, read_progress
-from fusewatch.db.schema import alert_progress, alerts, runs, series
+from fusewatch.db.queries.one_run import run_named
+from fusewatch.db.schema import alert_progress, alerts, series
 from fusewatch.db.stored_json import to_json
 
 MAX_KEY_LENGTH = 200
@@ -110,7 +111,7 @@ class AlertWriter:
         if not all(0 < len(key) <= MAX_KEY_LENGTH and key.isascii() for key in (alert.id, alert.group)):
             raise InputError(f"An alert's id and group must have 1 to {MAX_KEY_LENGTH} ASCII characters.")
         for night in filter(None, (alert.last_good, alert.first_bad, alert.recovered)):
-            if self._connection.scalar(select(runs.c.id).where(runs.c.run == night.run)) is None:
+            if run_named(self._connection, night.run) is None:
                 raise InputError(f"Alert {alert.id!r} is about run {night.run!r}, which is not stored.")
         query = select(series.c.id).where(series.c.fingerprint == alert.series)
         found: int | None = self._connection.scalar(query) if alert.series.isalnum() else None

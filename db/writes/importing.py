@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 
 from sqlalchemy import ColumnElement, Connection, delete, func, select
 
+from fusewatch.db.batches import in_batches
 from fusewatch.db.document import Comparison, Run
 from fusewatch.db.document.alert import Alert
 from fusewatch.db.document.base import fingerprint
@@ -12,7 +13,7 @@ from fusewatch.db.schema import comparisons, details, runs
 from fusewatch.db.stored_json import from_json
 from fusewatch.db.writes.alerts import AlertWriter
 from fusewatch.db.writes.documents import add_run
-from fusewatch.db.writes.rows import ROWS_PER_STATEMENT, RowWriter
+from fusewatch.db.writes.rows import RowWriter
 
 
 class Importing:
@@ -59,6 +60,5 @@ class Importing:
 
 def _chosen_rows(run_id: str, row_ids: Sequence[str]) -> Iterator[ColumnElement[bool]]:
     of_run = comparisons.c.run_id == select(runs.c.id).where(runs.c.run == run_id).scalar_subquery()
-    for start in range(0, len(row_ids), ROWS_PER_STATEMENT):
-        part = row_ids[start : start + ROWS_PER_STATEMENT]
+    for part in in_batches(row_ids):
         yield of_run & comparisons.c.fingerprint.in_([fingerprint(row_id) for row_id in part])

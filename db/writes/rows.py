@@ -5,14 +5,13 @@ from collections.abc import Mapping, Sequence
 
 from sqlalchemy import Connection, Table, insert, select
 
+from fusewatch.db.batches import in_batches
 from fusewatch.db.document import Comparison, Machine, Result, Run
 from fusewatch.db.document.base import fingerprint
+from fusewatch.db.document.comparison import tolerance_used
 from fusewatch.db.schema import builds, comparisons, details, series
 from fusewatch.db.stored_json import to_json
 from fusewatch.db.writes.runs import StoredRun
-
-# Bounds the memory of one statement, and stays under both engines' limits on parameters.
-ROWS_PER_STATEMENT = 500
 
 Measured = tuple[Comparison, Machine]
 
@@ -27,9 +26,9 @@ class RowWriter:
 
     def add(self, stored: StoredRun, run: Run) -> int:
         """Adds those of `run.rows` whose id the stored run lacks, and says how many."""
-        measured, added = run.rows_with_machines(), 0
-        for start in range(0, len(measured), ROWS_PER_STATEMENT):
-            if rows := self._not_stored(stored, measured[start : start + ROWS_PER_STATEMENT]):
+        added = 0
+        for measured in in_batches(run.rows_with_machines()):
+            if rows := self._not_stored(stored, measured):
                 self._insert(stored, run, rows)
                 added += len(rows)
         return added
@@ -117,15 +116,5 @@ def _figures(row: Comparison) -> dict[str, object]:
         "compile_s_new": row.new.compile_s,
         "peak_memory_mb_old": row.old.peak_memory_mb,
         "peak_memory_mb_new": row.new.peak_memory_mb,
-        "tolerance_used": _tolerance_used(row),
+        "tolerance_used": tolerance_used(row.outputs),
     }
-
-
-def _tolerance_used(row: Comparison) -> float | None:
-    shares = [output.element_error for output in row.outputs if output.element_error is not None]
-    shares += [
-        output.rms_error / output.rms_limit
-        for output in row.outputs
-        if output.rms_error is not None and output.rms_limit
-    ]
-    return max(shares, default=None)

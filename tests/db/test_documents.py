@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from pydantic import AwareDatetime, PositiveFloat
 
 from fusewatch.db import InputError, Run
+from fusewatch.db.batches import BATCH_SIZE
 from fusewatch.db.document import Shard
 from fusewatch.db.document.base import Record
-from fusewatch.db.writes.rows import ROWS_PER_STATEMENT
 from support.runs import STARTED_AT, make_row, make_run
 
 TEXT = st.text(st.sampled_from("\0\\'\"%_é\n") | st.characters(codec="utf-8"), max_size=6)
@@ -72,7 +72,7 @@ def test_nul_and_long_text_are_kept(db):
 
 
 def test_many_rows_come_back_in_position_order(db):
-    rows = [make_row(case=f"case {n}", position=n) for n in range(ROWS_PER_STATEMENT + 5)]
+    rows = [make_row(case=f"case {n}", position=n) for n in range(BATCH_SIZE + 5)]
     db.add_runs([make_run(reversed(rows))])
     assert db.run().rows == rows
 

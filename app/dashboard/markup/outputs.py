@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from fusewatch.app.tables.text import inert, one_line
 from fusewatch.db.document import Comparison, OutputCheck
+from fusewatch.db.document.comparison import tolerance_used
 
 OUTPUTS_SHOWN = 12
 # The meter is logarithmic, with the limit in its middle and this many powers of ten to either side.
@@ -43,12 +44,10 @@ def output_lines(row: Comparison) -> tuple[list[OutputLine], int]:
 
 
 def _line(side: str, check: OutputCheck) -> OutputLine:
-    shares = [check.element_error]
     rms = _figure(check.rms_error)
     if check.rms_error is not None and check.rms_limit:
-        shares.append(check.rms_error / check.rms_limit)
         rms += f" of {check.rms_limit:g}"
-    used = max((share for share in shares if share is not None), default=None)
+    used = tolerance_used([check])
     return OutputLine(
         name=inert(check.name),
         side=side,

@@ -1,5 +1,6 @@
 import gzip
 import json
+from datetime import timedelta
 
 import pytest
 
@@ -168,3 +169,15 @@ def test_figures_at_the_limits_do_not_stop_the_alerts(client, threshold):
         row = nightly_row(rate_old=rates[0], rate_new=rates[1], threshold_pct=threshold, new=new)
         reply = upload(client, make_run([row], run=f"n{night}", kind="nightly", started_at=None))
         assert reply.status_code == 201, json.loads(reply.text)
+
+
+def test_a_night_that_is_running_takes_no_place_in_a_window(client, database, nights):
+    [series] = get(client, "series")["series"]
+    started_at = nights.latest.started_at + timedelta(days=1)
+    tonight = make_run(run="tonight", kind="nightly", machine=nights.latest.machine, started_at=started_at)
+    with database.recording(tonight, tonight.shards[0]) as recorder:
+        recorder.add(nightly_row())
+        window = get(client, f"series/{series['id']}", limit=1)
+    assert [point["commit"] for point in window["points"]] == ["c8"]
+    assert window["next_before"] is not None
+    assert get(client, f"series/{series['id']}", limit=1)["points"][0]["run"] == "tonight"
