@@ -19,9 +19,11 @@ class Convention(Generic[T]):
         option: str,
         readers: Mapping[str, Callable[[str], T | None]],
         given: str | None,
+        bounds: str = "",
     ) -> None:
-        """A reader returns None for text that is not written in its way."""
+        """A reader returns None for text that is not written in its way, or is not within `bounds`."""
         self._source, self._noun, self._option, self._readers = source, noun, option, readers
+        self._expected = f"{noun} {bounds}".strip()
         self._possible = [given] if given else list(readers)
         self._because = f"{option} {given}" if given else ""
         # For two ways of reading, the first cell on which they disagree.
@@ -67,4 +69,4 @@ class Convention(Generic[T]):
             return self._source.error(
                 f"the {self._noun} {quoted(text)} does not go with {self._because}.", line
             )
-        return self._source.error(f"{quoted(text)} cannot be read as a {self._noun}.", line)
+        return self._source.error(f"{quoted(text)} cannot be read as a {self._expected}.", line)

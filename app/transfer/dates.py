@@ -21,7 +21,7 @@ _THREE_NUMBERS = re.compile(r"(\d{1,4}) ?([-./ ]) ?(\d\d?) ?\2 ?(\d{1,4})\.?(?:[
 
 def date_convention(source: Source, given: DateOrder | None) -> Convention[datetime]:
     readers = {order: partial(read_date, order) for order in get_args(DateOrder)}
-    return Convention(source, "date", "--date-order", readers, given)
+    return Convention(source, "date", "--date-order", readers, given, f"from {FIRST_YEAR} to {LAST_YEAR}")
 
 
 @lru_cache(maxsize=2**16)

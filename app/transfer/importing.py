@@ -7,7 +7,7 @@ from fusewatch.app.transfer import bot_comment, history_csv, json_lines, own_csv
 from fusewatch.app.transfer.bot_comment import AccuracyTable, RateTable
 from fusewatch.app.transfer.bot_runs import store_tables
 from fusewatch.app.transfer.history_runs import store_history
-from fusewatch.app.transfer.sheet import find_sheet
+from fusewatch.app.transfer.sheet import HEADER_WITHIN_LINES, find_sheet
 from fusewatch.app.transfer.source import Settings, Source
 from fusewatch.app.transfer.storing import Store, Tally
 from fusewatch.db import Database
@@ -46,7 +46,8 @@ def _import_file(source: Source, settings: Settings, store: Store) -> list[RateT
     else:
         raise source.error(
             "it is in no form that can be imported: an export or JSON result as Fusewatch wrote it, "
-            f"CSV with the columns {', '.join(history_csv.REQUIRED)}, "
+            f"CSV with the columns {', '.join(history_csv.REQUIRED)} "
+            f"named within {HEADER_WITHIN_LINES} lines, "
             f"or up to {bot_comment.MAX_BYTES // 2**20} MiB of comments by MIGraphX's bot."
         )
     return []

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json
 
+from fusewatch.app.transfer.numbers import MAX_RATE, MIN_RATE
 from fusewatch.db.document import Comparison, Run
 
 MAX_BYTES = 32 * 2**20
@@ -16,7 +17,7 @@ MAX_CONTAINERS = 500_000
 MAX_DEPTH = 16
 # Figures beyond these overflow when they are divided, or fill a comment when they are written out.
 MAX_INTEGER = 2**63
-MIN_RATE, MAX_FIGURE = 1e-12, 1e18
+MAX_FIGURE = 1e18
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -70,8 +71,8 @@ def _run(document: Any) -> Run:
 
 def _row(fields: Any, index: int) -> Comparison:
     row, place = validated(Comparison, fields, "rows", index), f"rows.{index}"
-    if any(rate and not MIN_RATE <= rate <= MAX_FIGURE for rate in (row.rate_old, row.rate_new)):
-        raise ValueError(f"{place} has a rate outside {MIN_RATE:g} to {MAX_FIGURE:g}")
+    if any(rate and not MIN_RATE <= rate <= MAX_RATE for rate in (row.rate_old, row.rate_new)):
+        raise ValueError(f"{place} has a rate outside {MIN_RATE:g} to {MAX_RATE:g}")
     _check_sizes(place, MAX_FIGURE, row.diff_pct, row.low_pct, row.high_pct)
     _check_thresholds(place, row.threshold_pct)
     for cost in row.costs:

@@ -9,6 +9,7 @@ from pydantic_core import ErrorDetails
 
 from fusewatch.runner.config.schema import Config, ModelSettings, Tolerance
 from fusewatch.runner.config.suggest import suggest
+from fusewatch.runner.config.syntax import QUOTED_CHARS
 from fusewatch.runner.config.variant_schema import VariantSettings
 
 MAX_SHOWN = 10
@@ -46,11 +47,19 @@ def _describe(location: Location, problems: list[ErrorDetails]) -> str:
     if problem["type"] == "value_error":
         cause = str(problem["ctx"]["error"])
         return f"{key}: {cause}" + ("" if cause.endswith((".", "?", "…")) else ".")
+    if problem["type"] == "too_long":
+        return f"{key} has more than the limit of {problem['ctx']['max_length']:,} entries."
+    if problem["type"] == "string_too_long":
+        return f"{_clipped(key)} is longer than the limit of {problem['ctx']['max_length']:,} characters."
     if location[0] == "variants" and isinstance(value, dict):
         return "variants is a list of names. To define one, write [variant.NAME]."
     wants = ", or ".join(dict.fromkeys(map(_wanted, problems)))
-    shown = str(value).lower() if isinstance(value, bool) else repr(value)[:80]
+    shown = str(value).lower() if isinstance(value, bool) else _clipped(repr(value))
     return f"{key} = {shown}: it {wants.replace(', or should', ', or')}."
+
+
+def _clipped(text: str) -> str:
+    return text if len(text) <= QUOTED_CHARS else text[:QUOTED_CHARS] + "..."
 
 
 def _wanted(problem: ErrorDetails) -> str:

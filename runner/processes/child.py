@@ -84,7 +84,9 @@ class Child:
             reply = json.loads(line)
         except ValueError:
             self._kill()
-            raise ChildError("crash", command, "sent a broken or overlong reply", self.log()) from None
+            overlong = f"sent a reply past the limit of {MAX_REPLY_BYTES >> 20} MiB"
+            cause = overlong if len(line) == MAX_REPLY_BYTES else "sent a broken reply"
+            raise ChildError("crash", command, cause, self.log()) from None
         for warning in reply.get("warnings", ()):
             log.warning("%s", warning)
         if "error" in reply:

@@ -98,6 +98,7 @@ def test_another_value_for_a_stored_row_is_reported(archive, caplog):
         ("a,1,234.5,abcdef0,2024-01-20", "it has 5 cells under 4"),
         ("a,1,1.23E+07,2024-01-20", "a spreadsheet took for a number"),
         ("a,1,abcdef0,2024-02-30", "cannot be read as a date"),
+        ("a,1,abcdef0,1970-01-01", "cannot be read as a date from 1971 to 2199"),
         (",1,abcdef0,2024-01-20", "the case is empty"),
         ("Total,2486.75,,", "the date is empty"),
         ('"a,1,abcdef0,2024-01-20\nb,1,abcdef0,2024-01-20', "quotation marks"),
@@ -118,6 +119,7 @@ def test_a_bad_row_is_named_and_no_file_is_imported(archive, row, cause):
     [
         ("", "it is empty"),
         ("Dear diary\n", "no form that can be imported"),
+        ("Title\n" * 50 + PLAIN, "commit, date named within 50 lines"),
         ("case,rate,date\na,1,2024-01-02\n", "line 1: the header lacks commit"),
         ("case,rate,Rate,commit,date\n", "two columns are named 'rate'"),
         ("case,rate,commit,date,batch\na,1,c,2024-01-02,1.5\n", "line 2: the batch '1.5'"),
