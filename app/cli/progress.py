@@ -66,8 +66,9 @@ class TerminalProgress(Progress):
     def row_finished(self, row: Comparison) -> None:
         self.done += 1
         self._announced = False
-        name = one_line(f"{row.case}, {row.new.variant}" if row.between == "variants" else row.case)
-        diff = "" if row.diff_pct is None else f" {row.diff_pct:+.1f}%"
+        usual = row.between == "builds" and row.new.variant == "fused"
+        name = one_line(row.case if usual else f"{row.case}, {row.new.variant}")
+        diff = "" if row.diff_pct is None else f" {row.diff_pct:+z.1f}%"
         outcome = f"{row.speed}{diff}, accuracy {row.accuracy}"
         log.info("%d/%d %s: %s%s", self.done, self._rows, name, outcome, self._time_left())
 
