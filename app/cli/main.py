@@ -64,7 +64,7 @@ def _run_command() -> int | str | None:
 
 def _buffer_output() -> None:
     """Under PYTHONUNBUFFERED, what does not fit on the disk would be dropped without an error."""
-    if (given := sys.stdout) is not None and given is sys.__stdout__:
+    if sys.stdout is sys.__stdout__ and (given := sys.__stdout__) is not None:
         sys.stdout = os.fdopen(given.fileno(), "w", 1, given.encoding, "backslashreplace", closefd=False)
 
 

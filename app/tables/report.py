@@ -11,6 +11,7 @@ from fusewatch.app.tables import sentences, text
 from fusewatch.app.tables.marks import ACCEPTED, ACCURACY, VERDICT, Status, compare_status, speed_status
 from fusewatch.app.tables.tolerance import tolerance_sentence
 from fusewatch.db.document import Comparison, Run
+from fusewatch.db.document.verdicts import is_failure
 
 FIGURE_COLUMNS = ("Batch", "Rate new", "Rate old", "Diff", "95% interval")
 CASES_NAMED = 4
@@ -174,9 +175,8 @@ def _row(row: Comparison, test: str, name_is_shared: bool, pair: str) -> Row:
 
 def _finding(label: str, row: Comparison) -> Finding:
     reasons = [text.one_line(reason) for reason in row.reasons]
-    if row.accuracy in ("failed", "error") or row.speed == "error":
-        sentence = tolerance_sentence(row)
-        reasons.insert(0, sentence[0].upper() + sentence[1:])
+    if is_failure(row.speed, row.accuracy):
+        reasons.insert(0, text.capitalised(tolerance_sentence(row)))
     if speed_status(row) == ACCEPTED:
         reasons.append("A maintainer has accepted this slowdown, for this commit only.")
     if row.speed == "unsure":

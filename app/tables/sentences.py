@@ -23,7 +23,7 @@ def setting(run: Run) -> list[str]:
     ]
     where = [run.threads and text.count(run.threads, "thread"), _machines(run)]
     lines = [", ".join(part for part in parts if part) for parts in (what, where)]
-    return [text.one_line(line[0].upper() + line[1:]) for line in lines if line]
+    return [text.one_line(text.capitalised(line)) for line in lines if line]
 
 
 def _machines(run: Run) -> str:

@@ -28,6 +28,11 @@ def clipped(text: str, length: int) -> str:
     return text if len(text) <= length else text[:length] + "..."
 
 
+def capitalised(text: str) -> str:
+    """Unlike `str.capitalize`, it leaves the names in the rest of a sentence as they are."""
+    return text[:1].upper() + text[1:]
+
+
 def log_lines(log: str) -> list[str]:
     """ONNX Runtime colours its log even in a pipe, so colour codes are dropped rather than shown."""
     return [inert(line.expandtabs().rstrip()) for line in _COLOUR.sub("", log).splitlines() if line.strip()]

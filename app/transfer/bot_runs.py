@@ -68,7 +68,7 @@ def _store(
     for position, row in enumerate(rows.values()):
         row.position = position
     updates = []
-    for stored in store.database.stored_rows(run.run, list(rows)).values():
+    for stored in store.transaction.stored_rows(run.run, list(rows)).values():
         row = rows[stored.id] = _completed(rows[stored.id], stored)
         if _improves(row, stored):
             updates.append(rows.pop(row.id))

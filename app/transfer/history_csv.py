@@ -20,13 +20,15 @@ from fusewatch.runner.config.variants import BUILT_IN
 
 REQUIRED = ("case", "rate", "commit", "date")
 COLUMNS = (*REQUIRED, "batch", "variant", "machine")
-MAX_NIGHTS = 200_000
+MAX_RUNS = 200_000
 MAX_SUBJECTS = 100_000
 
 log = logging.getLogger(__name__)
 
 
-class Night(NamedTuple):
+class Occasion(NamedTuple):
+    """The rows that share these form a run."""
+
     commit: str
     day: date
     machine: str | None
@@ -49,10 +51,10 @@ class Entry(NamedTuple):
 class History:
     subjects: list[Subject]
     # Four numbers for each entry, since a million objects would take ten times the memory. Oldest first.
-    packed: dict[Night, "array[float]"]
+    packed: dict[Occasion, "array[float]"]
 
-    def entries(self, night: Night) -> Iterator[Entry]:
-        numbers = self.packed[night]
+    def entries(self, occasion: Occasion) -> Iterator[Entry]:
+        numbers = self.packed[occasion]
         for start in range(0, len(numbers), 4):
             subject, timestamp, rate, line = numbers[start : start + 4]
             yield Entry(self.subjects[int(subject)], timestamp, rate, int(line))
@@ -68,7 +70,7 @@ def read_history(sheet: Sheet, settings: Settings) -> History:
     rates, dates, commits = _survey(sheet, settings)
     subjects: dict[Subject, int] = {}
     subject_of: dict[tuple[str, ...], int] = {}
-    packed: defaultdict[Night, array[float]] = defaultdict(lambda: array("d"))
+    packed: defaultdict[Occasion, array[float]] = defaultdict(lambda: array("d"))
     for line, cells in sheet.rows(COLUMNS):
         spelling = (cells["case"], cells.get("batch", ""), cells.get("variant", ""))
         if spelling not in subject_of:
@@ -76,13 +78,13 @@ def read_history(sheet: Sheet, settings: Settings) -> History:
         machine = names.read_name(source, line, "machine", text) if (text := cells.get("machine")) else None
         moment = dates.read(line, cells["date"])
         entry = (subject_of[spelling], moment.timestamp(), rates.rate(line, cells["rate"]), line)
-        packed[Night(commits[cells["commit"]], moment.date(), machine)].extend(entry)
-        if len(packed) > MAX_NIGHTS or len(subjects) > MAX_SUBJECTS:
+        packed[Occasion(commits[cells["commit"]], moment.date(), machine)].extend(entry)
+        if len(packed) > MAX_RUNS or len(subjects) > MAX_SUBJECTS:
             raise source.error(
-                f"the limits are {MAX_NIGHTS:,} runs and {MAX_SUBJECTS:,} cases in a file. Split it.", line
+                f"the limits are {MAX_RUNS:,} runs and {MAX_SUBJECTS:,} cases in a file. Split it.", line
             )
     _mention_oddities(sheet, list(subjects))
-    return History(list(subjects), {night: packed[night] for night in _oldest_first(list(packed))})
+    return History(list(subjects), {occasion: packed[occasion] for occasion in _oldest_first(list(packed))})
 
 
 def _survey(sheet: Sheet, settings: Settings) -> tuple[Numbers, Convention[datetime], dict[str, str]]:
@@ -119,11 +121,11 @@ def _subject(sheet: Sheet, line: int, case: str, batch: str, variant: str) -> Su
     )
 
 
-def _oldest_first(nights: list[Night]) -> list[Night]:
+def _oldest_first(occasions: list[Occasion]) -> list[Occasion]:
     """By day. Within a day the file's order holds, which in a file that runs backwards is backwards too."""
-    steps = [(later.day - earlier.day).days for earlier, later in pairwise(nights)]
+    steps = [(later.day - earlier.day).days for earlier, later in pairwise(occasions)]
     backwards = sum(step < 0 for step in steps) > sum(step > 0 for step in steps)
-    return sorted(reversed(nights) if backwards else nights, key=lambda night: night.day)
+    return sorted(reversed(occasions) if backwards else occasions, key=lambda occasion: occasion.day)
 
 
 def _mention_oddities(sheet: Sheet, subjects: list[Subject]) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from functools import lru_cache
 
-from fusewatch.app.transfer.history_csv import Entry, History, Night, Subject
+from fusewatch.app.transfer.history_csv import Entry, History, Occasion, Subject
 from fusewatch.app.transfer.source import Source, quoted
 from fusewatch.app.transfer.storing import Store, same_rate
 from fusewatch.db.document import Comparison, Machine, Result, Run
@@ -16,9 +16,9 @@ NOTE = "Imported history: it has rates, and no old side to compare them with."
 
 
 def store_history(source: Source, history: History, store: Store) -> None:
-    for night in history.packed:
-        for attempt, entries in enumerate(_attempts(source, history.entries(night))):
-            _store_run(source, night, attempt, entries, store)
+    for occasion in history.packed:
+        for attempt, entries in enumerate(_attempts(source, history.entries(occasion))):
+            _store_run(source, occasion, attempt, entries, store)
 
 
 def _attempts(source: Source, entries: Iterable[Entry]) -> list[list[Entry]]:
@@ -40,20 +40,20 @@ def _attempts(source: Source, entries: Iterable[Entry]) -> list[list[Entry]]:
     return list(attempts.values())
 
 
-def _store_run(source: Source, night: Night, attempt: int, entries: list[Entry], store: Store) -> None:
-    day = f"{night.day:%Y%m%d}"
+def _store_run(source: Source, occasion: Occasion, attempt: int, entries: list[Entry], store: Store) -> None:
+    day = f"{occasion.day:%Y%m%d}"
     first_line = entries[0].line
     second = datetime.fromtimestamp(min(entry.timestamp for entry in entries), UTC)
-    rows = [_row(entry, night.commit, position) for position, entry in enumerate(entries)]
+    rows = [_row(entry, occasion.commit, position) for position, entry in enumerate(entries)]
     lines = {row.id: entry.line for row, entry in zip(rows, entries, strict=True)}
     run = Run(
-        run=f"import-{day}-{fingerprint(night.commit, day, night.machine, attempt)}",
+        run=f"import-{day}-{fingerprint(occasion.commit, day, occasion.machine, attempt)}",
         kind="import",
         complete=True,
         paired=False,
-        machine=Machine(cpu=night.machine),
-        started_at=store.database.next_moment(second),
-        commit=night.commit,
+        machine=Machine(cpu=occasion.machine),
+        started_at=store.transaction.next_moment(second),
+        commit=occasion.commit,
         notes=[NOTE],
         rows=rows,
     )

@@ -121,7 +121,7 @@ def _store_run(source: Source, number: int, line: _RunLine, store: Store) -> Non
 
 def _store_alert(source: Source, number: int, alert: Alert, store: Store) -> None:
     try:
-        store.tally.new_alerts += store.database.add_alert(alert)
+        store.tally.new_alerts += store.transaction.add_alert(alert)
     except InputError as error:
         raise source.error(error, number) from error
 

@@ -117,7 +117,7 @@ def _value(source: Source, line: int, column: str, cell: str, numbers: Numbers) 
 def _store_held(source: Source, held: dict[str, Run], lines: _Lines, store: Store) -> None:
     for read in held.values():
         # The stored run knows more of itself than a sheet can say.
-        stored = store.database.stored_run(read.run)
+        stored = store.transaction.stored_run(read.run)
         run = stored.model_copy(update={"rows": read.rows, "paired": read.paired}) if stored else read
         for row in run.rows:
             row.machine = None if row.machine and row.machine.kind == run.machine.kind else row.machine

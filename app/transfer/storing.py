@@ -51,8 +51,8 @@ def _runs(ids: Collection[str], noun: str) -> str:
 
 
 class Store:
-    def __init__(self, database: Importing, keep_stored: bool) -> None:
-        self.database = database
+    def __init__(self, transaction: Importing, keep_stored: bool) -> None:
+        self.transaction = transaction
         self.tally = Tally()
         self._keep_stored = keep_stored
 
@@ -63,13 +63,13 @@ class Store:
         first_stored_at: datetime | None = None,
     ) -> None:
         """`place_of` says where in its file a row is, or the run itself."""
-        stored = self.database.stored_run(run.run)
+        stored = self.transaction.stored_run(run.run)
         if stored and stored.paired != run.paired:
             raise InputError(
                 f"{place_of(None)}: another table is stored as run {quoted(run.run)}. "
                 "What `report --against` prints is no run of its own."
             )
-        known = self.database.stored_rows(run.run, [row.id for row in run.rows]) if stored else {}
+        known = self.transaction.stored_rows(run.run, [row.id for row in run.rows]) if stored else {}
         for row in run.rows:
             if row.id not in known:
                 self.tally.new_rows += 1
@@ -78,7 +78,7 @@ class Store:
             else:
                 self.tally.known_rows += 1
         try:
-            changed = self.database.add_run(run, first_stored_at)
+            changed = self.transaction.add_run(run, first_stored_at)
         except InputError as error:
             raise InputError(f"{place_of(None)}: {error}") from error
         if changed and run.run not in self.tally.new_runs:
@@ -86,8 +86,8 @@ class Store:
 
     def replace(self, run: Run) -> None:
         """Puts these rows in the place of the stored ones of the same ids."""
-        self.database.remove_rows(run.run, [row.id for row in run.rows])
-        self.database.add_run(run)
+        self.transaction.remove_rows(run.run, [row.id for row in run.rows])
+        self.transaction.add_run(run)
         self.tally.updated_rows += len(run.rows)
 
     def _conflict(self, message: str) -> None:

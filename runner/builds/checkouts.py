@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fusewatch.runner.builds.credentials import without_credentials
-from fusewatch.runner.builds.git import ask_git, find_commit, repository_root, resolve_commit
+from fusewatch.runner.builds.git import ask_git, find_commit, resolve_commit
+from fusewatch.runner.builds.repository_files import working_tree
 from fusewatch.runner.builds.steps import run_step
 from fusewatch.runner.builds.variables import REPOSITORY_VARIABLE
 from fusewatch.runner.cache.entries import Recipe, open_cached
@@ -58,7 +59,7 @@ def checkout_in(folder: Path) -> Path:
 
 def check_out(commit: str, folder: Path) -> None:
     log.info("Checking out %s.", commit[:12])
-    _check_out(repository_root() or Path.cwd(), commit, checkout_in(folder))
+    _check_out(working_tree(), commit, checkout_in(folder))
 
 
 def _check_out(source: Path, commit: str, target: Path) -> None:

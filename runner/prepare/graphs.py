@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator
 import onnx
 import onnx.inliner
 
+from fusewatch.runner.prepare.declared import fed_inputs
+
 
 def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
     for attribute in node.attribute:
@@ -43,8 +45,7 @@ def unlist_weights(model: onnx.ModelProto) -> None:
     if model.ir_version < 4:
         model.ir_version = 4
         for graph in all_graphs(model):
-            weights = {tensor.name for tensor in graph.initializer}
-            inputs = [value for value in graph.input if value.name not in weights]
+            inputs = fed_inputs(graph)
             del graph.input[:]
             graph.input.extend(inputs)
 

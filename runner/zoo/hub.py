@@ -29,15 +29,15 @@ def download_file(repository: str, file: str, revision: str | None) -> Path:
     path = _ask_the_hub(repository, file, revision)
     if _is_damaged(path):
         log.warning("The cached copy of %s from %s is damaged, so it is downloaded again.", file, repository)
-        path = _ask_the_hub(repository, file, revision, force_download=True)
+        path = _ask_the_hub(repository, file, revision, again=True)
     return path
 
 
-def _ask_the_hub(repository: str, file: str, revision: str | None, **options: bool) -> Path:
+def _ask_the_hub(repository: str, file: str, revision: str | None, again: bool = False) -> Path:
     from huggingface_hub import constants, hf_hub_download
 
     try:
-        return Path(hf_hub_download(repository, file, revision=revision, **options))
+        return Path(hf_hub_download(repository, file, revision=revision, force_download=again))
     except Exception as error:  # The hub's client lets through the errors of whichever HTTP library it uses.
         cause = " ".join(str(error).split())
         if tells_of_full_disk(cause):
