@@ -1,4 +1,4 @@
-"""Turns every way of refusing a request into JSON."""
+"""What is said to a request that is refused."""
 
 import logging
 from collections.abc import Iterator
@@ -17,11 +17,15 @@ def refusal(error: HTTPException | InputError | JobError) -> Response:
     if isinstance(error, InputError):
         error = BadRequest(str(error))
     elif isinstance(error, JobError):
-        # It names the database, which is not for every visitor to know.
-        log.error("%s", error)
-        error = ServiceUnavailable("The server cannot use its database. Its log says why.")
+        error = ServiceUnavailable(for_visitors(error))
     body = Refusal(error=error.description or error.name).model_dump_json()
     return Response(body, error.code, error.get_headers(), content_type="application/json")
+
+
+def for_visitors(error: JobError) -> str:
+    """The error names the database, which is not for every visitor to know, so it goes to the log."""
+    log.error("%s", error)
+    return "The server cannot use its database. Its log says why."
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """The Dash app: the frame around every page, and the way from an address to its page."""
 
-import logging
 import threading
 from collections.abc import Callable
 from html import escape
@@ -10,13 +9,12 @@ from urllib.parse import parse_qs, unquote
 from dash import ClientsideFunction, Dash, Input, Output, dcc, html
 from dash.development.base_component import Component
 
+from fusewatch.app.api.errors import for_visitors
 from fusewatch.app.dashboard.addresses import Query, address
 from fusewatch.app.dashboard.pages import alerts, case, compare, fusion, overview, runs
 from fusewatch.app.dashboard.pages.message import message_page
 from fusewatch.db import Database
 from fusewatch.db.errors import InputError, JobError
-
-log = logging.getLogger(__name__)
 
 # Python runs one thread at a time, so building more pages at once would only take more memory.
 PAGES_AT_ONCE = 3
@@ -90,9 +88,7 @@ def page_at(database: Database, path: str, search: str) -> list[Component]:
     except InputError as error:
         return message_page("Not found", str(error))
     except JobError as error:
-        # It names the database, which is not for every visitor to know.
-        log.error("%s", error)
-        return message_page("The database cannot be read", "The server's log says why.")
+        return message_page("The database cannot be read", for_visitors(error))
 
 
 def _frame() -> Component:

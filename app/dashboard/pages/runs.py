@@ -3,9 +3,11 @@
 from dash import Dash, Input, Output, State, dcc, html
 from dash.development.base_component import Component
 
+from fusewatch.app.api.errors import for_visitors
 from fusewatch.app.dashboard.addresses import Query, address, compare_address, run_address
 from fusewatch.app.dashboard.pages.paging import page_of, pager
-from fusewatch.app.dashboard.parts.tree import Node, Tree, choices, command, link, muted, node, status
+from fusewatch.app.dashboard.parts.first_run import no_runs_yet
+from fusewatch.app.dashboard.parts.tree import Node, Tree, choices, link, muted, node, status
 from fusewatch.app.tables import text
 from fusewatch.app.tables.marks import VERDICT, Status
 from fusewatch.db import Database
@@ -32,14 +34,7 @@ _RUNNING = Status("⏳", "running", "plain")
 
 def page(database: Database, query: Query) -> list[Component]:
     if database.run_count() == 0:
-        return [
-            html.H1("No runs yet"),
-            Tree(
-                node("p", "Measure the built-in zoo, then reload this page:"),
-                command("fusewatch run --zoo quick"),
-                muted("If you gave --db to fusewatch serve, give the same here."),
-            ),
-        ]
+        return [html.H1("Runs"), Tree(*no_runs_yet())]
     query = {name: query[name] for name in ("kind", "page", "chosen") if name in query}
     nodes, is_live = _listing(database, query)
     listing = Tree(*nodes)
@@ -65,7 +60,7 @@ def register(app: Dash, database: Database) -> None:
         try:
             nodes, is_live = _listing(database, query)
         except JobError as error:
-            return html.P(text.one_line(str(error)), className="caution"), False
+            return html.P(for_visitors(error), className="caution"), False
         return Tree(*nodes), not is_live
 
 

@@ -4,7 +4,7 @@ import re
 import pytest
 from plotly.io.json import to_json_plotly
 
-from fusewatch.app.dashboard.application import create_app, page_at
+from fusewatch.app.dashboard.application import ROUTES, create_app, page_at
 from fusewatch.db import Database, JobError
 from fusewatch.db.document import Comparison
 from support.showcase import interrupted_with_two_pairs
@@ -60,14 +60,43 @@ def test_a_page_frees_its_rows_without_the_garbage_collector(database):
         gc.enable()
 
 
-def test_a_database_that_is_away_gets_a_plain_message(database, monkeypatch, caplog):
-    def away():
-        raise JobError("It is away.")
+def callback(client, outputs, input_, state):
+    """Each is "id.property", and the last two come with their values."""
 
-    monkeypatch.setattr(database, "run_count", away)
-    page = page_at(database, "/runs", "")
-    assert page[0].children == "The database cannot be read"
-    assert "It is away." in caplog.text and "It is away." not in str(page)
+    def field(name, *value):
+        return dict(zip(("id", "property", "value"), (*name.split("."), *value), strict=False))
+
+    body = {
+        "output": f"..{'...'.join(outputs)}..",
+        "outputs": [*map(field, outputs)],
+        "inputs": [field(*input_)],
+        "state": [field(*state)],
+    }
+    return client.post("/_dash-update-component", json=body).text
+
+
+def test_a_database_that_is_away_is_named_only_in_the_log(database, monkeypatch, caplog):
+    def away(*_):
+        raise JobError("Cannot use db.example.invalid")
+
+    client = create_app(database).server.test_client()
+    monkeypatch.setattr("fusewatch.db.engines.Connections._begin", away)
+    triage = ("triage-request.data", {"key": "a", "action": "dismissed"})
+    replies = [
+        *(page(database, path, "?name=a") for path in ROUTES),
+        client.get("/compare/csv?run=a").text,
+        callback(
+            client,
+            ["runs-list.children", "runs-poll.disabled"],
+            ("runs-poll.n_intervals", 1),
+            ("runs-query.data", {}),
+        ),
+        callback(
+            client, ["triage-outcome.children", "alerts-list.children"], triage, ("alerts-query.data", {})
+        ),
+    ]
+    assert all("cannot use its database" in reply and "example.invalid" not in reply for reply in replies)
+    assert caplog.text.count("db.example.invalid") == len(replies)
 
 
 def test_behind_a_prefix_every_address_has_it(database):

@@ -1,5 +1,5 @@
 from statistics import median
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import parse_qs, parse_qsl, urlsplit
 
 import pytest
 
@@ -8,6 +8,7 @@ from fusewatch.db import Database, InputError
 from fusewatch.runner.history.case_view import case_view
 from support.browser import chromium, dashboard, visit
 from support.runs import make_row, make_run
+from support.trees import drawn, find, links
 from synthetic_history import nightly_id, write_history
 
 NIGHTS = 60
@@ -70,8 +71,19 @@ def test_without_nightlies_both_variants_of_plain_runs_show_and_names_stay_text(
         "unfused": 100,
         name: 150,
     }
-    drawn = str(figure.children[1].children.figure)
-    assert "<a " not in drawn and "%{x}<" not in drawn
+    chart = str(figure.children[1].children.figure)
+    assert "<a " not in chart and "%{x}<" not in chart
+
+
+def test_a_choice_changes_one_thing_in_the_address(history):
+    query = {"name": history[2].name, "nights": "30", "variant": "fused"}
+    [controls] = find(drawn(case.page(history[0], query)), "div", "pick-rows")
+    leads_to = {words: dict(parse_qsl(urlsplit(href or "").query)) for words, href in links(controls).items()}
+    assert leads_to["rate"] == query | {"figure": "rate"}
+    assert leads_to["1,000"] == query | {"nights": "1000"}
+    assert leads_to["every variant"] == {"name": query["name"], "nights": "30"}
+    assert leads_to["← Earlier"] == query | {"at": nightly_id(NIGHTS - 30)}
+    assert leads_to["Later →"] == {}
 
 
 @pytest.mark.parametrize(

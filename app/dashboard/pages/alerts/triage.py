@@ -7,6 +7,7 @@ from dash.development.base_component import Component
 from pydantic import BaseModel, ValidationError
 
 from fusewatch.app.api.access import may_write
+from fusewatch.app.api.errors import for_visitors
 from fusewatch.app.dashboard.addresses import Query, alerts_address
 from fusewatch.app.dashboard.pages.alerts.layout import listing, login_address
 from fusewatch.app.tables import text
@@ -47,8 +48,10 @@ def register(app: Dash, database: Database) -> None:
         try:
             request = _Request.model_validate(sent)
             changed = _store(database, request)
-        except (ValidationError, InputError, JobError) as error:
+        except (ValidationError, InputError) as error:
             return _outcome("bad", f"Nothing was saved. {text.one_line(str(error))}"), no_update
+        except JobError as error:
+            return _outcome("bad", f"Nothing was saved. {for_visitors(error)}"), no_update
         subject = dcc.Link(text.count(len(changed), "alert"), href=alerts_address(group=changed[0].group))
         return _outcome("good", f"{_DONE[request.action]} ", subject, "."), listing(database, query)
 

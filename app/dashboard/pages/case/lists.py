@@ -2,12 +2,10 @@
 
 from collections.abc import Callable
 
-from dash import dcc, html
-from dash.development.base_component import Component
-
 from fusewatch.app.dashboard.addresses import alerts_address, compare_address, run_address
-from fusewatch.app.tables import alerts as alert_words
+from fusewatch.app.dashboard.parts.tree import Node, link, muted, node
 from fusewatch.app.tables import text
+from fusewatch.app.tables.alerts import sentence
 from fusewatch.app.tables.marks import ACCURACY
 from fusewatch.db.document import Run
 from fusewatch.db.document.alert import Alert
@@ -17,8 +15,10 @@ from fusewatch.runner.history.case_view import CaseView, Step
 MAX_EVENTS = 12
 NIGHTS_LISTED = 10
 
+Words = list[Node | str]
 
-def events(view: CaseView, steps: list[Step]) -> list[Component]:
+
+def events(view: CaseView, steps: list[Step]) -> list[Node | None]:
     """Alerts, then the steps that raised none: gains, mostly."""
     runs = {run.document.run: run.document for run in view.runs}
     alerted = {(alert.variant, alert.first_bad.run) for alert in view.alerts}
@@ -31,88 +31,77 @@ def events(view: CaseView, steps: list[Step]) -> list[Component]:
     if not entries:
         return []
     hidden = len(view.alerts) + len(others) - len(entries)
-    more = [html.P(f"And {hidden:,} more, which the chart marks.", className="muted")] if hidden else []
-    return [html.H2("Alerts and steps"), html.Ul(entries, className="case-events"), *more]
+    return [
+        node("h2", "Alerts and steps"),
+        node("ul", *entries, className="case-events"),
+        muted(f"And {hidden:,} more, which the chart marks.") if hidden else None,
+    ]
 
 
-def nights(view: CaseView, around: str | None, choose: Callable[[str], Component]) -> list[Component]:
+def nights(view: CaseView, around: str | None, choose: Callable[[str], Node]) -> list[Node]:
     """A few nights, newest first: those around the marked one, or else the latest."""
     ids = [run.document.run for run in view.runs]
     end = min(ids.index(around) + NIGHTS_LISTED // 2, len(ids)) if around in ids else len(ids)
     variants = list(dict.fromkeys(line.series.variant for line in view.lines))
     points = {(point.run, line.series.variant): point for line in view.lines for point in line.points}
     rows = [
-        html.Tr(
-            [
-                html.Th(text.moment(run.at), scope="row"),
-                html.Td(_commit(run.document)),
-                *(html.Td(_result(run, points.get((run, variant)))) for variant in variants),
-                html.Td(choose(run.document.run)),
-            ],
+        node(
+            "tr",
+            node("th", text.moment(run.at), scope="row"),
+            node("td", *_commit(run.document)),
+            *(node("td", _result(run, points.get((run, variant)))) for variant in variants),
+            node("td", choose(run.document.run)),
             className="marked" if run.document.run == around else "",
         )
         for run in view.runs[max(0, end - NIGHTS_LISTED) : end][::-1]
     ]
-    heading = html.Tr(
-        [html.Th(name, scope="col") for name in ("Run", "Commit", *map(text.inert, variants), "Compare")]
-    )
-    table = html.Table([html.Thead(heading), html.Tbody(rows)])
-    return [html.H2("Samples per second, run by run"), html.Div(table, className="case-nights")]
+    columns = ("Run", "Commit", *map(text.inert, variants), "Compare")
+    head = node("tr", *(node("th", name, scope="col") for name in columns))
+    table = node("table", node("thead", head), node("tbody", *rows))
+    return [node("h2", "Samples per second, run by run"), node("div", table, className="case-nights")]
 
 
-def _alert(alert: Alert, runs: dict[str, Run]) -> Component:
+def _alert(alert: Alert, runs: dict[str, Run]) -> Node:
     bad = alert.first_bad
-    links = [dcc.Link("Why?", href=run_address(bad.run, row=alert.row), className="why")]
+    links = [link("Why?", run_address(bad.run, row=alert.row), className="why")]
     if alert.last_good:
         row = {"case": alert.case, "batch": alert.batch, "variant": alert.variant}
-        links.append(
-            dcc.Link("Against the last good run", href=compare_address(alert.last_good.run, bad.run, **row))
-        )
-    links.append(dcc.Link("Triage", href=alerts_address(group=alert.group)))
-    state = html.Span(
-        f"Alert, {alert.state}", className=f"status {'bad' if alert.state == 'open' else 'plain'}"
-    )
-    commit: list[Component | str] = (
-        _commit(runs[bad.run]) if bad.run in runs else [text.short_commit(bad.commit or "")]
-    )
-    return _entry([state, " ", alert_words.sentence(alert)], text.moment(bad.at), commit, links)
+        links.append(link("Against the last good run", compare_address(alert.last_good.run, bad.run, **row)))
+    links.append(link("Triage", alerts_address(group=alert.group)))
+    tone = "bad" if alert.state == "open" else "plain"
+    state = node("span", f"Alert, {alert.state}", className=f"status {tone}")
+    commit: Words = _commit(runs[bad.run]) if bad.run in runs else [text.short_commit(bad.commit or "")]
+    return _entry([state, " ", sentence(alert)], text.moment(bad.at), commit, links)
 
 
-def _step(step: Step) -> Component:
+def _step(step: Step) -> Node:
     good, bad, series = step.last_good.night, step.first_bad.night, step.first_bad.series
     row = {"case": series.case, "batch": series.batch, "variant": series.variant}
-    link = dcc.Link("Against the run before", href=compare_address(good.run, bad.run, **row))
-    kind = html.Span(
-        step.change.kind.capitalize(), className=f"status {'gain' if step.change.diff_pct > 0 else 'plain'}"
-    )
+    before = link("Against the run before", compare_address(good.run, bad.run, **row))
+    tone = "gain" if step.change.diff_pct > 0 else "plain"
+    kind = node("span", step.change.kind.capitalize(), className=f"status {tone}")
     what = f" {text.inert(series.variant)}: rate {text.diff(step.change.diff_pct)}"
-    return _entry([kind, what], text.moment(bad.at), _commit(step.first_bad.run.document), [link])
+    return _entry([kind, what], text.moment(bad.at), _commit(step.first_bad.run.document), [before])
 
 
-def _entry(
-    what: list[Component | str], when: str, commit: list[Component | str], links: list[dcc.Link]
-) -> Component:
-    return html.Li(
-        [
-            html.Div([html.P(what), html.P([f"{when} ", *commit], className="muted")]),
-            html.P(links, className="links"),
-        ]
-    )
+def _entry(what: Words, when: str, commit: Words, links: list[Node]) -> Node:
+    about = node("div", node("p", *what), muted(f"{when} ", *commit))
+    return node("li", about, node("p", *links, className="links"))
 
 
-def _commit(run: Run) -> list[Component | str]:
+def _commit(run: Run) -> Words:
     if run.commit is None:
         return []
-    code: Component = html.Code(text.short_commit(run.commit))
+    code = node("code", text.short_commit(run.commit))
     if run.commit_url and run.commit_url.startswith(("https://", "http://")):
-        code = html.A(code, href=run.commit_url, rel="noreferrer")
+        code = link(code, run.commit_url, rel="external noreferrer")
     else:
-        code = dcc.Link(code, href=run_address(run.run))
-    return [code, html.Span(f" {text.one_line(run.commit_title or '')[:80]}", className="title")]
+        code = link(code, run_address(run.run))
+    return [code, node("span", f" {text.one_line(run.commit_title or '')[:80]}", className="title")]
 
 
-def _result(run: DatedRun, point: Point | None) -> Component | str:
+def _result(run: DatedRun, point: Point | None) -> Node | str:
     if point is None:
         return text.UNKNOWN
     wrong = f" {ACCURACY[point.accuracy]}" if point.accuracy in ("failed", "error") else ""
-    return dcc.Link(text.rate(point.rate_new) + wrong, href=run_address(run.document.run, row=point.row))
+    return link(text.rate(point.rate_new) + wrong, run_address(run.document.run, row=point.row))

@@ -1,5 +1,6 @@
 """The page of one case: its choices, its chart, and choosing two runs to compare."""
 
+from collections.abc import Mapping
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -11,8 +12,10 @@ from fusewatch.app.dashboard.addresses import Query, address, compare_address
 from fusewatch.app.dashboard.pages.case import lists
 from fusewatch.app.dashboard.pages.case.chart import GRAPH_ID, case_chart
 from fusewatch.app.dashboard.parts.charts import key, variant_styles
+from fusewatch.app.dashboard.parts.tree import Node, Tree, choices, link, muted, node, steps
 from fusewatch.app.tables import text
-from fusewatch.db import Database, InputError
+from fusewatch.db import Database
+from fusewatch.db.errors import InputError
 from fusewatch.runner.history.case_view import CaseView, case_view
 
 WINDOWS = (30, 120, 365, 1000)
@@ -32,53 +35,44 @@ def page(database: Database, query: Query) -> list[Component]:
     view = case_view(database, query["name"], _number(query, "batch"), nights, query.get("at"))
     title = html.H1(text.inert(query["name"]) + ("" if view.batch is None else f", batch {view.batch}"))
     if not view.runs:
-        return [
-            title,
-            html.P(
-                [
-                    "Only comparisons hold this case. For its history, run ",
-                    html.Code("fusewatch nightly"),
-                    ".",
-                ]
-            ),
-        ]
+        advice = (
+            "Only comparisons hold this case. For its history, run ",
+            node("code", "fusewatch nightly"),
+            ".",
+        )
+        return [title, Tree(node("p", *advice))]
     has_ratios = any(line.ratios for line in view.lines)
     ratios = has_ratios and query.get("figure") != "rate"
     styles = variant_styles(sorted(line.series.variant for line in view.lines))
     front = query.get("variant") if query.get("variant") in styles else None
-    steps = [step for line in view.lines if front in (None, line.series.variant) for step in line.steps()]
+    changes = [step for line in view.lines if front in (None, line.series.variant) for step in line.steps()]
     marked = {query.get("at", ""): " ", query.get("chosen", ""): "chosen "}
-    chart = case_chart(view, styles, ratios, front, steps, marked)
-    choices = [
-        _choice("Batch", query, "batch", {str(size): str(size) for size in view.batches}, str(view.batch)),
-        _choice(
-            "Variant",
-            query,
-            "variant",
-            {"": "all"} | {name: text.inert(name) for name in styles},
-            front or "",
+    chart = case_chart(view, styles, ratios, front, changes, marked)
+    variants = {None: "every variant"} | {name: text.inert(name) for name in styles}
+    figures = {None: "ratio", "rate": "rate"}
+    controls = [
+        _choices("Batch", query, "batch", {size: str(size) for size in view.batches}, view.batch),
+        _choices("Variant", query, "variant", variants, front),
+        _choices("Figure", query, "figure", figures, None if ratios else "rate") if has_ratios else None,
+        _choices("Runs", query, "nights", {size: f"{size:,}" for size in WINDOWS}, nights),
+        steps(
+            _with(query, at=view.runs[0].document.run) if view.has_earlier else None,
+            _with(query, at=view.runs[-1].document.run) if view.has_later else None,
         ),
-        _choice(
-            "Figure",
-            query,
-            "figure",
-            {"": "ratio", "rate": "rate"} if has_ratios else {},
-            "" if ratios else "rate",
-        ),
-        _choice("Runs", query, "nights", {str(size): f"{size:,}" for size in WINDOWS}, str(nights)),
-        _paging(view, query),
     ]
     return [
         title,
-        *_about(view, ratios),
-        *lists.events(view, steps),
-        html.H2("Over time"),
-        html.Div(choices, className="case-choices"),
-        *_chosen(query),
+        Tree(
+            *_about(view, ratios),
+            *lists.events(view, changes),
+            node("h2", "Over time"),
+            node("div", *controls, className="pick-rows"),
+            _chosen(query),
+        ),
         html.Figure(
             [key(styles), chart, html.Figcaption(_CAPTION, className="muted")], className="case-figure"
         ),
-        *lists.nights(view, query.get("at"), lambda run: _choose_link(query, view, run)),
+        Tree(*lists.nights(view, query.get("at"), lambda run: _choose_link(query, view, run))),
         dcc.Location(id="case-next", refresh="callback-nav"),
     ]
 
@@ -108,25 +102,21 @@ def _after_choosing(query: Query, run: str, in_order: list[str]) -> str:
     return _with(query, chosen=None if query.get("chosen") == run else run)
 
 
-def _choose_link(query: Query, view: CaseView, run: str) -> Component:
+def _choose_link(query: Query, view: CaseView, run: str) -> Node:
     chosen = query.get("chosen")
     in_order = [each.document.run for each in view.runs if each.document.run in (chosen, run)]
     words = "Let go" if chosen == run else "With the chosen" if len(in_order) == 2 else "Choose"
-    return dcc.Link(words, href=_after_choosing(query, run, in_order))
+    return link(words, _after_choosing(query, run, in_order))
 
 
-def _chosen(query: Query) -> list[Component]:
+def _chosen(query: Query) -> Node | None:
     if "chosen" not in query:
-        return []
+        return None
     sentence = f"Run {text.inert(query['chosen'])} is chosen. Choose a second to compare them. "
-    return [
-        html.P(
-            [sentence, dcc.Link("Let go", href=_with(query, chosen=None))], className="caution", role="status"
-        )
-    ]
+    return node("p", sentence, link("Let go", _with(query, chosen=None)), className="caution", role="status")
 
 
-def _about(view: CaseView, ratios: bool) -> list[Component]:
+def _about(view: CaseView, ratios: bool) -> list[Node]:
     first, last = view.runs[0], view.runs[-1]
     cpus = dict.fromkeys(line.series.cpu for line in view.lines if line.series.cpu)
     start, end = f"{first.at:%Y-%m-%d}", f"{last.at:%Y-%m-%d}"
@@ -137,28 +127,16 @@ def _about(view: CaseView, ratios: bool) -> list[Component]:
         lines.append("There is no nightly of this case, so these results are from runs started by hand.")
     if not ratios:
         lines.append("Absolute rates drift with the machine.")
-    return [html.P(text.one_line(line), className="muted") for line in lines]
+    return [muted(text.one_line(line)) for line in lines]
 
 
-def _choice(label: str, query: Query, name: str, options: dict[str, str], current: str) -> Component | None:
-    if len(options) < 2:
-        return None
-    links = [
-        html.Strong(words)
-        if value == current
-        else dcc.Link(words, href=_with(query, **{name: value or None}))
-        for value, words in options.items()
-    ]
-    return html.P([html.Span(label, className="muted"), *links])
+def _choices(label: str, query: Query, name: str, words: Mapping[Any, str], current: object) -> Node | None:
+    """`words` names each value that `name` can have in the address."""
+    addresses = {word: _with(query, **{name: value}) for value, word in words.items()}
+    return choices(label, addresses, words[current])
 
 
-def _paging(view: CaseView, query: Query) -> Component | None:
-    ends = [("← Earlier", view.has_earlier, view.runs[0]), ("Later →", view.has_later, view.runs[-1])]
-    links = [dcc.Link(words, href=_with(query, at=run.document.run)) for words, more, run in ends if more]
-    return html.P(links) if links else None
-
-
-def _with(query: Query, **changes: str | None) -> str:
+def _with(query: Query, **changes: object) -> str:
     kept = {
         name: query[name]
         for name in ("name", "batch", "variant", "figure", "nights", "at", "chosen")

@@ -9,6 +9,8 @@ from fusewatch.app.dashboard.addresses import Query, address, compare_address, r
 from fusewatch.app.dashboard.markup.comparison import ComparisonView
 from fusewatch.app.dashboard.markup.rendering import render
 from fusewatch.app.dashboard.pages.compare.sides import Sides, sides_at
+from fusewatch.app.dashboard.parts.first_run import no_runs_yet
+from fusewatch.app.dashboard.parts.tree import Tree
 from fusewatch.app.tables import text
 from fusewatch.db import Database
 from fusewatch.db.document import Run
@@ -42,8 +44,7 @@ def page(database: Database, query: Query) -> list[Component]:
         return _page(sides.title, **comparison_values(database, sides))
     choices = {run.run: f"{run.kind}, {_about(run)}" for run in database.run_choices(RUNS_OFFERED)}
     if not choices and not query:
-        command = html.Pre("fusewatch run --zoo quick", className="command")
-        return [html.H1("Compare"), html.P("There are no runs yet. Measure something:"), command]
+        return [html.H1("Compare"), Tree(*no_runs_yet())]
     form = {"choices": choices, "action": address("/compare")}
     try:
         sides = sides_at(database, query)

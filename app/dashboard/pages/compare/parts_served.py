@@ -5,6 +5,7 @@ from dataclasses import replace
 from dash import Dash
 from flask import Response, request
 
+from fusewatch.app.api.errors import for_visitors
 from fusewatch.app.dashboard.addresses import case_address
 from fusewatch.app.dashboard.markup.comparison import ComparisonView
 from fusewatch.app.dashboard.markup.detail import render_detail
@@ -23,9 +24,10 @@ def register(app: Dash, database: Database) -> None:
     def serve_part(part: str) -> Response:
         try:
             response = _PARTS[part](database, sides_at(database, request.args))
-        except (InputError, JobError) as error:
-            status = 404 if isinstance(error, InputError) else 503
-            response = Response(one_line(str(error)), status, mimetype="text/plain")
+        except InputError as error:
+            response = Response(one_line(str(error)), 404, mimetype="text/plain")
+        except JobError as error:
+            response = Response(for_visitors(error), 503, mimetype="text/plain")
         response.cache_control.no_store = True
         return response
 

@@ -2,6 +2,7 @@
 
 from fusewatch.app.dashboard.addresses import address, run_address
 from fusewatch.app.dashboard.parts.diff_bar import DiffBars
+from fusewatch.app.dashboard.parts.first_run import no_runs_yet
 from fusewatch.app.dashboard.parts.tree import Node, command, link, muted, node, status
 from fusewatch.app.tables import text
 from fusewatch.app.tables.report import Table, build_report, severity
@@ -12,11 +13,7 @@ ROWS_SHOWN = 20
 
 def without_history(database: Database) -> list[Node]:
     if database.run_count() == 0:
-        return [
-            node("p", "There are no runs yet. Measure the built-in zoo, then reload this page:"),
-            command("fusewatch run --zoo quick"),
-            muted("If you gave --db to fusewatch serve, give the same here."),
-        ]
+        return no_runs_yet()
     run = database.run()
     report = build_report(run)
     headline = node(
