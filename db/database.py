@@ -99,11 +99,6 @@ class Database:
         with self._connections.reading() as connection:
             return read_alerts(connection)
 
-    def add_alerts(self, alerts: Iterable[Alert]) -> int:
-        """Stores all or none; their runs must be stored. Says how many were new, or brought later triage."""
-        with self._connections.writing() as connection:
-            return AlertWriter(connection).add(alerts)
-
     @contextmanager
     def importing(self) -> Iterator[Importing]:
         """One transaction, which any exception undoes."""

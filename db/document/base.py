@@ -2,8 +2,14 @@
 
 import hashlib
 import json
+from typing import Annotated, TypeVar
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, FailFast
+
+T = TypeVar("T")
+
+# A list that stops at its first fault. Collecting the faults of millions of items would take gigabytes.
+Items = Annotated[list[T], FailFast()]
 
 
 class Record(BaseModel):

@@ -5,7 +5,7 @@ from typing import Literal, Self
 
 from pydantic import PositiveFloat, model_validator
 
-from fusewatch.db.document.base import Record
+from fusewatch.db.document.base import Items, Record
 from fusewatch.db.document.machine import Machine
 from fusewatch.db.document.verdicts import Accuracy, Between, Speed, Verdict, row_verdict
 
@@ -57,8 +57,8 @@ class Result(Record):
     p95_ms: float | None = None
     compile_s: float | None = None
     peak_memory_mb: float | None = None
-    samples_ms: list[float] = []
-    round_rates: list[PositiveFloat] = []
+    samples_ms: Items[float] = []
+    round_rates: Items[PositiveFloat] = []
     graph_id: str | None = None
     # Milliseconds per call by op type, from a separate profiled pass.
     op_times_ms: dict[str, float] = {}
@@ -83,7 +83,7 @@ class Comparison(Record):
     case: str
     batch: int | None = None
     precision: str | None = None
-    shapes: dict[str, list[int]] = {}
+    shapes: dict[str, Items[int]] = {}
     old: Result
     new: Result
     rate_old: PositiveFloat | None = None
@@ -94,12 +94,12 @@ class Comparison(Record):
     threshold_pct: float = 3
     speed: Speed
     accuracy: Accuracy
-    outputs: list[OutputCheck] = []
+    outputs: Items[OutputCheck] = []
     message: str | None = None
     ops_old: dict[str, int] | None = None
     ops_new: dict[str, int] | None = None
-    reasons: list[str] = []
-    culprits: list[str] = []
+    reasons: Items[str] = []
+    culprits: Items[str] = []
     reproduce: str | None = None
     between: Between = "builds"
     # Lines of Python that load the model without the culprits.
@@ -107,10 +107,10 @@ class Comparison(Record):
     # A maintainer has accepted that this row is slower, for this commit.
     accepted: bool = False
     rounds: int = 0
-    outputs_old: list[OutputCheck] = []
-    costs: list[CostChange] = []
+    outputs_old: Items[OutputCheck] = []
+    costs: Items[CostChange] = []
     # What a reader should know beside the figures, such as which free dimensions were filled in.
-    notes: list[str] = []
+    notes: Items[str] = []
     # The row's place in the whole table, and the shard that measured it.
     position: int = 0
     shard: int = 1

@@ -1,11 +1,11 @@
 """The machine that something was measured on."""
 
-from fusewatch.db.document.base import Record, fingerprint
+from fusewatch.db.document.base import Items, Record, fingerprint
 
 
 class Machine(Record):
     cpu: str | None = None
-    instruction_sets: list[str] = []
+    instruction_sets: Items[str] = []
     device: str | None = None
     cores: int | None = None
     memory_mb: int | None = None

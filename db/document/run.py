@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import AwareDatetime, Field, computed_field
 
-from fusewatch.db.document.base import Record
+from fusewatch.db.document.base import Items, Record
 from fusewatch.db.document.comparison import Comparison
 from fusewatch.db.document.machine import Machine
 from fusewatch.db.document.verdicts import Verdict, run_verdict
@@ -80,9 +80,9 @@ class Run(Record):
     # Equal for runs that set out to measure the same, which is how shards and second attempts find theirs.
     plan_id: str | None = None
     shard_count: int = 1
-    shards: list[Shard] = []
-    notes: list[str] = []
-    rows: list[Comparison] = []
+    shards: Items[Shard] = []
+    notes: Items[str] = []
+    rows: Items[Comparison] = []
 
     @computed_field  # type: ignore[prop-decorator]
     @property

@@ -7,7 +7,7 @@ from typing import Annotated, Union, get_args, get_origin
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from pydantic import AwareDatetime, PositiveFloat
+from pydantic import AwareDatetime, PositiveFloat, ValidationError
 
 from fusewatch.db import InputError, Run
 from fusewatch.db.batches import BATCH_SIZE
@@ -33,6 +33,8 @@ def values_of(kind):
     origin, arguments = get_origin(kind), get_args(kind)
     if origin in (Union, UnionType):
         return st.one_of(*map(values_of, reversed(arguments)))
+    if origin is Annotated and get_origin(arguments[0]) is list:
+        return values_of(arguments[0])
     if origin is list:
         return st.lists(values_of(*arguments), max_size=2)
     if origin is dict:
@@ -132,3 +134,10 @@ def test_a_run_that_was_exported_while_running_does_not_run_for_good(db, sql):
     assert db.run().state == "running"
     sql("UPDATE shards SET heartbeat_at = '2020-01-01 00:00:00'")
     assert db.run().state == "interrupted"
+
+
+def test_a_list_stops_at_its_first_fault():
+    document = make_run().model_dump() | {"rows": [make_row().model_dump() | {"notes": [0] * 50}] * 50}
+    with pytest.raises(ValidationError) as raised:
+        Run.model_validate(document)
+    assert [fault["loc"] for fault in raised.value.errors()] == [("rows", 0, "notes", 0)]
