@@ -44,6 +44,7 @@ def pr(
     fail_on: options.FailOn = "regressed",
 ) -> None:
     """Compare a pull request's head with its merge base, by the base's settings."""
+    from fusewatch.app.github.acceptance import accept_slowdowns
     from fusewatch.app.github.comment_text import MAX_COMMENT_CHARS, render_comment
     from fusewatch.app.github.summary import write_step_summary
     from fusewatch.app.tables.formats import print_run
@@ -58,16 +59,21 @@ def pr(
     if output.suffix.lower() == ".md" or output.is_dir():
         raise InputError(f"--output names the JSON result file, which {output} cannot be.")
     output.parent.mkdir(parents=True, exist_ok=True)
+    comment_file = output.with_suffix(".md")
     # If this run fails, an earlier one's result must not be posted for it.
     output.unlink(missing_ok=True)
+    comment_file.unlink(missing_ok=True)
     request = Request(Selection((), zoo, config, pattern), threshold, budget, threads)
     result = measure(
         plan_pull_request(request, proposal, (old, new) if old and new else None), db, shard, cluster
     )
-    comment = render_comment(result, max_chars=MAX_COMMENT_CHARS)
+    # In the file, any slower row tells `comment` of the label. But a wrong one must not read as accepted.
+    shown = result.model_copy(deep=True)
+    accept_slowdowns(shown, proposal.accepted)
+    comment = render_comment(shown, max_chars=MAX_COMMENT_CHARS)
     output.write_text(result.model_dump_json(), encoding="utf-8")
-    output.with_suffix(".md").write_text(comment, encoding="utf-8")
-    write_step_summary(lambda room: render_comment(result, max_chars=room))
+    comment_file.write_text(comment, encoding="utf-8")
+    write_step_summary(lambda room: render_comment(shown, max_chars=room))
     if format == "markdown":
         print_document(comment)
     else:

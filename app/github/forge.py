@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 
 DEFAULT_API_URL = "https://api.github.com"
 ACTIONS_LOGIN = "github-actions[bot]"
+MAX_ADDRESS_CHARS = 2000
 
 
 class Forge:
@@ -137,6 +138,8 @@ def web_address(text: str, name: str) -> httpx.URL:
     """Without its credentials."""
     with suppress(httpx.InvalidURL, ValueError):
         url = httpx.URL(redacted(text))
-        if url.scheme in ("http", "https") and url.host and len(str(url)) <= 2000:
+        if url.scheme in ("http", "https") and url.host and len(str(url)) <= MAX_ADDRESS_CHARS:
             return url
-    raise InputError(f"{name} must be an http:// or https:// address.")
+    raise InputError(
+        f"{name} must be an http:// or https:// address of at most {MAX_ADDRESS_CHARS:,} characters."
+    )

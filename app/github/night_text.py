@@ -12,6 +12,11 @@ from fusewatch.db.document import Run
 from fusewatch.db.document.alert import Alert
 from fusewatch.runner.history.groups import groups_of
 
+_NEXT_STEP = (
+    "**Next step:** this job's log says why a row is flagged, and how to reproduce it. To acknowledge or "
+    "dismiss an alert, give its id to **Run workflow**, or to `fusewatch alerts` where the database is."
+)
+
 
 def render_night(run: Run, alerts: Sequence[Alert], max_bytes: int) -> str:
     report = build_report(run)
@@ -26,7 +31,7 @@ def render_night(run: Run, alerts: Sequence[Alert], max_bytes: int) -> str:
             for row in table.rows
         ),
     ]
-    head = f"## {count(opened, 'open alert') if opened else 'No open alert'}"
+    head = f"## {count(opened, 'open alert')}\n\n{_NEXT_STEP}" if opened else "## No open alert"
     return fit(head, pieces, max_bytes, "The database")
 
 

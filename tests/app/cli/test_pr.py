@@ -4,9 +4,11 @@ import pytest
 
 from fusewatch.app.cli.pull_request import pr
 from fusewatch.app.github.event import Event
-from fusewatch.db.errors import InputError
+from fusewatch.db.errors import InputError, JobError
+from fusewatch.runner.pull_requests.plan import Proposal
 from support.commands import fusewatch
 from support.models import HEADER, busy_graph
+from support.posting import pull_result, slower_row
 from support.repositories import commit, git, make_repository
 
 ACCEPT = {"name": "fusewatch-accept"}
@@ -67,3 +69,26 @@ def test_refusals(monkeypatch, flags, event, complaint):
     monkeypatch.setenv("GITHUB_EVENT_NAME", event)
     with pytest.raises(InputError, match=complaint):
         pr(**flags)
+
+
+def test_a_run_that_fails_leaves_neither_file_of_an_earlier_one(monkeypatch, tmp_path):
+    def fail(*_):
+        raise JobError("A side does not build.")
+
+    monkeypatch.setattr("fusewatch.app.cli.pull_request.measure", fail)
+    files = [tmp_path / "result.json", tmp_path / "result.md"]
+    for file in files:
+        file.write_text("OK to merge")
+    with pytest.raises(JobError):
+        pr(base="main", output=files[0])
+    assert not any(file.exists() for file in files)
+
+
+@pytest.mark.parametrize(("accuracy", "reads_accepted"), [("passed", True), ("failed", False)])
+def test_the_comment_accepts_what_the_posted_one_will(monkeypatch, tmp_path, accuracy, reads_accepted):
+    measured = pull_result(slower_row(accepted=True, accuracy=accuracy))
+    monkeypatch.setattr("fusewatch.app.cli.pull_request.measure", lambda *_: measured)
+    monkeypatch.setattr("fusewatch.app.cli.pull_request._proposal", lambda *_: Proposal("a", "b", 7, True))
+    pr(output=tmp_path / "result.json", fail_on="never")
+    assert ("slower but accepted" in (tmp_path / "result.md").read_text()) == reads_accepted
+    assert json.loads((tmp_path / "result.json").read_text())["rows"][0]["accepted"]

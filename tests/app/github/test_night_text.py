@@ -29,3 +29,9 @@ def test_alerts_that_are_on_are_listed_with_their_ids_and_their_text_stays_text(
 def test_rows_give_way_to_alerts():
     text = render_night(make_run([make_row(case=f"net{n}") for n in range(50)]), [alert("opened")], 1000)
     assert len(text.encode()) <= 1000 and "`opened`" in text and "rows. The database holds everything" in text
+
+
+def test_only_an_open_alert_asks_for_a_next_step():
+    run = make_run([make_row()])
+    assert "Run workflow" in render_night(run, [alert("opened")], 2**14)
+    assert "Next step" not in render_night(run, [alert("known", triage="acknowledged")], 2**14)

@@ -107,3 +107,8 @@ def test_summary_that_cannot_be_written_fails_nothing(github, tmp_path, caplog):
     (tmp_path / "summary.md").mkdir()
     write_step_summary(lambda _: "text")
     assert "cannot be written" in caplog.text
+
+
+def test_a_dashboard_address_past_its_limit_is_refused_by_that_limit(post):
+    with pytest.raises(InputError, match="at most 2,000 characters"):
+        post(pull_result(), dashboard_url=f"https://example.invalid/{'a' * 2000}")
