@@ -38,14 +38,14 @@ def init(
     from fusewatch.app.scaffold.workflows import workflow_files
     from fusewatch.app.tables.output import print_text
     from fusewatch.app.tables.text import log_lines
-    from fusewatch.runner.builds.git import repository_root
+    from fusewatch.runner.builds.repository_files import working_tree
     from fusewatch.runner.config.loading import CONFIG_NAME
 
     if source is not None:
         check_source(source)
     if transform is not None:
         check_transform(transform)
-    root, config_file = repository_root() or Path.cwd(), Path(CONFIG_NAME)
+    root, config_file = working_tree(), Path(CONFIG_NAME)
     models, setup = tracked_models(root), setup_command(root) if transform else None
     listed, workflows_source = models[:MAX_LISTED_MODELS], source or own_source()
     workflows = workflow_files(workflows_source)

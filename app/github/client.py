@@ -11,7 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from fusewatch.app.github.redaction import redacted
 from fusewatch.app.github.retrying import MAX_ATTEMPTS, MAX_WAIT_S, is_rate_limit, seconds_to_wait
-from fusewatch.app.tables.text import one_line
+from fusewatch.app.tables.text import clipped, one_line
 from fusewatch.db.errors import JobError
 
 log = logging.getLogger(__name__)
@@ -163,4 +163,4 @@ def _described(reply: httpx.Response) -> str:
 
 
 def _quoted(text: str) -> str:
-    return one_line(redacted(text))[:MAX_QUOTED_CHARS]
+    return clipped(one_line(redacted(text)), MAX_QUOTED_CHARS)

@@ -4,7 +4,7 @@ import html
 
 from fusewatch.app.tables.alerts import commit_range, sentence
 from fusewatch.app.tables.text import clipped, count
-from fusewatch.runner.history.groups import Group
+from fusewatch.runner.history.groups import Group, worst_first
 
 # What Slack advises for `text`.
 MAX_CHARS = 4000
@@ -13,10 +13,7 @@ MAX_LINE_CHARS = 250
 
 
 def message_for(group: Group) -> dict[str, object]:
-    alerts = sorted(
-        (alert for alert in group.alerts if alert.state == "open"),
-        key=lambda alert: (alert.levels is not None, -abs(alert.diff_pct or 0)),
-    )
+    alerts = worst_first(alert for alert in group.alerts if alert.state == "open")
     lines = [_escaped(f"Fusewatch: {count(len(alerts), 'new alert')}, {commit_range(group)}")]
     ending = _escaped(f"Acknowledge with: fusewatch alerts ack {group.id}")
     room = MAX_CHARS - len(f"{lines[0]}\nand {len(alerts):,} more\n{ending}")

@@ -5,7 +5,8 @@ from datetime import datetime
 
 from fusewatch.db.document.alert import Figure
 from fusewatch.db.queries.history import HistoryReader, Point, Series
-from fusewatch.runner.history.tracks import Track, tracks_of
+from fusewatch.db.queries.nights import UNFUSED
+from fusewatch.runner.history.tracks import Track, shows_noise, tracks_of
 
 # Of a series that has no new point, enough to know how it was last seen.
 LOOKBACK_WHEN_IDLE = 10
@@ -63,9 +64,9 @@ class CaseHistory:
         return [
             other
             for other in self.points
-            if other.variant == "unfused" != series.variant and (other.workload, other.machine_kind) == own
+            if other.variant == UNFUSED != series.variant and (other.workload, other.machine_kind) == own
         ]
 
     def _was_noise(self, point: Point) -> bool:
         again = self.confirmation_of(point)
-        return again is not None and again.speed in ("same", "faster")
+        return again is not None and shows_noise(again)

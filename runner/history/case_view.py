@@ -1,7 +1,7 @@
 """One case over a window of nights, as the dashboard shows it."""
 
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import TYPE_CHECKING
 
 from fusewatch.db.document.alert import Alert
@@ -16,7 +16,6 @@ if TYPE_CHECKING:
 
 # Fitting is the costly part of a long window. Older steps still show as alerts.
 NIGHTS_FITTED = 365
-_END_OF_TIME = datetime(9998, 1, 1, tzinfo=UTC)
 
 
 @dataclass(frozen=True)
@@ -104,7 +103,7 @@ def _history(
     """A little more than the window, which shows whether there is more."""
     points = {}
     for each in series:
-        own = reader.points_before(each, middle or _END_OF_TIME, nights + 1)
+        own = reader.points_before(each, middle, nights + 1)
         own += reader.points_since(each, middle, nights // 2 + 1) if middle else []
         points[each] = [point for point in own if point.run.document.kind in HISTORY_KINDS]
     return points

@@ -15,7 +15,7 @@ from fusewatch.runner.history.tracks import Track, yardstick_of
 if TYPE_CHECKING:
     from fusewatch.db import Database
 
-LEVEL_NIGHTS = 7
+RECENT_NIGHTS = 7
 LOOKBACK = 60
 # One night's figure is noisy, and a needless second measurement costs only time.
 SHARE_OF_THRESHOLD = 0.8
@@ -66,7 +66,7 @@ def fall_at(track: Track, index: int, case: CaseHistory, alerts: Sequence[Alert]
         earlier = [each for each in earlier if each[0].accuracy != "failed"] or earlier
     if not earlier:
         return None
-    level = statistics.median(value for _, value in earlier[-LEVEL_NIGHTS:])
+    level = statistics.median(value for _, value in earlier[-RECENT_NIGHTS:])
     least = SHARE_OF_THRESHOLD * track.threshold
     if track.loss(level, track.values[index]) < least:
         return None

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from fusewatch.db.document.alert import Alert, Figure
 from fusewatch.db.queries.history import Series
 from fusewatch.runner.history.case_history import CaseHistory
-from fusewatch.runner.history.drops import LEVEL_NIGHTS, fall_at
+from fusewatch.runner.history.drops import RECENT_NIGHTS, fall_at
 from fusewatch.runner.history.raising import new_alert
 from fusewatch.runner.history.recovery import recovery_of
 from fusewatch.runner.history.sameness import is_same, nights_apart
@@ -130,8 +130,8 @@ class _Judge:
                 return True
         # The variant's own alert may need another night.
         rates = [unfused.values[unfused.indexes[point.run.document.run]] for point in gain.points]
-        before = statistics.median(rates[: change.last_good + 1][-LEVEL_NIGHTS:])
-        after = statistics.median(rates[change.first_bad :][:LEVEL_NIGHTS])
+        before = statistics.median(rates[: change.last_good + 1][-RECENT_NIGHTS:])
+        after = statistics.median(rates[change.first_bad :][:RECENT_NIGHTS])
         return unfused.loss(after, before) < min(gain.loss(change.before, change.after) / 3, gain.threshold)
 
 
@@ -145,7 +145,7 @@ def _alert_on(change: Change, track: Track) -> Alert:
 def _is_large_enough(change: Change, track: Track) -> bool:
     if track.figure not in _LEAST_CHANGES:
         return True
-    earlier = range(change.last_good + 1)[-LEVEL_NIGHTS:]
+    earlier = range(change.last_good + 1)[-RECENT_NIGHTS:]
     growth = statistics.median(map(track.measured, earlier)) * change.diff_pct / 100
     return growth > _LEAST_CHANGES[track.figure]
 
@@ -159,5 +159,5 @@ def _undoes_wrong_outputs(change: Change, track: Track) -> bool:
         return False
     right = [track.values[at] for at in range(change.last_good) if track.points[at].accuracy != "failed"]
     return (
-        bool(right) and track.loss(statistics.median(right[-LEVEL_NIGHTS:]), change.after) < track.threshold
+        bool(right) and track.loss(statistics.median(right[-RECENT_NIGHTS:]), change.after) < track.threshold
     )

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator
 
 from fusewatch.db.document import Accuracy, Comparison, OutputCheck, Run, Speed
+from fusewatch.db.document.verdicts import is_failure
 from fusewatch.db.queries.nights import UNFUSED
 from fusewatch.runner.history.lines import percent, ratio_log
 from fusewatch.runner.timing.stopping import judge_without_interval
@@ -23,7 +24,7 @@ def is_wrong(row: Comparison) -> bool:
     if row.rate_old is None:
         return False
     excused = row.accuracy == "known" and _passes(row.outputs_old) and not _passes(row.outputs)
-    return excused or row.accuracy in ("failed", "error") or row.speed == "error"
+    return excused or is_failure(row.speed, row.accuracy)
 
 
 def explain_command(row: Comparison) -> str:

@@ -29,6 +29,11 @@ def groups_of(alerts: Iterable[Alert]) -> list[Group]:
     return groups
 
 
+def worst_first(alerts: Iterable[Alert]) -> list[Alert]:
+    """A case that is wrong or gone comes before one that is slow."""
+    return sorted(alerts, key=lambda alert: (alert.levels is not None, -abs(alert.diff_pct or 0)))
+
+
 def join_groups(new: Iterable[Alert], known: Sequence[Alert]) -> list[Alert]:
     """Gives the new alerts their groups. Returns those that are not just seen on another kind of machine."""
     by_range, by_subject = defaultdict(list), defaultdict(list)

@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import NamedTuple
 
+from fusewatch.db.document.verdicts import is_failure
 from fusewatch.db.queries.history import DatedRun, Point, Series
-from fusewatch.runner.history.tracks import tracks_of
+from fusewatch.runner.history.tracks import shows_noise, tracks_of
 
 # Far beyond any measurement, and far enough inside a float to take the power of.
 _LARGEST_LOG = 200
@@ -50,7 +51,7 @@ def ratio_log(new: float, old: float) -> float:
 
 
 def fails(point: Point) -> bool:
-    return point.accuracy in ("failed", "error") or point.speed == "error"
+    return is_failure(point.speed, point.accuracy)
 
 
 def nightly_lines(
@@ -60,9 +61,7 @@ def nightly_lines(
     ties_of = defaultdict(list)
     for tie in ties:
         ties_of[tie.series.id].append(tie)
-    noise = {
-        (each.run.document.confirms, each.row) for each in confirmations if each.speed in ("same", "faster")
-    }
+    noise = {(each.run.document.confirms, each.row) for each in confirmations if shows_noise(each)}
     return [_nightly_line(own, ties_of, noise) for own in _by_case(points)]
 
 

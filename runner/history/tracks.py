@@ -81,6 +81,11 @@ class Track:
         return None if scale is None else (levels.before * scale, levels.after * scale)
 
 
+def shows_noise(confirmation: Point) -> bool:
+    """Whether the second measurement of a drop did not find it again."""
+    return confirmation.speed in ("same", "faster")
+
+
 def yardstick_of(point: Point) -> str | None:
     return point.old.fingerprint if point.rate_old else None
 

@@ -4,12 +4,11 @@ import dataclasses
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 
 from fusewatch.db.document import PullRequest
 from fusewatch.db.errors import InputError
 from fusewatch.runner.builds.checkouts import open_checkout
-from fusewatch.runner.builds.git import repository_root
+from fusewatch.runner.builds.repository_files import working_tree
 from fusewatch.runner.builds.resolve import check_build_name, open_at_commit
 from fusewatch.runner.config.variants import find_variant
 from fusewatch.runner.measure.case_pairs import pair_cases, row_between_builds
@@ -38,7 +37,7 @@ def plan_pull_request(
     for name in prebuilt or ():
         check_build_name(name)
     commits = commits_to_compare(proposal.base_ref, proposal.head_ref)
-    root, selection = repository_root() or Path.cwd(), request.selection
+    root, selection = working_tree(), request.selection
     with ExitStack() as stack:
         base, head = (stack.enter_context(open_checkout(commit)) for commit in commits)
         gate = read_gate(selection, root, base.folder, head.folder)

@@ -19,6 +19,11 @@ def triage(database, key, state="acknowledged", note="mine", link="https://examp
         return writer.triage(key, state, note, link)
 
 
+def add_alerts(database, alerts):
+    with database.writing_alerts() as writer:
+        return writer.add(alerts)
+
+
 def test_alerts_from_one_commit_range_form_one_group(nights):
     nights.play(10, row(), row(case="bert"), row(case="vit"))
     nights.play(2, row(0.9), row(case="bert", accuracy="failed"), row(case="vit"))
@@ -85,7 +90,12 @@ def test_an_update_reads_only_as_far_back_as_it_needs(nights, monkeypatch):
     monkeypatch.setattr("fusewatch.runner.history.alerts.LOOKBACK", 5)
     nights.play(20, row())
     read, points = [], HistoryReader._points
-    monkeypatch.setattr(HistoryReader, "_points", lambda self, rows: read.extend(rows) or points(self, rows))
+
+    def recorded(*arguments, **parameters):
+        read.extend(found := points(*arguments, **parameters))
+        return found
+
+    monkeypatch.setattr(HistoryReader, "_points", recorded)
     nights.update()
     assert len(read) == 0
     nights.play(1, row())
@@ -136,14 +146,14 @@ def test_alerts_move_to_another_database_with_their_triage(nights, tmp_path):
     alerts = nights.database.alerts()
     with Database(tmp_path / "other.db") as other:
         with pytest.raises(InputError, match="is not stored"):
-            other.add_alerts(alerts)
+            add_alerts(other, alerts)
         other.add_runs(nights.database.run(f"night-{number}") for number in reversed(range(14)))
         with pytest.raises(InputError, match="A link must be"):
-            other.add_alerts([alerts[0], alerts[1].model_copy(update={"link": "javascript:0"})])
-        assert (other.add_alerts(alerts), other.add_alerts(alerts)) == (2, 0)
+            add_alerts(other, [alerts[0], alerts[1].model_copy(update={"link": "javascript:0"})])
+        assert (add_alerts(other, alerts), add_alerts(other, alerts)) == (2, 0)
         assert update_alerts(other) == News([], [])
         assert other.alerts() == alerts
         triage(other, alerts[0].id, "dismissed")
-        assert other.add_alerts(alerts) == 0
-        assert nights.database.add_alerts(other.alerts()) == 1
+        assert add_alerts(other, alerts) == 0
+        assert add_alerts(nights.database, other.alerts()) == 1
         assert nights.database.alerts() == other.alerts()
