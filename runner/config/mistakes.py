@@ -47,6 +47,11 @@ def _describe(location: Location, problems: list[ErrorDetails]) -> str:
     if problem["type"] == "value_error":
         cause = str(problem["ctx"]["error"])
         return f"{key}: {cause}" + ("" if cause.endswith((".", "?", "…")) else ".")
+    if problem["type"] == "string_unicode":
+        return (
+            f"{key} = {_clipped(repr(value))} has bytes that are no text in this locale. "
+            "Rename the file, or if its name is UTF-8, set PYTHONUTF8=1."
+        )
     if problem["type"] == "too_long":
         return f"{key} has more than the limit of {problem['ctx']['max_length']:,} entries."
     if problem["type"] == "string_too_long":

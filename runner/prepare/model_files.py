@@ -27,11 +27,13 @@ def read_model(path: Path) -> onnx.ModelProto:
     if path.stat().st_size > limit:
         raise InputError(f"{path.name} is larger than the limit of {limit >> 20} MiB. Use external data.")
     content = path.read_bytes()
+    if not content:
+        raise InputError(f"{path.name} is empty.")
     if content.startswith(b"version https://git-lfs"):
         raise InputError(f"{path.name} is a Git LFS pointer, not the model. Run `git lfs pull`.")
     model = _parse(path, content)
     if not model.graph.output:
-        raise InputError(f"{path.name} is empty or not an ONNX model: it has no graph with outputs.")
+        raise InputError(f"{path.name} is not an ONNX model: it has no graph with outputs.")
     _require_text_names(model, path)
     require_bounded(model, path.name)
     return model
@@ -40,7 +42,7 @@ def read_model(path: Path) -> onnx.ModelProto:
 def _parse(path: Path, content: bytes) -> onnx.ModelProto:
     try:
         if _is_text(path):
-            return onnx.parser.parse_model(content.decode("utf-8-sig"))
+            return onnx.parser.parse_model(path.read_text(encoding="utf-8-sig"))
         return onnx.load_model_from_string(content)
     except onnx.parser.ParseError as error:
         # Between the place and the cause stands the whole line, which may be the whole file.

@@ -79,9 +79,12 @@ def test_the_digest_follows_the_weights_and_not_the_place(prepare, tmp_path):
     assert prepare(a).prepared.digest == prepare(b, batch=4).prepared.digest != prepare(c).prepared.digest
 
 
-def test_text_as_windows_saves_it(prepare, tmp_path):
+@pytest.mark.parametrize("line_end", ["\r\n", "\r"])
+def test_text_as_other_systems_save_it(prepare, tmp_path, line_end):
     path = tmp_path / "MODEL.ONNXTXT"
-    path.write_text(HEADER + RELU, encoding="utf-8-sig", newline="\r\n")
+    path.write_text(
+        f"# A comment ends with its line.\n{HEADER}{RELU}", encoding="utf-8-sig", newline=line_end
+    )
     assert prepare(path).prepared.digest == prepare(RELU).prepared.digest
 
 
@@ -89,6 +92,7 @@ def test_text_as_windows_saves_it(prepare, tmp_path):
     ("name", "content", "message"),
     [
         ("m.onnx", b"", "m.onnx is empty"),
+        ("m.onnxtxt", b"", "m.onnxtxt is empty"),
         ("m.onnx", b"<!DOCTYPE html>", "m.onnx is corrupt"),
         ("m.onnx", (HEADER + RELU).encode(), "ONNX text ends in .onnxtxt"),
         ("m.onnx", renamed("é", *"aby").SerializeToString().replace(b"\xc3", b"\xe9"), "name .* not UTF-8"),

@@ -101,7 +101,7 @@ def test_k_takes_text_or_a_glob(pattern, names):
         ({"models": ["resnt"]}, "Did you mean 'resnet'"),
         ({"models": ["hf:org/repo"]}, "hf:OWNER/REPO/FILE"),
         ({"models": ["https://example.org/m.onnx"]}, "hf:OWNER/REPO/FILE"),
-        ({"models": ["n" * 300 + "=m.onnx"]}, "at most 200 characters"),
+        ({"models": ["n" * 300 + "=m.onnx"]}, "limit of 200 characters"),
         ({"zoo": "quik"}, "Did you mean 'quick'"),
         ({"pattern": "lama2"}, "matches no case. Did you mean 'llama'"),
         ({"config_file": Path("nope.toml")}, "nope.toml: No such file"),
@@ -182,7 +182,12 @@ def test_a_locale_that_hides_a_file_is_named(monkeypatch):
         require_files(Selection(["café.onnx"]).cases())
 
 
-@pytest.mark.parametrize("text", ["caf\udce9.onnx", "a\nb.onnx", "n" * 201 + "=a.onnx", ""], ids=len)
+def test_a_name_that_the_locale_cannot_read_is_named():
+    with pytest.raises(InputError, match=r"caf\\udce9\.onnx' has bytes that are no text in this locale"):
+        keys("caf\udce9.onnx")
+
+
+@pytest.mark.parametrize("text", ["a\nb.onnx", "n" * 201 + "=a.onnx", ""], ids=len)
 def test_a_model_that_cannot_be_named_is_refused(text):
     with pytest.raises(InputError, match="The command line: model"):
         keys(text)
