@@ -10,7 +10,7 @@ from fusewatch.db.errors import JobError
 from fusewatch.runner.builds.build import Build, NoRuntimeError, runtime_of
 from fusewatch.runner.builds.environments import Environment, own_runtime_version, python_in
 from fusewatch.runner.builds.names import Packages
-from fusewatch.runner.builds.requirements import fingerprint
+from fusewatch.runner.builds.requirements import stamp_of
 from fusewatch.runner.builds.variables import ISOLATED, installer_variables
 from fusewatch.runner.cache.entries import Recipe
 
@@ -22,7 +22,7 @@ SETUPTOOLS_FOLDER = ".fusewatch-build"
 
 def packages_recipe(name: str, packages: Packages, timeout: float) -> Recipe[Build]:
     requirements = packages.requirements
-    fingerprints = {path: fingerprint(path) for path in requirements.paths}
+    stamps = {path: stamp_of(path) for path in requirements.paths}
 
     def fill(folder: Path) -> None:
         log.info("Installing %s.", name)
@@ -31,8 +31,8 @@ def packages_recipe(name: str, packages: Packages, timeout: float) -> Recipe[Bui
             environment.install_on_fitting_python([*requirements.arguments, "numpy"])
             if (lacking := environment.what_the_worker_lacks()) != ["numpy"]:
                 environment.install(*requirements.arguments, *lacking)
-        for path, before in fingerprints.items():
-            if path.is_file() and fingerprint(path) != before:
+        for path, before in stamps.items():
+            if path.is_file() and stamp_of(path) != before:
                 raise JobError(f"{path} changed while it was being installed. Run the command again.")
 
     def open_build(folder: Path) -> Build:
@@ -40,7 +40,7 @@ def packages_recipe(name: str, packages: Packages, timeout: float) -> Recipe[Bui
 
     # A wheel is the same wherever it lies.
     arguments = [requirements.paths[0].name] if packages.kind == "wheel" else requirements.arguments
-    identity = [arguments, list(fingerprints.values()), own_runtime_version()]
+    identity = [arguments, list(stamps.values()), own_runtime_version()]
     keeps_for_s = float("inf") if requirements.pinned else UNPINNED_KEEPS_FOR_S
     return Recipe(name, packages.kind, identity, fill, open_build, keeps_for_s)
 

@@ -82,7 +82,7 @@ def find_path(text: str) -> Path | None:
         return None
 
 
-def fingerprint(path: Path) -> str:
+def stamp_of(path: Path) -> str:
     """A file's contents, or the names, sizes and times of change of the sources in a folder."""
     if not path.is_dir():
         with path.open("rb") as file:
