@@ -9,7 +9,7 @@ from fusewatch.app.tables.output import print_document
 from fusewatch.app.transfer.json_lines import write_export
 from fusewatch.app.transfer.own_csv import write_csv
 from fusewatch.db import Database
-from fusewatch.db.errors import InputError
+from fusewatch.db.errors import InputError, JobError
 
 SQLITE_OPENING = b"SQLite format 3\0"
 
@@ -21,11 +21,19 @@ def export(database: Database, format: Literal["jsonl", "csv"], path: Path | Non
             print_document(pieces)
         elif path.is_dir() or not path.parent.is_dir():
             raise InputError(f"-o needs a file in a folder that exists, which {path} is not.")
-        elif path.exists() and not path.is_file():
+        else:
+            _save(pieces, path)
+
+
+def _save(pieces: Iterable[str], path: Path) -> None:
+    try:
+        if path.exists() and not path.is_file():
             with path.open("wb") as device:
                 _write(pieces, device)
         else:
             _replace_file(pieces, path.resolve())
+    except OSError as error:
+        raise JobError(f"{path} cannot be written: {error.strerror}.") from error
 
 
 def _replace_file(pieces: Iterable[str], path: Path) -> None:

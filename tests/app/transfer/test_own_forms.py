@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from fusewatch.app.tables.spreadsheet import render_csv
-from fusewatch.db import InputError
+from fusewatch.app.transfer.exporting import export
+from fusewatch.db import InputError, JobError
 from fusewatch.db.document import Machine, Shard
 from fusewatch.db.document.alert import Alert, Night
 from support.commands import fusewatch
@@ -94,6 +95,11 @@ def test_a_damaged_export_is_refused(filled, archive):
         with pytest.raises(InputError, match=cause):
             archive.load("".join(kept))
     assert archive.runs() == []
+
+
+def test_an_export_without_room_names_its_file(archive):
+    with pytest.raises(JobError, match="/dev/full cannot be written: No space left"):
+        export(archive.database, "jsonl", Path("/dev/full"))
 
 
 def test_csv_holds_no_formula_and_reads_back(filled, archive):
