@@ -30,8 +30,8 @@ def init(
         MAX_LISTED_MODELS,
         check_transform,
         configuration_text,
+        repository_models,
         setup_command,
-        tracked_models,
     )
     from fusewatch.app.scaffold.files import write_new
     from fusewatch.app.scaffold.source import check_source, own_source
@@ -46,7 +46,7 @@ def init(
     if transform is not None:
         check_transform(transform)
     root, config_file = working_tree(), Path(CONFIG_NAME)
-    models, setup = tracked_models(root), setup_command(root) if transform else None
+    models, setup = repository_models(root), setup_command(root) if transform else None
     listed, workflows_source = models[:MAX_LISTED_MODELS], source or own_source()
     workflows = workflow_files(workflows_source)
     files = {config_file: configuration_text(listed, transform, setup)} | workflows
@@ -69,7 +69,7 @@ def init(
 
 _NEXT_STEPS = """\
 Next:
-  1. Try it as the workflows will build it: `fusewatch run --build git:HEAD`, in that folder.
+  1. Commit, and try it as the workflows will build it: `fusewatch run --build git:HEAD`, in that folder.
   2. Merge these files into the default branch. Pull requests get their comment from then on.
   3. To block regressions, require the commit status `fusewatch` in the branch's rules."""
 
@@ -78,10 +78,10 @@ def _unused(flag: str) -> str:
     return f"{flag} had no effect, as the files that hold it exist. Delete them to have them written again."
 
 
-def _about_models(listed: int, tracked: int) -> str:
-    if not tracked:
-        return "Git tracks no ONNX model here, so the built-in zoo `quick` is measured until you list yours."
-    return f"The configuration lists {listed} of the {tracked} ONNX models that git tracks."
+def _about_models(listed: int, found: int) -> str:
+    if not found:
+        return "Git sees no ONNX model here, so the built-in zoo `quick` is measured until you list yours."
+    return f"The configuration lists {listed} of the repository's {found} ONNX models."
 
 
 def _about_transform(setup: str | None) -> str:

@@ -12,6 +12,7 @@ from fusewatch.app.tables import sentences, text
 from fusewatch.app.tables.markdown import RATES_HEAD, evidence, rates_line, tolerance_line
 from fusewatch.app.tables.markdown_text import prose
 from fusewatch.app.tables.report import Finding, Report, Row, build_report, severity
+from fusewatch.app.tables.text import capitalised
 from fusewatch.db.document import Run, Verdict
 
 HEADLINES: dict[Verdict, str] = {
@@ -34,7 +35,7 @@ def render_comment(run: Run, *, max_chars: int, dashboard_url: str | None = None
     """Markdown of at most `max_chars` characters, and as many UTF-8 bytes. 1,000 always suffice."""
     report = build_report(run)
     counts = "\n".join(f"- {line}" for line in report.counts)
-    reason = report.verdict_reason[0].upper() + report.verdict_reason[1:]
+    reason = capitalised(report.verdict_reason)
     head = f"## {report.verdict.mark} {HEADLINES[run.verdict]}\n\n**{reason}.**\n\n{counts}".rstrip()
     rows = [row for table in report.tables for row in table.rows]
     pieces = [

@@ -20,9 +20,14 @@ _SETUP_BY_FILE = {
 }
 
 
-def tracked_models(root: Path) -> list[Path]:
-    """Those nearest the root come first."""
-    names = (ask_git("ls-files", "-z", folder=root) or "").split("\0")
+def repository_models(root: Path) -> list[Path]:
+    """Those that git tracks or, as in a new repository, would add. Those nearest the root come first."""
+    # An environment that nobody has ignored yet holds the sample models of its packages.
+    return _models(root) or _models(root, "--others", "--exclude-standard", "--exclude=site-packages")
+
+
+def _models(root: Path, *which: str) -> list[Path]:
+    names = (ask_git("ls-files", "-z", *which, folder=root) or "").split("\0")
     # A configuration reads a backslash as a slash.
     paths = {Path(name) for name in names if name.isprintable() and "\\" not in name}
     models = [path for path in paths if path.suffix.lower() in MODEL_SUFFIXES and (root / path).is_file()]

@@ -6,7 +6,7 @@ import tomllib
 import pytest
 
 from fusewatch.app.cli.init import init as init_command
-from fusewatch.app.scaffold.configuration import MAX_LISTED_MODELS, configuration_text, tracked_models
+from fusewatch.app.scaffold.configuration import MAX_LISTED_MODELS, configuration_text, repository_models
 from fusewatch.db.errors import InputError
 from fusewatch.runner.config.loading import parse_config
 from fusewatch.runner.zoo.selection import Selection
@@ -30,7 +30,7 @@ def init(tmp_path, monkeypatch, capfd):
     return init
 
 
-def test_it_writes_at_the_root_a_configuration_of_the_tracked_models(tmp_path, init):
+def test_it_writes_at_the_root_a_configuration_of_the_repository_models(tmp_path, init):
     make_repository(tmp_path, {"models/relu.onnxtxt": HEADER + RELU})
     (tmp_path / "untracked.onnx").touch()
     said = init(tmp_path / "models", source="example/fusewatch@v1")
@@ -60,6 +60,16 @@ def test_flags_that_come_too_late_are_said_to_do_nothing(init):
     init()
     said = init(transform="a:b", source="example/fusewatch@v1")
     assert "--transform had no effect" in said and "--source had no effect" in said
+
+
+def test_a_new_repository_gets_the_models_that_git_would_add(tmp_path, init):
+    make_repository(tmp_path)
+    for name in ("models/relu.onnxtxt", "build/ignored.onnxtxt", "env/lib/site-packages/sample.onnxtxt"):
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).write_text(HEADER + RELU)
+    (tmp_path / ".gitignore").write_text("build")
+    init()
+    assert [case.name for case in Selection(folder=tmp_path).cases()] == ["relu"]
 
 
 def test_an_empty_folder_gets_the_quick_zoo(tmp_path, init):
@@ -118,7 +128,9 @@ def test_awkward_paths_become_distinct_cases(tmp_path):
     paths += ["hf:x.onnx", "~/x.onnx", "n" * 230 + ".onnx"]
     make_repository(tmp_path, dict.fromkeys([*paths, "deleted.onnx", "notes.txt"], ""))
     (tmp_path / "deleted.onnx").unlink()
-    (tmp_path / "fusewatch.toml").write_text(configuration_text(tracked_models(tmp_path)), encoding="utf-8")
+    (tmp_path / "fusewatch.toml").write_text(
+        configuration_text(repository_models(tmp_path)), encoding="utf-8"
+    )
     cases = Selection(folder=tmp_path).cases()
     assert {case.source.path for case in cases} == {tmp_path / path for path in paths}
     assert len({case.name for case in cases}) == len(paths)
@@ -127,7 +139,7 @@ def test_awkward_paths_become_distinct_cases(tmp_path):
 def test_of_many_models_those_nearest_the_root_are_listed(tmp_path, init):
     fixtures = [f"data/{number}.onnx" for number in range(MAX_LISTED_MODELS)]
     make_repository(tmp_path, dict.fromkeys([*fixtures, "shipped.onnx"], ""))
-    assert "20 of the 21" in init()
+    assert "20 of the repository's 21" in init()
     listed = tomllib.loads((tmp_path / "fusewatch.toml").read_text())["model"]
     assert (len(listed), listed[0]) == (MAX_LISTED_MODELS, {"source": "./shipped.onnx"})
 
