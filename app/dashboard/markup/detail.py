@@ -24,7 +24,7 @@ def render_detail(line: Line, case_link: str | None = None) -> Markup:
         "detail",
         row=line.row,
         comparison=row,
-        reasons=[*reasons, *(f"{cost[0].upper()}{cost[1:]}." for cost in costs)],
+        reasons=[*reasons, *(f"{text.capitalised(cost)}." for cost in costs)],
         calls=calls.calls_of(row),
         size=(calls.BINS, calls.HEIGHT),
         figures=_figures(row),

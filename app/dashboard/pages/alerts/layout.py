@@ -16,7 +16,7 @@ from fusewatch.db import Database
 from fusewatch.db.document.alert import Alert, AlertState
 from fusewatch.db.errors import InputError
 from fusewatch.db.queries.alert_groups import AlertGroups
-from fusewatch.runner.history.groups import groups_of
+from fusewatch.runner.history.groups import groups_of, worst_first
 
 GROUPS_PER_PAGE = 10
 # Of one group: in the list, and on a page of its own.
@@ -63,7 +63,7 @@ def _groups(reader: AlertGroups, query: Query) -> list[Node | None]:
     groups = groups_of(reader.newest(state, shown.size, shown.offset))
     runs = reader.runs(group.first_bad.run for group in groups)
     cards = [
-        group_card(group, _worst_first(group.alerts, state)[:ALERTS_LISTED], runs[group.first_bad.run])
+        group_card(group, _in_order(group.alerts, state)[:ALERTS_LISTED], runs[group.first_bad.run])
         for group in groups
     ]
     summary = f"{text.count(total, 'commit range')}, newest first. " if total else f"No alert is {asked}. "
@@ -78,7 +78,7 @@ def _groups(reader: AlertGroups, query: Query) -> list[Node | None]:
 def _one_group(reader: AlertGroups, query: Query) -> list[Node | None]:
     group = groups_of(reader.named(query["group"]))[0]
     shown = page_of(query, len(group.alerts), ALERTS_PER_PAGE)
-    alerts = _worst_first(group.alerts, "open")[shown.offset :][: shown.size]
+    alerts = _in_order(group.alerts, "open")[shown.offset :][: shown.size]
     return [
         muted("Of one commit range. ", _login(query)),
         _filters(reader.alerts_by_state(), None),
@@ -102,8 +102,6 @@ def _login(query: Query) -> Node | None:
     return link("Log in to acknowledge, dismiss or add a note.", login_address(query), rel="external")
 
 
-def _worst_first(alerts: list[Alert], state: AlertState | None) -> list[Alert]:
-    """Those in the state come first, and a case that is wrong or gone before one that is slow."""
-    return sorted(
-        alerts, key=lambda alert: (alert.state != state, alert.levels is not None, -abs(alert.diff_pct or 0))
-    )
+def _in_order(alerts: list[Alert], state: AlertState | None) -> list[Alert]:
+    """Those in the state come first."""
+    return sorted(worst_first(alerts), key=lambda alert: alert.state != state)

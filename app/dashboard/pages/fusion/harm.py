@@ -55,8 +55,7 @@ def harm_cards(rows: Sequence[Comparison], run: Run) -> list[Node]:
 def _card(row: Comparison, run: Run) -> Node:
     verdict = fusion_status(row, run)
     if is_wrong(row):
-        sentence = tolerance_sentence(row)
-        what = sentence[0].upper() + sentence[1:]
+        what = text.capitalised(tolerance_sentence(row))
     else:
         rates = f"{text.rate(row.rate_new)} samples per second against {text.rate(row.rate_old)} unfused"
         what = f"{text.diff(row.diff_pct)}: {rates}."

@@ -10,7 +10,7 @@ from fusewatch.app.tables.alerts import commit_range, sentence
 from fusewatch.app.tables.marks import VERDICT
 from fusewatch.db.queries.history import DatedRun
 from fusewatch.db.queries.nights import OpenAlerts
-from fusewatch.runner.history.groups import Group, groups_of
+from fusewatch.runner.history.groups import Group, groups_of, worst_first
 from fusewatch.runner.history.lines import Line, percent
 from fusewatch.runner.history.overview import LastNight
 
@@ -104,8 +104,7 @@ def _named(title: str, lines: list[Line], night: DatedRun) -> Node:
 
 
 def _group(group: Group) -> Node:
-    """Its worst alert speaks for it: a failure, or else the largest change."""
-    worst = min(group.alerts, key=lambda alert: (alert.diff_pct is not None, -abs(alert.diff_pct or 0)))
+    worst = worst_first(group.alerts)[0]
     more = f", and {text.count(len(group.alerts) - 1, 'more alert')}" if len(group.alerts) > 1 else ""
     return node(
         "li",
