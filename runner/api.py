@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from fusewatch.db import Database, Run
+from fusewatch.db import Database, InputError, Run
 from fusewatch.runner.measure.compare_plan import plan_comparison
 from fusewatch.runner.measure.execution import Station
 from fusewatch.runner.measure.request import Request
@@ -15,8 +15,8 @@ from fusewatch.runner.zoo.selection import Selection
 def run(
     *models: str | Path,
     database: Database,
-    zoo: str | None = None,
-    config: Path | None = None,
+    zoo: str | Path | None = None,
+    config: str | Path | None = None,
     variants: Sequence[str] | None = None,
     build: str = "current",
     threshold: float | None = None,
@@ -24,7 +24,9 @@ def run(
     threads: int | str | None = None,
 ) -> Run:
     """Measure each variant against the first and store the run, as `fusewatch run` does."""
-    request = Request(Selection([*map(str, models)], zoo, config), threshold, budget, threads)
+    if isinstance(variants, str):
+        raise InputError(f"`variants` is a list of names, not the text {variants!r}.")
+    request = Request(_selection(models, zoo, config), threshold, budget, threads)
     with Preparer() as preparer, plan_variants(request, variants, build) as plan:
         return Station(preparer, database).execute(plan)
 
@@ -34,14 +36,18 @@ def compare(
     old: str | Path,
     new: str | Path,
     database: Database,
-    zoo: str | None = None,
-    config: Path | None = None,
+    zoo: str | Path | None = None,
+    config: str | Path | None = None,
     variant: str = "fused",
     threshold: float | None = None,
     budget: float | None = None,
     threads: int | str | None = None,
 ) -> Run:
     """Measure two builds or two model files in turns and store the run, as `fusewatch compare` does."""
-    request = Request(Selection([*map(str, models)], zoo, config), threshold, budget, threads)
+    request = Request(_selection(models, zoo, config), threshold, budget, threads)
     with Preparer() as preparer, plan_comparison(request, str(old), str(new), variant, "current") as plan:
         return Station(preparer, database).execute(plan)
+
+
+def _selection(models: Sequence[str | Path], zoo: str | Path | None, config: str | Path | None) -> Selection:
+    return Selection([*map(str, models)], None if zoo is None else str(zoo), Path(config) if config else None)

@@ -38,8 +38,10 @@ MAX_SHARED_CONSTANT = 64
 
 
 def require_passes(names: Collection[str]) -> None:
+    if isinstance(names, str):
+        raise InputError(f"`disabled_passes` is a list of names, not the text {names!r}.")
     known = [each.name for each in (*PASSES, *TIDYING)]
-    for name in set(names) - set(known):
+    for name in sorted(set(names) - set(known)):
         raise InputError(f"There is no pass {name!r}. {suggest(name, known)}")
 
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection, Mapping
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -30,9 +31,8 @@ def fuse(
     `dims` pins symbolic dimensions of the inputs by name. The others stay free.
     """
     path, pinned = Path(model), dims or {}
-    if not path.is_file():
-        raise InputError(f"There is no file {path}.")
     # Before the slow part.
+    _check_call(path, Path(folder), name, pinned)
     require_passes(disabled_passes)
     find_compiler()
     proto = read_model(path)
@@ -48,6 +48,18 @@ def fuse(
         return fuse_optimised(
             optimised, types, Path(folder, f"{name or path.stem}.fused.onnx"), disabled_passes
         )
+
+
+def _check_call(model: Path, folder: Path, name: str | None, dims: Mapping[str, int]) -> None:
+    if not model.is_file():
+        raise InputError(f"There is no file {model}.")
+    if file := next(filter(Path.is_file, (folder, *folder.parents)), None):
+        raise InputError(f"Cannot write into {folder}: {file} is a file.")
+    if name and "/" in name:
+        raise InputError(f"The name {name!r} holds a slash. Folders belong in `folder`.")
+    for symbol, size in dims.items():
+        if not isinstance(size, Integral) or not 0 <= int(size) < 2**63:
+            raise InputError(f"The size of {symbol!r} must be a whole number from 0 up, not {size!r}.")
 
 
 def _optimise(source: Path, optimised: Path, dims: Mapping[str, int]) -> RuntimeTypes:
