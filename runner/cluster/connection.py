@@ -22,7 +22,7 @@ from fusewatch.runner.cluster.parcels import Packer
 from fusewatch.runner.cluster.roster import Roster, Worker
 from fusewatch.runner.measure.plan import Plan
 from fusewatch.runner.measure.shards import CaseRows
-from fusewatch.runner.measure.sides import Attempt
+from fusewatch.runner.measure.sides import id_by_path
 from fusewatch.runner.prepare.client import Preparer
 
 if TYPE_CHECKING:
@@ -90,8 +90,8 @@ class Cluster:
     def _with_repository_paths(self, row: Comparison) -> Comparison:
         """A worker knows a model by its contents only. We know whether it lies in the repository."""
         planned = self._order.plan.rows[row.position]
-        row.old.model_id = Attempt("old", planned.old).result().model_id or row.old.model_id
-        row.new.model_id = Attempt("new", planned.new).result().model_id or row.new.model_id
+        row.old.model_id = id_by_path(planned.old) or row.old.model_id
+        row.new.model_id = id_by_path(planned.new) or row.new.model_id
         return row
 
 

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fusewatch.db.errors import JobError
-from fusewatch.runner.builds.requirements import fingerprint
 from fusewatch.runner.cache.entries import Recipe, open_cached
 from fusewatch.runner.prepare.client import Preparer
 from fusewatch.runner.processes.child import ChildError
@@ -51,7 +50,7 @@ class Packer:
             for pattern in _STORED_TENSORS if path.is_dir() else ():
                 files |= {f"{name}/{file.relative_to(path)}": file for file in path.glob(pattern)}
             sent = {key: file for key, file in files.items() if file.is_file() and os.access(file, os.R_OK)}
-            digests = {key: fingerprint(file) for key, file in sent.items()}
+            digests = {key: _digest(file) for key, file in sent.items()}
             self._files |= {digests[key]: file for key, file in sent.items()}
             self._parcels[path] = Parcel(name, digests)
         return self._parcels[path]
@@ -72,6 +71,11 @@ class Packer:
         homes = (model.parent.resolve(), model.resolve().parent)
         files = {location: (model.parent / location).resolve() for location in locations}
         return {location: file for location, file in files.items() if any(map(file.is_relative_to, homes))}
+
+
+def _digest(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def open_parcel(parcel: Parcel, ask_for_piece: Callable[[str, int], bytes]) -> AbstractContextManager[Path]:

@@ -35,7 +35,7 @@ class Description:
 def code_digest() -> str:
     """Tells apart two installs that carry the same version number."""
     folders = (Path(__file__).parents[1], Path(document.__file__).parent)
-    files = [file for folder in folders for file in sorted(folder.rglob("*.py"))]
+    files = [file for folder in folders for file in sorted(folder.rglob("*")) if file.suffix in (".py", ".h")]
     return hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()
 
 

@@ -9,9 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from fusewatch.db.document import Comparison, Machine, Run, Shard
-from fusewatch.db.errors import InputError
 from fusewatch.runner.builds.git import commit_title, commit_url, head_commit
-from fusewatch.runner.builds.repository_files import files_named_by
 from fusewatch.runner.cluster.address import check_address
 from fusewatch.runner.measure.case import measure_case
 from fusewatch.runner.measure.plan import Plan
@@ -57,7 +55,6 @@ class Station:
             return self._record(plan, run, partial(self._measure, plan))
         from fusewatch.runner.cluster.connection import open_cluster
 
-        _refuse_unsent_files(plan)
         with open_cluster(self.cluster, plan, self.preparer) as cluster:
             run = self._describe(plan, cluster.machine, cluster.threads)
             measure = partial(cluster.measure, database=self.database, tell=self.progress.step)
@@ -126,13 +123,3 @@ def _this_machine(plan: Plan) -> Machine:
     """With the device, where all rows use the same. Otherwise each row that uses one names its own."""
     devices = set(map(Runtimes().device_of, plan.rows))
     return describe_machine().model_copy(update={"device": devices.pop() if len(devices) == 1 else None})
-
-
-def _refuse_unsent_files(plan: Plan) -> None:
-    sides = (side for row in plan.rows for side in (row.old, row.new) if side.case)
-    for variant in {side.variant.name: side.variant for side in sides if not side.build.built_in}.values():
-        if files := files_named_by(variant.settings):
-            raise InputError(
-                f"variant.{variant.name} cannot run on a cluster, whose workers lack {files[0]}. "
-                "Name a module that the build installs, or a commit that has a set-up command."
-            )

@@ -78,7 +78,7 @@ class Attempt:
             commit=build.commit,
             variant=variant.name,
             variant_id=variant.id,
-            model_id=self._model_id(),
+            model_id=id_by_path(self.side) or (f"sha256:{self.prepared.digest}" if self.prepared else None),
             graph_id=(census.graph_id or None) if census else None,
             failure=self.cause,
             log=self.failure.log or None if self.failure else None,
@@ -93,14 +93,15 @@ class Attempt:
             result.peak_memory_mb = float(np.median([each.peak_memory_mb for each in self.rounds]))
         return result
 
-    def _model_id(self) -> str | None:
-        """A model in the repository is known by its path, so that a commit can be blamed for changing it."""
-        if self.side.case is not None and isinstance(source := self.side.case.source, FileSource):
-            path = source.path.parent.resolve() / source.path.name
-            for root in filter(None, (self.side.build.checkout, repository_root())):
-                if path.is_relative_to(root):
-                    return f"path:{path.relative_to(root)}"
-        return f"sha256:{self.prepared.digest}" if self.prepared else None
+
+def id_by_path(side: Side) -> str | None:
+    """A model in the repository is known by its path, so that a commit can be blamed for changing it."""
+    if side.case is not None and isinstance(source := side.case.source, FileSource):
+        path = source.path.parent.resolve() / source.path.name
+        for root in filter(None, (side.build.checkout, repository_root())):
+            if path.is_relative_to(root):
+                return f"path:{path.relative_to(root)}"
+    return None
 
 
 def attempt(name: SideName, side: Side, bench: Workbench, share_inputs: Path | None = None) -> Attempt:

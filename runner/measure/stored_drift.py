@@ -54,9 +54,7 @@ def rate_variance(round_rates: Sequence[float]) -> float | None:
     """Of the logarithm of a result's rate, from its rounds."""
     if len(round_rates) < 2:
         return None
-    levels = [math.log(rate) for rate in round_rates]
-    mean = sum(levels) / len(levels)
-    return sum((level - mean) ** 2 for level in levels) / (len(levels) - 1) / len(levels)
+    return float(np.var(np.log(round_rates), ddof=1)) / len(round_rates)
 
 
 def ratio_variance(row: Comparison) -> float | None:

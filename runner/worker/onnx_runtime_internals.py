@@ -46,7 +46,7 @@ def op_times_ms(profile: Path) -> dict[str, float]:
         # The faster half, since a neighbour only adds time. Their mean, since each is in whole microseconds.
         typical_us = statistics.fmean(sorted(durations)[: (len(durations) + 1) // 2])
         by_op[op] += typical_us * len(durations) / calls / 1e3
-    return {op: round(ms, 5) for op, ms in sorted(by_op.items(), key=lambda entry: -entry[1])}
+    return by_op
 
 
 def logged_transformers(compile_verbosely: Callable[[], Any]) -> dict[str, bool]:

@@ -70,7 +70,7 @@ def scalar_of(value: ir.Value) -> np.generic | None:
 
 def _find_scalar(value: ir.Value) -> Any:
     node, shape = value.producer(), dims_of(value)
-    if node is not None and shape is not None and all(size.is_static for size in shape):
+    if node is not None and shape is not None and are_static(shape):
         if is_op(node, "Expand") and constant_of(first_input(node)) is not None:
             return scalar_of(first_input(node))
         if is_op(node, "ConstantOfShape"):

@@ -14,16 +14,8 @@ from fusewatch.runner.cache.pruning import DAY_S, remove_unused
 # No fast-math, and no contraction of a product and a sum, so each op rounds as it does alone. The two -fno-
 # flags change no value: they only let the compiler evaluate both arms of a choice.
 FLAGS = (
-    *(
-        "-std=gnu11",
-        "-O2",
-        "-fpeel-loops",
-        "-fopenmp-simd",
-        "-fwrapv",
-        "-ffp-contract=off",
-        "-fno-math-errno",
-        "-fno-trapping-math",
-    ),
+    *("-std=gnu11", "-O2", "-fpeel-loops", "-fopenmp-simd", "-fwrapv"),
+    *("-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"),
     *("-shared", "-fPIC", "-fvisibility=hidden"),
 )
 # The x86 instruction sets that kernels use, best first. A short list, unlike -march=native, is one that the

@@ -29,8 +29,6 @@ def _moves(node: ir.Node, source: Dims) -> bool:
     if node.op_type == "Transpose":
         return not transposition(source, permutation_of(node, len(source))).moves_nothing
     if node.op_type == "Gather":
-        return source[node.attributes.get_int("axis", 0)] != ONE or integers_of(node.inputs[1]) not in (
-            [0],
-            [-1],
-        )
+        picks_the_one = integers_of(node.inputs[1]) in ([0], [-1])
+        return source[node.attributes.get_int("axis", 0)] != ONE or not picks_the_one
     return False

@@ -12,10 +12,11 @@ from fusewatch import runner
 from fusewatch.db import Database
 from fusewatch.db.errors import InputError
 from fusewatch.runner.builds.resolve import own_build
+from fusewatch.runner.cluster.orders import order_plan
+from fusewatch.runner.cluster.parcels import Packer
 from fusewatch.runner.config.loading import parse_config
 from fusewatch.runner.config.variant_schema import VariantSettings
 from fusewatch.runner.config.variants import find_variant
-from fusewatch.runner.measure.execution import _refuse_unsent_files
 from fusewatch.runner.measure.plan import Side
 from fusewatch.runner.measure.request import Request
 from fusewatch.runner.measure.sides import attempt
@@ -180,13 +181,13 @@ def test_a_build_with_a_back_end_needs_no_onnx_runtime(folder, monkeypatch, name
     assert any("The build has no ONNX Runtime, so Fusewatch's onnxruntime" in note for note in row.notes)
 
 
-def test_a_cluster_refuses_files_that_its_workers_would_lack():
+def test_a_cluster_refuses_files_that_its_workers_would_lack(preparer):
     Path("fusewatch.toml").write_text("variant.ours.backend = 'toy:Toy'")
     with (
         plan_variants(Request(Selection(["relu.onnxtxt"])), ["fused", "ours"], "current") as plan,
         pytest.raises(InputError, match=r"variant.ours cannot run on a cluster, whose workers lack toy.py"),
     ):
-        _refuse_unsent_files(plan)
+        order_plan(plan, Packer(preparer))
 
 
 def test_bound_inputs_and_outputs_give_the_same_answers(try_side):
