@@ -1,7 +1,7 @@
 """Reads series over time, from the narrow columns alone."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -184,7 +184,7 @@ class HistoryReader:
         if self._running:
             # In SQL, so that they do not count towards a limit.
             query = query.where(tuple_(_c.run_id, _c.shard).not_in(self._running))
-        rows = self._connection.execute(query, parameters).all()
+        rows: Sequence[Sequence[Any]] = self._connection.execute(query, parameters).all()
         self._load_runs(row[1] for row in rows)
         self._load_builds(build_id for row in rows for build_id in row[2:4])
         return [

@@ -115,7 +115,7 @@ def test_each_fault_is_an_error_row_with_cause_and_log_and_the_rest_go_on(folder
     with Database(folder / "results.db") as database:
         run = runner.run(database=database, config=folder / "fusewatch.toml", budget=0.01)
     expected = {
-        "corrupt": ("corrupt or not an ONNX model", "DecodeError"),
+        "corrupt": ("corrupt or not a binary ONNX model", "DecodeError"),
         "hangs": ("timed out after 2 s", "most recent call first"),
         "greedy": ("out of memory", "Failed to allocate memory"),
         "crashes": ("crashed with SIGSEGV", "last words"),

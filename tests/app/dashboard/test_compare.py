@@ -97,7 +97,7 @@ def test_two_variants_of_one_run(database, shown):
 
 
 def test_a_slip_in_a_picker_keeps_the_pickers_and_an_unknown_run_is_an_input_error(database, shown):
-    assert "fusewatch run --zoo quick" in page(database, {})[-1].children
+    assert "fusewatch run --zoo quick" in str(page(database, {})[-1].nodes)
     database.add_runs(two_runs())
     title, markup = shown(old="sunday", new="tuesday")
     assert (title, 'value="sunday"' in markup, "No run has" in markup) == ("Not found", True, True)

@@ -14,5 +14,5 @@ def test_what_is_no_address_is_refused(address):
 
 def test_without_dask_the_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed.comm.addressing", None)
-    with pytest.raises(InputError, match=r"fusewatch\[cluster\]"):
+    with pytest.raises(InputError, match="its `cluster` extra"):
         check_address("tcp://127.0.0.1:8786")

@@ -104,7 +104,7 @@ def test_a_transform_of_the_graph_alone_keeps_its_external_data(try_side):
     [
         ("sh -c 'echo bad pass; exit 4' {input} {output}", "ended with status 4", "bad pass"),
         ("echo idle {input} {output}", "it wrote no model", "idle"),
-        ("sh -c 'echo junk | tee $1' {input} {output}", "not an ONNX model", "junk"),
+        ("sh -c 'echo junk | tee $1' {input} {output}", "not a binary ONNX model", "junk"),
     ],
 )
 def test_a_transform_that_fails_fails_its_side_with_its_log(try_side, transform, cause, logged):

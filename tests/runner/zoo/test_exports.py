@@ -33,7 +33,7 @@ def weights(tmp_path, monkeypatch):
         (folder / f"{op}.bin").write_bytes(model.SerializeToString())
     monkeypatch.setenv("FUSEWATCH_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda repository, file, revision: folder / file)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda repository, file, **_: folder / file)
     monkeypatch.setitem(RECIPES, "tiny", TINY)
     return folder
 

@@ -40,7 +40,8 @@ def test_every_case_of_the_example_can_be_prepared(preparer, tmp_path_factory):
 def test_external_data_is_fetched_from_the_models_own_commit(tmp_path, monkeypatch):
     asked = []
 
-    def download(repository, file, revision):
+    def download(repository, file, revision, force_download):
+        assert not force_download
         asked.append((repository, file, revision))
         return tmp_path / "snapshots/c0ffee" / file
 
