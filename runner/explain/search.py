@@ -60,8 +60,25 @@ def fastest_cure(
             for name in sorted(disabled):
                 if len(disabled) > 1 and cures(disabled - {name}):
                     disabled -= {name}
-            return Cure(sorted(disabled), [])
+            return _nearest_cure(disabled, cures, active)
     return None
+
+
+def _nearest_cure(found: Disabled, cures: Callable[[Disabled], bool], active: Active) -> Cure:
+    """An optimizer that only makes what a slow fusion starts from cures too, and noise may rank it first."""
+    chain = [found]
+    while True:
+        disabled = chain[-1]
+        swaps = (
+            disabled - {name} | {starved}
+            for name in sorted(disabled)
+            for starved in active(disabled - {name})
+            if starved != name and starved not in active(disabled)
+        )
+        nearer = next((swap for swap in swaps if swap not in chain and cures(swap)), None)
+        if nearer is None:
+            return Cure(sorted(disabled), [sorted(each) for each in reversed(chain[:-1])])
+        chain.append(nearer)
 
 
 def _is_progress(gain: float, gain_before: float) -> bool:

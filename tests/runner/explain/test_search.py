@@ -1,5 +1,6 @@
 import itertools
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -48,6 +49,21 @@ def test_a_second_slow_fusion_that_takes_over_is_disabled_too():
         return [*itertools.islice((name for name in ("first", "second") if name not in off), 1), "useful"]
 
     assert find_slow(lambda off: {"first", "second"} == off, active).culprits == ["first", "second"]
+
+
+@pytest.mark.parametrize(
+    ("gains", "cure"),
+    [
+        ({"norm": 1.1, "skip": 1.0}, Cure(["skip"], [["norm"]])),
+        ({"norm": 1.0, "skip": 1.1}, Cure(["skip"], [])),
+        ({"norm": 1.0, "skip": 0.1}, Cure(["norm"], [])),
+    ],
+)
+def test_the_slow_fusion_is_named_before_one_that_only_feeds_it(gains, cure):
+    def active(off):
+        return [] if "norm" in off else ["norm"] if "skip" in off else ["skip", "norm"]
+
+    assert find_slow(lambda off: max(map(gains.get, off), default=0), active) == cure
 
 
 def test_two_causes_of_half_the_slowdown_each_are_both_named():
