@@ -65,7 +65,9 @@ def is_refused(excess: Excess, folder: Path) -> bool:
     seconds, said = time.perf_counter() - started, done.stdout + done.stderr
     # A model costs its own row, which makes the verdict `regressed`.
     refused = done.returncode == (1 if excess.command == RUN else 2) and excess.named in said
-    print(f"{excess.what:28}{seconds:5.1f} s  {'refused' if refused else f'status {done.returncode}: {said}'}")
+    print(
+        f"{excess.what:28}{seconds:5.1f} s  {'refused' if refused else f'status {done.returncode}: {said}'}"
+    )
     return refused
 
 

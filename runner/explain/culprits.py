@@ -120,7 +120,7 @@ class _Search:
             )
 
     def explain_slowdown(self) -> None:
-        cure = fastest_cure(self._rough_gain, self._cures_slowdown, self._trials.active)
+        cure = fastest_cure(self._gain, self._cures_slowdown, self._trials.active)
         if cure is None:
             self._row.reasons.append(
                 "No optimizer is to blame: disabling those that change this graph does not win the time back."
@@ -157,13 +157,14 @@ class _Search:
             return True
         return all(check.passed for check in self._checker.check(outputs, self._reference))
 
-    def _rough_gain(self, disabled: Disabled) -> float:
-        if self._trials.outcome(disabled).signature == self._trials.outcome(frozenset()).signature:
+    def _gain(self, disabled: Disabled) -> float:
+        signature = self._trials.outcome(disabled).signature
+        if signature == self._trials.outcome(frozenset()).signature:
             return 0
-        return self._share_won_back(self._timing(disabled, settled=False))
+        return self._share_won_back(self._timing(disabled, settled=(signature, True) in self._timings))
 
     def _cures_slowdown(self, disabled: Disabled) -> bool:
-        timing = self._timing(disabled, settled=True) if self._rough_gain(disabled) else None
+        timing = self._timing(disabled, settled=True) if self._gain(disabled) else None
         if timing is None:
             return False
         # Under the threshold is not enough: a slowdown of 3.2% must not be "cured" by noise.

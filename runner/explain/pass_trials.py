@@ -1,6 +1,6 @@
 """A side with Fusewatch's own passes, fused again and again with some of them disabled."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from fusewatch.runner.config.variant_schema import OWN_PASSES
@@ -35,6 +35,7 @@ class PassTrials(Trials):
     def all_names(self) -> list[str]:
         return list(OWN_PASSES)
 
-    def active(self, disabled: Disabled) -> list[str]:
+    def active(self, disabled: Disabled, besides: Sequence[str] = ()) -> list[str]:
         as_it_is = self.outcome(disabled).signature
-        return [name for name in OWN_PASSES if self.outcome(disabled | {name}).signature != as_it_is]
+        others = (name for name in OWN_PASSES if name not in besides)
+        return [name for name in others if self.outcome(disabled | {name}).signature != as_it_is]

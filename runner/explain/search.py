@@ -2,14 +2,21 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 Disabled = frozenset[str]
-# The optimizers that still change the graph while some are disabled, the most suspect first.
-Active = Callable[[Disabled], Sequence[str]]
 
 MAX_TRIALS = 150
 # A slowdown costs a timing for each trial, so only this many optimizers are combined.
 MAX_SPEED_CULPRITS = 4
+
+
+class Active(Protocol):
+    def __call__(self, disabled: Disabled, besides: Sequence[str] = ()) -> Sequence[str]:
+        """The optimizers that still change the graph while some are disabled, the most suspect first.
+
+        Those in `besides` are left out, which spares the trials that would find them.
+        """
 
 
 @dataclass(frozen=True)
@@ -43,17 +50,29 @@ def fastest_cure(
 ) -> Cure | None:
     """For a slowdown, where disabling everything is no cure, since most optimizers do help.
 
-    `gain_of` is the share of the lost time that a set wins back, roughly measured. `cures` is the real test.
+    `gain_of` is the share of the lost time that a set wins back. It is rough until `cures`, the real test,
+    has measured that set.
     """
+
+    def best_of(options: Sequence[Disabled], gain_before: float) -> Disabled | None:
+        for option in sorted(options, key=gain_of, reverse=True):
+            if not _is_progress(gain_of(option), gain_before):
+                break
+            # The best of many rough timings is often luck, and building on it costs as many again.
+            if cures(option) or _is_progress(gain_of(option), gain_before):
+                return option
+        return None
+
     disabled: Disabled = frozenset()
     while len(disabled) < MAX_SPEED_CULPRITS:
         before = active(disabled)
         options = [disabled | {name} for name in before]
-        if not any(_is_progress(gain_of(option), gain_of(disabled)) for option in options):
-            # A second fusion may have taken over from the one that was disabled.
-            options = [option | {name} for option in options for name in active(option) if name not in before]
-        best = max(options, key=gain_of, default=None)
-        if best is None or not _is_progress(gain_of(best), gain_of(disabled)):
+        # Failing those, a second fusion may have taken over from the one that was disabled.
+        best = best_of(options, gain_of(disabled)) or best_of(
+            [option | {name} for option in options for name in active(option, besides=before)],
+            gain_of(disabled),
+        )
+        if best is None:
             return None
         disabled = best
         if cures(disabled):

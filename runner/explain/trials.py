@@ -34,7 +34,7 @@ class Trials:
     ) -> None:
         self._launch, self._bench, self._is_right, self._tell = launch, bench, is_right, tell
         self._outcomes: dict[Disabled, Outcome] = {}
-        self._active: dict[Disabled, list[str]] = {}
+        self._changed: dict[Disabled, list[str]] = {}
 
     def launch(self, disabled: Disabled = frozenset(), **settings: Any) -> Launch:
         variant = self._launch.variant
@@ -62,16 +62,18 @@ class Trials:
         transformers = self._transformers[::-1]
         return [*self._rules, *sorted(transformers, key=lambda name: _RULE_BASED in name)]
 
-    def active(self, disabled: Disabled) -> list[str]:
-        if disabled not in self._active:
-            changed = [name for name, did in self._logged(self.launch(disabled)).items() if did][::-1]
-            rule_based = [name for name in changed if _RULE_BASED in name]
-            rules = self._active_rules(disabled, self._rules) if rule_based else []
-            self._active[disabled] = [
-                *(rules or rule_based),
-                *(name for name in changed if name not in rule_based),
-            ]
-        return self._active[disabled]
+    def active(self, disabled: Disabled, besides: Sequence[str] = ()) -> list[str]:
+        if disabled not in self._changed:
+            logged = self._logged(self.launch(disabled))
+            self._changed[disabled] = [name for name, did in logged.items() if did][::-1]
+        changed = [name for name in self._changed[disabled] if name not in besides]
+        rule_based = [name for name in changed if _RULE_BASED in name]
+        other_rules = [name for name in self._rules if name not in besides] if rule_based else []
+        rules = self._active_rules(disabled, other_rules)
+        # A transformer stands in for its rules only where none of them is known to act.
+        if not rules and not set(besides).intersection(self._rules):
+            rules = rule_based
+        return [*rules, *(name for name in changed if name not in rule_based)]
 
     def _active_rules(self, disabled: Disabled, names: Sequence[str]) -> list[str]:
         """The log does not name rules, so halve the list for those whose disabling changes the outcome."""

@@ -9,8 +9,8 @@ from fusewatch.runner.explain.search import Cure, fastest_cure, smallest_cure
 NAMES = [f"n{index}" for index in range(12)]
 
 
-def all_active(disabled):
-    return [name for name in NAMES if name not in disabled]
+def all_active(disabled, besides=()):
+    return [name for name in NAMES if name not in disabled and name not in besides]
 
 
 @settings(derandomize=True, max_examples=100, deadline=None)
@@ -45,8 +45,9 @@ def test_a_slowdown_is_found_among_optimizers_that_help():
 
 
 def test_a_second_slow_fusion_that_takes_over_is_disabled_too():
-    def active(off):
-        return [*itertools.islice((name for name in ("first", "second") if name not in off), 1), "useful"]
+    def active(off, besides=()):
+        slow = itertools.islice((name for name in ("first", "second") if name not in off), 1)
+        return [name for name in (*slow, "useful") if name not in besides]
 
     assert find_slow(lambda off: {"first", "second"} == off, active).culprits == ["first", "second"]
 
@@ -72,3 +73,19 @@ def test_two_causes_of_half_the_slowdown_each_are_both_named():
 
 def test_a_slow_kernel_is_blamed_on_no_optimizer():
     assert find_slow(lambda off: 0.05 * len(off), all_active) is None
+
+
+def test_a_lucky_rough_timing_is_not_built_on():
+    timed, settled = set(), set()
+
+    def gain_of(off):
+        timed.add(off)
+        return 0.6 if off == {"n4"} and off not in settled else 0
+
+    def cures(off):
+        settled.add(off)
+        return False
+
+    assert fastest_cure(gain_of, cures, all_active) is None
+    assert settled == {frozenset({"n4"})}
+    assert max(map(len, timed)) == 1
