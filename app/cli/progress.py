@@ -1,6 +1,7 @@
 """Progress and log messages, on standard error."""
 
 import logging
+import math
 import time
 from datetime import timedelta
 
@@ -13,6 +14,9 @@ from fusewatch.db.document import Comparison
 from fusewatch.runner.measure.execution import Progress
 
 log = logging.getLogger(__name__)
+
+# A log that is silent for longer looks hung, and some CI systems end the job.
+LONGEST_SILENCE_S = 60
 
 
 class TerminalProgress(Progress):
@@ -40,7 +44,7 @@ class TerminalProgress(Progress):
         )
         self.run_id: str | None = None
         self.done = 0
-        self._announced = False
+        self._announced_at = -math.inf
 
     def run_started(self, run_id: str, rows: int) -> None:
         self.run_id, self._rows, self._started = run_id, rows, time.monotonic()
@@ -56,16 +60,16 @@ class TerminalProgress(Progress):
 
     def step(self, case: str, what: str) -> None:
         place, step = f"{self.done + 1}/{self._rows}", f"{one_line(case)}: {what}"
-        if self._bar.disable and not self._announced:
+        if self._bar.disable and time.monotonic() - self._announced_at > LONGEST_SILENCE_S:
             # So that a log which ends here names the case that was at work.
             log.info("%s %s", place, step)
-        self._announced = True
+            self._announced_at = time.monotonic()
         place += self._time_left()
         self._bar.update(self._task, description=step, place=place, completed=self.done, refresh=True)
 
     def row_finished(self, row: Comparison) -> None:
         self.done += 1
-        self._announced = False
+        self._announced_at = -math.inf
         usual = row.between == "builds" and row.new.variant == "fused"
         name = one_line(row.case if usual else f"{row.case}, {row.new.variant}")
         diff = "" if row.diff_pct is None else f" {row.diff_pct:+z.1f}%"

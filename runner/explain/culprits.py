@@ -8,6 +8,7 @@ from fusewatch.runner.config.variants import Variant
 from fusewatch.runner.explain import workaround
 from fusewatch.runner.explain.first_tensor import first_wrong_tensor
 from fusewatch.runner.explain.pass_trials import PassTrials
+from fusewatch.runner.explain.reasons import slowed_ops
 from fusewatch.runner.explain.search import Cure, Disabled, fastest_cure, smallest_cure
 from fusewatch.runner.explain.trials import Trials
 from fusewatch.runner.measure.checking import Checker
@@ -158,10 +159,12 @@ class _Search:
         return all(check.passed for check in self._checker.check(outputs, self._reference))
 
     def _gain(self, disabled: Disabled) -> float:
-        signature = self._trials.outcome(disabled).signature
-        if signature == self._trials.outcome(frozenset()).signature:
+        outcome, as_it_is = self._trials.outcome(disabled), self._trials.outcome(frozenset())
+        suspects = slowed_ops(self._row)
+        if outcome.signature == as_it_is.signature or (suspects and outcome.leaves_alone(suspects, as_it_is)):
             return 0
-        return self._share_won_back(self._timing(disabled, settled=(signature, True) in self._timings))
+        is_settled = (outcome.signature, True) in self._timings
+        return self._share_won_back(self._timing(disabled, settled=is_settled))
 
     def _cures_slowdown(self, disabled: Disabled) -> bool:
         timing = self._timing(disabled, settled=True) if self._gain(disabled) else None

@@ -13,6 +13,10 @@ SHARE_TO_NAME = 0.8
 SHARE_TO_BELIEVE = 0.3
 # A profile that adds up to this many times a real call is mostly overhead.
 INFLATED = 2
+# A profile has few calls, but noise does not make an op take this many times as long.
+CLEARLY_SLOWER = 1.5
+# Ops that hold this share of a loss must be changed by any cure for it.
+SHARE_TO_HOLD = 0.6
 
 
 def reasons_for(row: Comparison) -> list[str]:
@@ -41,9 +45,8 @@ def graph_change(row: Comparison) -> str | None:
 
 def time_change(row: Comparison) -> str | None:
     old, new = row.old.op_times_ms, row.new.op_times_ms
-    if not (old and new and row.rate_old and row.rate_new):
+    if (measured_ms := _profiled_loss_ms(row)) is None:
         return None
-    measured_ms = 1e3 * (row.batch or 1) * (1 / row.rate_new - 1 / row.rate_old)
     changes = _changes(old, new)
     if row.speed not in ("slower", "faster"):
         return (
@@ -64,6 +67,26 @@ def time_change(row: Comparison) -> str | None:
     if sum(against.values()) > 0.2 * sum(along.values()):
         sentence += f"; against {words[1]} in {_listed(_largest(against), old, new)}"
     return f"{sentence}."
+
+
+def slowed_ops(row: Comparison) -> list[str]:
+    """The op types that clearly hold a slower row's loss, or none if the profile leaves doubt."""
+    old, new = row.old.op_times_ms, row.new.op_times_ms
+    if (measured_ms := _profiled_loss_ms(row)) is None:
+        return []
+    changes = _changes(old, new)
+    lost = {op: change for op, change in changes.items() if new.get(op, 0) > CLEARLY_SLOWER * old.get(op, 0)}
+    ops = _largest(lost)
+    # The profile's own total counts too, since its overhead on short ops can exceed the real loss.
+    loss_ms = max(measured_ms, sum(changes.values()))
+    return ops if sum(map(lost.__getitem__, ops)) >= SHARE_TO_HOLD * loss_ms else []
+
+
+def _profiled_loss_ms(row: Comparison) -> float | None:
+    """The measured time that a call lost, where both sides also have a profile."""
+    if not (row.old.op_times_ms and row.new.op_times_ms and row.rate_old and row.rate_new):
+        return None
+    return 1e3 * (row.batch or 1) * (1 / row.rate_new - 1 / row.rate_old)
 
 
 def _changes(old: Mapping[str, float], new: Mapping[str, float]) -> dict[str, float]:

@@ -2,13 +2,14 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from fusewatch.runner.explain.search import Disabled
 from fusewatch.runner.measure.workbench import Probe, Workbench
+from fusewatch.runner.prepare.prepared import Census
 from fusewatch.runner.processes.child import ChildError
 from fusewatch.runner.timing.launch import Launch
 from fusewatch.runner.worker.tensors import Tensors
@@ -22,6 +23,11 @@ class Outcome:
     signature: str
     runs: bool
     is_right: bool
+    op_ids: Mapping[str, str] = dataclasses.field(default_factory=dict)
+
+    def leaves_alone(self, ops: Sequence[str], other: "Outcome") -> bool:
+        """Whether both are known to have the same nodes of these op types."""
+        return all(op in self.op_ids and self.op_ids[op] == other.op_ids.get(op) for op in ops)
 
 
 class Trials:
@@ -53,8 +59,10 @@ class Trials:
         probe = self._bench.probe_again(launch, with_census=True)
         if not isinstance(probe, Probe):
             return Outcome(str(probe), runs=False, is_right=False)
-        signature = probe.census.graph_id if probe.census else repr(launch.variant)
-        return Outcome(signature, runs=True, is_right=self._is_right(probe.outputs))
+        census = probe.census or Census(ops={}, graph_id=repr(launch.variant))
+        return Outcome(
+            census.graph_id, runs=True, is_right=self._is_right(probe.outputs), op_ids=census.op_ids
+        )
 
     def all_names(self) -> list[str]:
         """The most suspect first: a rule is more precise than its transformer, and a late transformer

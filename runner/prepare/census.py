@@ -1,7 +1,7 @@
 """What a graph holds: its ops, its structure and its precision."""
 
 import hashlib
-from collections import ChainMap, Counter
+from collections import ChainMap, Counter, defaultdict
 
 from onnx import AttributeProto, GraphProto, NodeProto, TensorProto
 
@@ -21,7 +21,8 @@ _RANDOM_OPS = ("Random", "Multinomial", "Bernoulli")
 
 def take_census(graph: GraphProto) -> Census:
     ops = Counter(node.op_type for node in all_nodes(graph) if node.op_type != "Constant")
-    return Census(ops=dict(ops.most_common()), graph_id=_structure(graph, ChainMap())[:16])
+    graph_id = _structure(graph, ChainMap())[:16]
+    return Census(ops=dict(ops.most_common()), graph_id=graph_id, op_ids=_op_ids(graph))
 
 
 def precision_of(graph: GraphProto) -> str:
@@ -61,18 +62,37 @@ def _structure(graph: GraphProto, outer: ChainMap[str, str]) -> str:
     values = outer.new_child(
         {value.name: _digest(index, value.type) for index, value in enumerate(graph.input)}
     )
-    values |= {tensor.name: _digest(tensor.data_type, list(tensor.dims)) for tensor in graph.initializer}
+    values |= _weights(graph)
     nodes = []
     for node in graph.node:
-        attributes = sorted(
-            attribute.SerializeToString()
-            for attribute in node.attribute
-            if attribute.type not in (AttributeProto.GRAPH, AttributeProto.GRAPHS, AttributeProto.TENSOR)
-        )
-        bodies = sorted(_structure(subgraph, values) for subgraph in subgraphs(node))
-        nodes.append(_digest(node.domain, node.op_type, attributes, bodies, [*map(values.get, node.input)]))
+        nodes.append(_node_id(node, values))
         values |= {name: _digest(nodes[-1], index) for index, name in enumerate(node.output) if name}
     return _digest(sorted(nodes), [values.get(output.name) for output in graph.output])
+
+
+def _op_ids(graph: GraphProto) -> dict[str, str]:
+    """An input counts by the op that computes it, or by its shape if it is a weight."""
+    sources = ChainMap(
+        _weights(graph), {name: node.op_type for node in all_nodes(graph) for name in node.output}
+    )
+    nodes = defaultdict(list)
+    for node in all_nodes(graph):
+        nodes[node.op_type].append(_node_id(node, sources))
+    return {op: _digest(sorted(ids))[:16] for op, ids in nodes.items()}
+
+
+def _weights(graph: GraphProto) -> dict[str, str]:
+    return {tensor.name: _digest(tensor.data_type, list(tensor.dims)) for tensor in graph.initializer}
+
+
+def _node_id(node: NodeProto, values: ChainMap[str, str]) -> str:
+    attributes = sorted(
+        attribute.SerializeToString()
+        for attribute in node.attribute
+        if attribute.type not in (AttributeProto.GRAPH, AttributeProto.GRAPHS, AttributeProto.TENSOR)
+    )
+    bodies = sorted(_structure(subgraph, values) for subgraph in subgraphs(node))
+    return _digest(node.domain, node.op_type, attributes, bodies, [*map(values.get, node.input)])
 
 
 def _digest(*parts: object) -> str:

@@ -25,3 +25,5 @@ class Census(BaseModel):
 
     ops: dict[str, int]
     graph_id: str
+    # For each op type, a hash of its nodes that no change further away in the graph moves.
+    op_ids: dict[str, str] = {}

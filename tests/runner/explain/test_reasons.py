@@ -1,4 +1,6 @@
-from fusewatch.runner.explain.reasons import graph_change, time_change
+import pytest
+
+from fusewatch.runner.explain.reasons import graph_change, slowed_ops, time_change
 from support.runs import make_result, make_row
 
 
@@ -41,3 +43,19 @@ def test_a_gain_names_where_time_was_saved():
 
 def test_a_change_outside_the_kernels_is_blamed_on_no_op():
     assert time_change(profiled({"MatMul": 9}, {"MatMul": 9.1})).startswith("No op accounts for the 10.0 ms")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "ops"),
+    [
+        ({"Conv": 100, "LRN": 9}, {"Conv": 103, "LRN": 19}, ["LRN"]),
+        ({"Add": 4, "Mul": 6}, {"Fused": 20}, ["Fused"]),
+        # Within a profile's noise, too small a part of the 10 ms, mostly overhead, and no profile.
+        ({"Conv": 100}, {"Conv": 110}, []),
+        ({"Conv": 100, "LRN": 1}, {"Conv": 107, "LRN": 4}, []),
+        ({"Conv": 100, "Add": 1}, {"Conv": 140, "Add": 12}, []),
+        ({}, {}, []),
+    ],
+)
+def test_ops_narrow_the_search_only_when_they_clearly_hold_the_loss(old, new, ops):
+    assert slowed_ops(profiled(old, new)) == ops

@@ -42,3 +42,13 @@ def test_the_graph_id_follows_wiring_and_attributes_but_not_names_order_or_weigh
     assert id_of(body) == id_of("q = Neg(v)  p = Elu(x)  y = Sub(p, q)", "float[2] v = {8, 9}")
     assert id_of(body) != id_of(body.replace("a, b", "b, a"))
     assert id_of(body) != id_of(body.replace("Elu", "Elu<alpha=2.0>"))
+
+
+def test_an_ops_id_follows_its_own_nodes_and_not_those_further_away():
+    def elu_of(body):
+        return take_census(graph(body)).op_ids["Elu"]
+
+    body = "a = Abs(x)  b = Neg(a)  y = Elu(b)"
+    assert elu_of(body) == elu_of(body.replace("Abs", "Sin"))
+    for old, new in (("Neg", "Sin"), ("Elu", "Elu<alpha=2.0>"), ("Elu(b)", "Elu(w)"), ("Abs", "Elu")):
+        assert elu_of(body) != elu_of(body.replace(old, new))
