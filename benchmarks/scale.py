@@ -1,8 +1,7 @@
 """How time and memory grow with cases, rows and nights, on synthetic data: python benchmarks/scale.py
 
-Each command and page is measured at a tenth of the usual size, at the usual size and at ten times it.
-Growth is ten times the ratio of the two slopes, in which any fixed cost cancels: 10 is linear, 100 quadratic.
-Time is CPU time with imports done, and memory is the peak above that of the idle process.
+Each command and page is measured at the usual size and at ten times it. So that start-up does not flatter the
+ratio, time is CPU time with imports done, and memory is the peak above that of the idle process.
 """
 
 import argparse
@@ -16,23 +15,20 @@ import os
 import re
 import resource
 import shutil
+import statistics
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from fusewatch.app.cli.commands import app
 from fusewatch.app.dashboard.application import create_app
+from fusewatch.app.dashboard.server import collect_garbage_seldom
 from fusewatch.db import Database
 from synthetic_history import nightly_id, write_history
 
-# Below these, a difference is noise, and growth cannot be told from it.
-LEAST_S, LEAST_MB = 0.01, 1.0
-MOST_TRIES, ENOUGH_S = 3, 0.5
 USUAL_CASES, USUAL_NIGHTS, USUAL_CASES_OF_A_LARGE_RUN, USUAL_CASES_MEASURED = 20, 60, 200, 3
 MODEL = (
     '<ir_version: 8, opset_import: ["" : 17]> synthetic (float[1,64] x) => (float[1,64] y) { y = Relu(x) }'
@@ -49,6 +45,7 @@ class Task(NamedTuple):
     action: Callable[[], None]
     # Puts back what an earlier try has changed.
     reset: Callable[[], object] = lambda: None
+    tries: int = 3
 
 
 def command(*arguments: str) -> Callable[[], None]:
@@ -62,6 +59,7 @@ def _run_command(arguments: tuple[str, ...]) -> None:
 
 def _fetch_page(path: str, search: str = "") -> None:
     """As the browser asks for it, from a server that has shown nothing yet."""
+    collect_garbage_seldom()
     address = {"pathname": path, "search": search}
     call = {
         "output": "page.children",
@@ -118,7 +116,8 @@ def tasks_that_measure(cases: int) -> Iterator[Task]:
     Path("model.onnxtxt").write_text(MODEL)
     models = [f"synthetic-{number}=model.onnxtxt" for number in range(cases)]
     # With so wide a threshold, every row takes the same three rounds.
-    yield Task("run", command("run", *models, "--budget", "0.01", "--threshold", "90", "--fail-on", "never"))
+    run = command("run", *models, "--budget", "0.01", "--threshold", "90", "--fail-on", "never")
+    yield Task("run", run, tries=1)
 
 
 def in_a_child(action: Callable[[], object]) -> object:
@@ -141,12 +140,12 @@ def _used() -> Cost:
     return Cost(sum(usage.ru_utime + usage.ru_stime for usage in usages), peak_kib * 1024 / 1e6)
 
 
-def least_cost(task: Task) -> Cost:
-    tries: list[Cost] = []
-    while len(tries) < MOST_TRIES and sum(cost.seconds for cost in tries) < ENOUGH_S:
+def median_cost(task: Task) -> Cost:
+    tries = []
+    for _ in range(task.tries):
         task.reset()
         tries.append(in_a_child(partial(_cost, task.action)))
-    return Cost(*map(min, zip(*tries, strict=True)))
+    return Cost(*map(statistics.median, zip(*tries, strict=True)))
 
 
 @contextlib.contextmanager
@@ -157,37 +156,31 @@ def empty_folder() -> Iterator[None]:
 
 def warm_up() -> None:
     """What is imported on first use would count as a cost of whichever size first needs it."""
+    thresholds = gc.get_threshold()
     with empty_folder():
         for task in tasks_on_history(4, USUAL_NIGHTS):
             task.reset()
             task.action()
+    gc.set_threshold(*thresholds)
     gc.collect()
     gc.freeze()
     # Else the children would fill the freed memory unseen.
     ctypes.CDLL(None).malloc_trim(0)
 
 
-def growth(sizes: Sequence[int], figures: Sequence[float], least: float) -> str:
-    (first, second), (first_width, second_width) = np.diff(figures), np.diff(sizes)
-    if second < least:
-        return "flat"
-    return f"{10 * (second / second_width) / (first / first_width):.1f}" if first >= least else "-"
-
-
 def print_table(noun: str, usual: int, tasks: Callable[[int], Iterator[Task]]) -> None:
-    sizes = (max(usual // 10, 1), usual, usual * 10)
     costs: dict[str, list[Cost]] = {}
-    for size in sizes:
+    for size in (usual, usual * 10):
         with empty_folder():
             for task in tasks(size):
-                costs.setdefault(task.name, []).append(least_cost(task))
-    print(f"\n| {', '.join(f'{size:,}' for size in sizes)} {noun} | Seconds | Growth | MB | Growth |")
+                costs.setdefault(task.name, []).append(median_cost(task))
+    print(f"\n| {usual:,} and {usual * 10:,} {noun} | Seconds | Ratio | MB | Ratio |")
     print("|---" * 5 + "|")
-    for name, found in costs.items():
-        seconds, mb = zip(*found, strict=True)
-        time_cells = f"{', '.join(f'{each:.2f}' for each in seconds)} | {growth(sizes, seconds, LEAST_S)}"
-        memory_cells = f"{', '.join(f'{each:.0f}' for each in mb)} | {growth(sizes, mb, LEAST_MB)}"
-        print(f"| {name} | {time_cells} | {memory_cells} |", flush=True)
+    for name, (small, large) in costs.items():
+        seconds = f"{small.seconds:.2f}, {large.seconds:.2f} | {large.seconds / small.seconds:.1f}"
+        print(
+            f"| {name} | {seconds} | {small.mb:.0f}, {large.mb:.0f} | {large.mb / small.mb:.1f} |", flush=True
+        )
 
 
 TABLES = {
@@ -208,7 +201,7 @@ def main() -> None:
     only = parser.parse_args().only
     logging.disable(logging.WARNING)
     warm_up()
-    print(f"The idle process holds {_used().mb:.0f} MB. A dash means too small a cost to tell its growth.")
+    print(f"The idle process holds {_used().mb:.0f} MB.")
     for name in [only] if only else TABLES:
         print_table(*TABLES[name])
 

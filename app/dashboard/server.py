@@ -59,11 +59,11 @@ def serve(
         authority = f"[{address}]" if listener.family == socket.AF_INET6 else address
         print(f"The dashboard is at http://{authority}:{port}{root}", flush=True)
         _warn_about(access)
-        _collect_garbage_seldom()
+        collect_garbage_seldom()
         server.run()
 
 
-def _collect_garbage_seldom() -> None:
+def collect_garbage_seldom() -> None:
     """At Python's defaults, a large page spends 40% of its time in the collector."""
     gc.freeze()
     gc.set_threshold(250_000)

@@ -17,7 +17,7 @@ def print_listing(
 ) -> None:
     """`key` names the list in the JSON document."""
     values = [[entry[column] for column in columns] for entry in entries]
-    heading = [column.replace("_", " ").capitalize() for column in columns]
+    heading = ["CPU" if column == "cpu" else column.replace("_", " ").capitalize() for column in columns]
     cells = [[UNKNOWN if value is None else one_line(str(value)) for value in line] for line in values]
     match format:
         case "json":

@@ -18,6 +18,7 @@ MAX_DEPTH = 16
 # Figures beyond these overflow when they are divided, or fill a comment when they are written out.
 MAX_INTEGER = 2**63
 MAX_FIGURE = 1e18
+_TOO_DEEP = f"it is nested deeper than the limit of {MAX_DEPTH} levels"
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -32,7 +33,8 @@ def parse_result(data: bytes, each_text: Callable[[str], str] = str) -> Run:
     except UnicodeDecodeError as error:
         raise ValueError("it is not UTF-8, which JSON requires") from error
     except ValueError as error:
-        raise ValueError(f"it is not JSON ({error})") from error
+        cause = _TOO_DEEP if "recursion limit" in str(error) else f"it is not JSON ({error})"
+        raise ValueError(cause) from error
     return _run(_tamed(document, each_text))
 
 
@@ -42,7 +44,7 @@ def _tamed(value: Any, each_text: Callable[[str], str], depth: int = 1) -> Any:
     if not isinstance(value, list | dict):
         return value
     if depth > MAX_DEPTH:
-        raise ValueError(f"it is nested deeper than the limit of {MAX_DEPTH} levels")
+        raise ValueError(_TOO_DEEP)
     if len(value) > MAX_ITEMS:
         raise ValueError(f"it has {len(value):,} rows or items in one place, and the limit is {MAX_ITEMS:,}")
     if isinstance(value, list):

@@ -25,7 +25,8 @@ def read_model(path: Path) -> onnx.ModelProto:
     """The graph, with external data left on disk."""
     limit = MAX_TEXT_BYTES if _is_text(path) else MAX_BINARY_BYTES
     if path.stat().st_size > limit:
-        raise InputError(f"{path.name} is larger than the limit of {limit >> 20} MiB. Use external data.")
+        size = f"{limit >> 20} MiB" if _is_text(path) else f"{limit >> 30} GiB"
+        raise InputError(f"{path.name} is larger than the limit of {size}. Use external data.")
     content = path.read_bytes()
     if not content:
         raise InputError(f"{path.name} is empty.")

@@ -43,13 +43,19 @@ def serve(module: str, commands_class: str) -> None:
             try:
                 reply = {"value": getattr(commands, name)(**arguments)}
             except Exception as error:
-                # The log's disk may be full.
-                with contextlib.suppress(OSError):
-                    traceback.print_exc()
+                _log(error)
                 reply = {"error": str(error).strip() or type(error).__name__, "type": type(error).__name__}
             if warnings.texts:
                 reply["warnings"], warnings.texts = warnings.texts, []
             connection.sendall(json.dumps(reply).encode() + b"\n")
+
+
+def _log(error: Exception) -> None:
+    # Our own refusal says all in its message. Its class cannot be imported in a build's environment.
+    if type(error).__module__ != "fusewatch.db.errors":
+        # The log's disk may be full.
+        with contextlib.suppress(OSError):
+            traceback.print_exc()
 
 
 def _volunteer_for_oom_killer() -> None:

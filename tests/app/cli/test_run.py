@@ -149,3 +149,10 @@ def test_the_status_does_not_depend_on_anybody_reading_the_messages(tmp_path):
         assert subprocess.run(command, cwd=tmp_path, stderr=broken).returncode == 2
     closed = subprocess.run(["sh", "-c", '"$@" 2>&-', "sh", *command], cwd=tmp_path, capture_output=True)
     assert (closed.returncode, closed.stdout) == (2, b"")
+
+
+def test_a_model_that_is_refused_gets_the_cause_and_no_traceback(tmp_path):
+    (tmp_path / "empty.onnx").touch()
+    said = fusewatch("run", "empty.onnx", cwd=tmp_path, status=1).stdout
+    assert "empty.onnx is empty." in said
+    assert "InputError" not in said and "side's log" not in said

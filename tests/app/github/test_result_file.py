@@ -66,7 +66,7 @@ REFUSED = [
     ("", "not JSON"),
     ("[]", "no list of `rows`"),
     ('{"alerts": []}', "no list of `rows`"),
-    ("[" * 100_000, "not JSON"),
+    ("[" * 100_000, "16 levels"),
     ("[" + "[]," * 600_000 + "[]]", "500,000 opening brackets"),
     (minimal(extra=json.loads("[" * 20 + "]" * 20)), "16 levels"),
     (minimal(rows=[{}] * 10_001), "limit is 10,000"),
