@@ -51,8 +51,8 @@ def serve(module: str, commands_class: str) -> None:
 
 
 def _log(error: Exception) -> None:
-    # Our own refusal says all in its message. Its class cannot be imported in a build's environment.
-    if type(error).__module__ != "fusewatch.db.errors":
+    # A refusal that wraps no library's error says all in its message. A build cannot import its class.
+    if error.__cause__ or type(error).__module__ != "fusewatch.db.errors":
         # The log's disk may be full.
         with contextlib.suppress(OSError):
             traceback.print_exc()

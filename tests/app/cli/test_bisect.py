@@ -65,6 +65,7 @@ def test_a_commit_that_does_not_build_leaves_a_range(tmp_path):
     assert "The first bad commit is one of these 2" in shown
 
 
+@pytest.mark.integration
 def test_it_says_so_when_nothing_is_wrong(tmp_path):
     history(tmp_path, busy_graph(80), FAST, FAST)
     conclusion = fusewatch("bisect", *ENDS, cwd=tmp_path).stdout.splitlines()[-1]
@@ -88,6 +89,7 @@ def test_a_gain_is_found_for_a_case_of_a_zoo_and_explained(tmp_path):
     assert (row["case"], row["reasons"][0]) == ("net", "The compiled graph changed: MatMul 20 → 80.")
 
 
+@pytest.mark.integration
 def test_a_good_end_that_does_not_run_is_refused(tmp_path):
     history(tmp_path, FAST.replace("Neg", "NoSuchOp"), FAST)
     assert "does not run at the good end" in fusewatch("bisect", *ENDS, cwd=tmp_path, status=2).stderr

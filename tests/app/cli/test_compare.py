@@ -17,6 +17,7 @@ def listing(*names):
     return "".join(f'[[model]]\nsource = "models/{name}.onnxtxt"\n' for name in names)
 
 
+@pytest.mark.integration
 def test_two_model_files_make_one_row_that_says_why(tmp_path):
     write_model(tmp_path / "before.onnxtxt", busy_graph(10))
     write_model(tmp_path / "after.onnxtxt", busy_graph(60))
@@ -28,6 +29,7 @@ def test_two_model_files_make_one_row_that_says_why(tmp_path):
     assert shlex.split(row["reproduce"]) == ["fusewatch", "compare", *sides]
 
 
+@pytest.mark.integration
 def test_two_commits_are_compared_by_their_own_models(tmp_path):
     files = {"models/net.onnxtxt": HEADER + busy_graph(10), "models/gone.onnxtxt": HEADER + RELU}
     folder = make_repository(tmp_path / "repository", files | {"fusewatch.toml": listing("net", "gone")})

@@ -135,6 +135,7 @@ def test_fail_on_never_ends_with_0_whatever_the_rows(folder):
 
 
 @on_linux
+@pytest.mark.integration
 def test_ctrl_c_and_kill_9_keep_the_finished_cases_and_end_the_children(folder, start):
     first, first_log = start("first", "corrupt.onnx", "hangs.onnxtxt")
     wait_until(lambda: "2/2 hangs" in first_log())

@@ -52,6 +52,7 @@ def test_the_configuration_knows_every_pass():
     assert tuple(each.name for each in (*PASSES, *TIDYING)) == OWN_PASSES
 
 
+@pytest.mark.integration
 def test_a_variant_switches_a_pass_off(folder):
     (folder / "fusewatch.toml").write_text(
         'variant.less = { own_passes = true, disabled_passes = "pointwise" }'
@@ -62,6 +63,7 @@ def test_a_variant_switches_a_pass_off(folder):
     assert less["ops_new"] == less["ops_old"] == {"Mul": 2, "Sin": 1, "Add": 1}
 
 
+@pytest.mark.integration
 def test_without_a_compiler_the_other_variants_still_run(folder):
     arguments = ["run", "chain.onnxtxt", "--variants", "unfused,fused-plus,fused", *QUICKLY]
     ours, theirs = fusewatch_json(*arguments, cwd=folder, env={"CC": "no-such-cc"})["rows"]

@@ -2,12 +2,15 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from support.commands import fusewatch, fusewatch_json
 from support.models import RELU, write_model
 
 RUN = ("run", "a=relu.onnxtxt", "b=relu.onnxtxt", "--budget", 0.01, "--fail-on", "never")
 
 
+@pytest.mark.integration
 def test_shards_that_start_together_join_and_the_missing_one_is_named(tmp_path):
     write_model(tmp_path / "relu.onnxtxt", RELU)
     with ThreadPoolExecutor() as jobs:

@@ -46,7 +46,7 @@ def hollow(path, size):
 
 
 @pytest.mark.parametrize(
-    ("name", "size", "limit"), [("m.onnx", 2 << 30, "2048 MiB"), ("m.onnxtxt", 64 << 20, "64 MiB")]
+    ("name", "size", "limit"), [("m.onnx", 2 << 30, "2 GiB"), ("m.onnxtxt", 64 << 20, "64 MiB")]
 )
 def test_a_model_file(prepare, tmp_path, name, size, limit):
     with pytest.raises(InputError, match=f"limit of {limit}"):
