@@ -45,11 +45,12 @@ def run_step(
                 stderr=subprocess.STDOUT,
                 pass_fds=(far_lifeline,),
                 start_new_session=True,
+                # In the child, or a signal that ends us just after its start would leave it running.
+                preexec_fn=lambda: kill_when_closed(far_lifeline, os.getpid()),
             )
         except OSError as error:
             raise JobError(f"{what} could not start: {error}") from error
         stack.callback(_kill_group, process)
-        kill_when_closed(far_lifeline, process.pid)
         try:
             status = process.wait(timeout)
         except subprocess.TimeoutExpired:

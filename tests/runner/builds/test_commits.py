@@ -12,6 +12,7 @@ import pytest
 from fusewatch.db.errors import InputError, JobError
 from fusewatch.runner.builds.environments import own_runtime_version
 from fusewatch.runner.builds.resolve import check_build_name, open_build
+from fusewatch.runner.builds.steps import run_step
 from fusewatch.runner.cache.pruning import list_cached, prune
 from fusewatch.runner.config.schema import BuildSettings, Config
 from support.repositories import commit, make_repository
@@ -132,3 +133,16 @@ def test_the_set_up_ends_with_us_and_is_not_trusted_afterwards(repository, wheel
     assert [cached.kind for cached in list_cached()] == left
     assert (opened().checkout / "finished").exists()
     assert [cached.kind for cached in prune(None)[0]] == ["git"]
+
+
+def test_a_step_ends_with_us_even_if_ctrl_c_comes_as_it_starts(monkeypatch):
+    started, start = [], subprocess.Popen
+
+    def interrupted(*arguments, **how):
+        started.append(start(*arguments, **how))
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(subprocess, "Popen", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        run_step("Sleeping", ["sleep", "60"], {}, timeout=60)
+    assert started[0].wait(30) == -signal.SIGKILL
