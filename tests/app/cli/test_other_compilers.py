@@ -70,15 +70,26 @@ def test_a_yardstick_keeps_its_own_code(repository):
     assert_both_changes_are_seen(night)
 
 
-@pytest.mark.parametrize("yardstick", ["git:HEAD~", f"python:{sys.executable}"])
-def test_a_yardstick_without_code_of_its_own_leaves_absolute_rates(tmp_path, yardstick):
+def night_after_a_back_end_is_added(tmp_path, yardstick):
     model = write_model(tmp_path / "relu.onnxtxt", RELU)
     config = f"variants = ['toy']\nmodel.source = '{model}'\nvariant.toy.backend = 'toy.py:Toy'"
     repository = make_repository(tmp_path / "repository", {"fusewatch.toml": config})
-    commit(repository, {"toy.py": compilers.backend()})
-    [row] = fusewatch_json("nightly", "--yardstick", yardstick, cwd=repository)["rows"]
+    head = commit(repository, {"toy.py": compilers.backend()})
+    flags = ("--yardstick", yardstick, "--budget", 0.1)
+    [row] = fusewatch_json("nightly", *flags, cwd=repository)["rows"]
+    return row, head
+
+
+def test_a_yardstick_without_code_of_its_own_leaves_absolute_rates(tmp_path):
+    row, _ = night_after_a_back_end_is_added(tmp_path, "git:HEAD~")
     assert (row["speed"], row["accuracy"], row["rate_old"]) == ("skipped", "passed", None)
     assert row["rate_new"] > 0
+
+
+def test_an_interpreter_as_yardstick_runs_the_code_of_its_first_night(tmp_path):
+    row, head = night_after_a_back_end_is_added(tmp_path, f"python:{sys.executable}")
+    assert (row["old"]["commit"], row["accuracy"]) == (head, "passed")
+    assert row["rate_old"] > 0
 
 
 def test_explain_says_what_it_cannot_search(repository):
