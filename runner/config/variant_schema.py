@@ -6,7 +6,15 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import JsonValue, field_validator, model_validator
 
-from fusewatch.runner.config.fields import AnyCase, OneOrMany, PathText, RuntimeSettings, Table, with_slashes
+from fusewatch.runner.config.fields import (
+    AnyCase,
+    Conversion,
+    OneOrMany,
+    PathText,
+    RuntimeSettings,
+    Table,
+    with_slashes,
+)
 from fusewatch.runner.config.suggest import suggest
 from fusewatch.runner.worker.shipped import BACKENDS, ONNX_RUNTIME, TRANSFORMS
 
@@ -46,6 +54,8 @@ class VariantSettings(Table):
     own_passes: bool = False
     disabled_passes: Annotated[list[Annotated[str, AnyCase]], OneOrMany] = []
     fold_constants: bool = False
+    dynamic: bool = True
+    convert: Annotated[Conversion | None, AnyCase] = None
     # The name of a function, or the words of a command.
     transform: str | list[str] | None = None
     backend: PathText = ONNX_RUNTIME

@@ -19,6 +19,7 @@ class Runtime:
     name: str | None
     # None for the CPU.
     device: str | None = None
+    needs_static_shapes: bool = False
 
 
 class Runtimes:
@@ -51,6 +52,6 @@ def _ask(side: Side) -> Runtime:
         build.start_worker(START_TIMEOUT_S, settings.environment, preload=False) as worker,
     ):
         worker.call("load_backend", backend=located(settings, build).backend, **whereabouts(build))
-        name, device = worker.call("describe", options=settings.backend_options)
-        return Runtime(name[:MAX_NAME_CHARS], device and device[:MAX_NAME_CHARS])
+        name, device, static = worker.call("describe", options=settings.backend_options)
+        return Runtime(name[:MAX_NAME_CHARS], device and device[:MAX_NAME_CHARS], static)
     return Runtime(None)

@@ -26,6 +26,9 @@ class Backend:
         device = self._optional("device")
         return str(device) if device else None
 
+    def needs_static_shapes(self) -> bool:
+        return bool(self._optional("needs_static_shapes"))
+
     def enable_profiling(self) -> None:
         self._optional("enable_profiling")
 

@@ -15,9 +15,10 @@ from typing import Any
 from .backend import Backend
 from .loading import load, move_to
 from .memory import peak_memory_mb
+from .repeating import furthest_call
 from .shipped import BACKENDS, ONNX_RUNTIME, TRANSFORMS
 from .stopwatch import time_slice
-from .tensors import load_tensors, save_tensors
+from .tensors import Tensors, flattened, load_tensors, save_tensors
 from .terms import PRELOAD_VARIABLE
 from .transforming import command_as_function
 
@@ -53,9 +54,9 @@ class Worker:
             move_to(home)
         self._kind, self._is_onnx_runtime = load(backend, BACKENDS, off_limits), backend == ONNX_RUNTIME
 
-    def describe(self, options: dict[str, Any]) -> tuple[str, str | None]:
+    def describe(self, options: dict[str, Any]) -> tuple[str, str | None, bool]:
         backend = Backend(self._kind, options, threads=1)
-        return backend.version(), backend.device()
+        return backend.version(), backend.device(), backend.needs_static_shapes()
 
     def set_up(self, options: dict[str, Any], cores: list[int]) -> None:
         _pin_to(cores)
@@ -73,6 +74,17 @@ class Worker:
 
     def run(self, inputs: str, outputs: str) -> None:
         save_tensors(outputs, self._backend.outputs(load_tensors(inputs)))
+
+    def run_repeatedly(self, inputs: str, expected: str, outputs: str, seconds: float, calls: int) -> bool:
+        """Saves the outputs that lie furthest from `expected`, and returns whether the calls differed."""
+        feed = load_tensors(inputs)
+
+        def call() -> Tensors:
+            return flattened(self._backend.outputs({name: tensor.copy() for name, tensor in feed.items()}))
+
+        furthest, varied = furthest_call(call, load_tensors(expected), seconds, calls)
+        save_tensors(outputs, furthest)
+        return varied
 
     def warm_up(self, inputs: str, seconds: float) -> float:
         """Returns the seconds of the quickest call."""

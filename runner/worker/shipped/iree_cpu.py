@@ -49,6 +49,9 @@ class Iree:
     def version(self) -> str:
         return f"iree {metadata.version('iree-base-compiler')}"
 
+    def needs_static_shapes(self) -> bool:
+        return True
+
     def compile(self, model: str) -> None:
         """The compiler runs in processes of its own, so that the peak memory is the model's."""
         self._inputs, self._outputs = json.loads(_python("-c", _READ_NAMES, model))
