@@ -36,12 +36,15 @@ def serve(module: str, commands_class: str) -> None:
     # The parent sends this when a call times out, so that the log says where it hung.
     faulthandler.register(signal.SIGTERM, chain=True)
     commands = getattr(importlib.import_module(module), commands_class)()
+    # The class may have something to do around each of its commands.
+    around = getattr(commands, "around", lambda name, arguments: contextlib.nullcontext())
     warnings = _Warnings()
     with socket.socket(fileno=channel) as connection, connection.makefile("rb") as requests:
         for line in requests:
             name, arguments = json.loads(line)
             try:
-                reply = {"value": getattr(commands, name)(**arguments)}
+                with around(name, arguments):
+                    reply = {"value": getattr(commands, name)(**arguments)}
             except Exception as error:
                 _log(error)
                 reply = {"error": str(error).strip() or type(error).__name__, "type": type(error).__name__}

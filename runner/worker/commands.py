@@ -9,6 +9,7 @@ import importlib.util
 import os
 import sys
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -21,14 +22,40 @@ from .stopwatch import time_slice
 from .tensors import Tensors, flattened, load_tensors, save_tensors
 from .terms import PRELOAD_VARIABLE
 from .transforming import command_as_function
+from .watching import Watcher
+
+# The arguments by which the parent passes files of its own.
+_MODELS = ("model", "source", "target", "path")
+_TENSORS = ("inputs", "outputs", "expected")
 
 
 class Worker:
     def __init__(self) -> None:
+        self._watcher, self._started_at = Watcher(), time.time()
+        self._home: Path | None = None
         if os.environ.pop(PRELOAD_VARIABLE, None):
             # The call that needs it reports what is wrong.
             with contextlib.suppress(Exception):
                 _onnx_runtime()
+
+    @contextlib.contextmanager
+    def around(self, command: str, arguments: dict[str, Any]) -> Iterator[None]:
+        for name in (*_MODELS, *_TENSORS):
+            if isinstance(path := arguments.get(name), str):
+                self._watcher.leave_out(path, is_model=name in _MODELS)
+        yield
+
+    def watch_files(self) -> None:
+        """Makes `files_used` cover data files and child processes. Not for a worker whose calls are timed."""
+        self._watcher.start()
+
+    def files_used(self) -> dict[str, str]:
+        """The digest of each file of the code under test. Two sides' are equal if they ran the same code."""
+        # Imported here, as OpenSSL would add to every worker's time and memory.
+        from .digests import digests
+
+        with self._watcher.paused() as files:
+            return digests(files, self._home, self._started_at)
 
     def runtime(self, optional: bool = False) -> str:
         """With `optional`, empty where ONNX Runtime is not installed."""
@@ -38,7 +65,8 @@ class Worker:
         return _onnx_runtime().published_release() if _has_onnx_runtime() else None
 
     def load_transform(self, transform: str | list[str], home: str, off_limits: str | None) -> None:
-        move_to(home)
+        self.watch_files()
+        self._home = move_to(home)
         if isinstance(transform, list):
             self._transform = command_as_function(transform)
         else:
@@ -51,7 +79,7 @@ class Worker:
 
     def load_backend(self, backend: str, home: str | None = None, off_limits: str | None = None) -> None:
         if home:
-            move_to(home)
+            self._home = move_to(home)
         self._kind, self._is_onnx_runtime = load(backend, BACKENDS, off_limits), backend == ONNX_RUNTIME
 
     def describe(self, options: dict[str, Any]) -> tuple[str, str | None, bool]:

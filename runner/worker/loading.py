@@ -13,10 +13,11 @@ from typing import Any
 from . import shipped
 
 
-def move_to(home: str) -> None:
+def move_to(home: str) -> Path:
     """Relative paths start from the side's own copy of the repository. Installed modules come first."""
     os.chdir(home)
     sys.path.append(home)
+    return Path(home)
 
 
 def load(name: str, known: dict[str, str], off_limits: str | None) -> Any:
