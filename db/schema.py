@@ -115,6 +115,7 @@ comparisons = Table(
     Column("build_new_id", ForeignKey("builds.id"), nullable=False),
     Column("speed", Text, nullable=False),
     Column("accuracy", Text, nullable=False),
+    # The row's standing, which is its verdict unless it measured nothing.
     Column("verdict", Text, nullable=False),
     *_numbers("rate_old", "rate_new", "diff_pct", "low_pct", "high_pct", "threshold_pct"),
     *_numbers("compile_s_old", "compile_s_new", "peak_memory_mb_old", "peak_memory_mb_new"),

@@ -30,6 +30,7 @@ def bisect(
     variant: options.Variant = "fused",
     config: options.ConfigFile = None,
     pattern: options.Pattern = None,
+    dim: options.Dims = None,
     threshold: options.Threshold = None,
     budget: options.Budget = None,
     threads: options.Threads = None,
@@ -38,10 +39,12 @@ def bisect(
 ) -> None:
     """Find the first commit or release in which a model is slower, wrong or unable to run."""
     from fusewatch.runner.bisect.bisecting import bisect_builds
-    from fusewatch.runner.measure.request import Request
+    from fusewatch.runner.measure.request import Request, parse_dims
     from fusewatch.runner.zoo.selection import Selection
 
-    request = Request(Selection([model] if model else [], zoo, config, pattern), threshold, budget, threads)
+    request = Request(
+        Selection([model] if model else [], zoo, config, pattern), threshold, budget, threads, parse_dims(dim)
+    )
     with station(db) as here:
         run, outcome = bisect_builds(here, request, good, bad, variant, faster)
     _print(run, outcome, faster, format)

@@ -47,7 +47,7 @@ def fuse(
                 path = preparer.fetch(case, scratch)
         except ChildError as error:
             raise InputError(f"{case.name} cannot be read: {error}") from error
-        name = re.sub(r"[/\\]", "-", case.name)
+        name = re.sub(r"[/\\]", "-", case.model_name)
         fused = fusion.fuse(path, folder, name=name, dims=dims, disabled_passes=disabled)
     print_text(describe_fused(fused, verbose))
 

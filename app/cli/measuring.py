@@ -25,6 +25,7 @@ def run(
     build: options.BuildName = "current",
     config: options.ConfigFile = None,
     pattern: options.Pattern = None,
+    dim: options.Dims = None,
     threshold: options.Threshold = None,
     budget: options.Budget = None,
     threads: options.Threads = None,
@@ -37,11 +38,13 @@ def run(
 ) -> None:
     """Measure each variant against the first: by default, fused against unfused."""
     from fusewatch.app.tables.formats import print_run
-    from fusewatch.runner.measure.request import Request
+    from fusewatch.runner.measure.request import Request, parse_dims
     from fusewatch.runner.measure.variants_plan import plan_variants
     from fusewatch.runner.zoo.selection import Selection
 
-    request = Request(Selection(models or (), zoo, config, pattern), threshold, budget, threads)
+    request = Request(
+        Selection(models or (), zoo, config, pattern), threshold, budget, threads, parse_dims(dim)
+    )
     result = measure(plan_variants(request, options.split_names(variants), build), db, shard, cluster)
     print_run(result, format)
     upload_run(result, db, upload)
@@ -57,6 +60,7 @@ def compare(
     build: options.BuildName = "current",
     config: options.ConfigFile = None,
     pattern: options.Pattern = None,
+    dim: options.Dims = None,
     threshold: options.Threshold = None,
     budget: options.Budget = None,
     threads: options.Threads = None,
@@ -70,10 +74,12 @@ def compare(
     """Measure two builds, or two model files, in turns."""
     from fusewatch.app.tables.formats import print_run
     from fusewatch.runner.measure.compare_plan import plan_comparison
-    from fusewatch.runner.measure.request import Request
+    from fusewatch.runner.measure.request import Request, parse_dims
     from fusewatch.runner.zoo.selection import Selection
 
-    request = Request(Selection(models or (), zoo, config, pattern), threshold, budget, threads)
+    request = Request(
+        Selection(models or (), zoo, config, pattern), threshold, budget, threads, parse_dims(dim)
+    )
     result = measure(plan_comparison(request, old, new, variant, build), db, shard, cluster)
     print_run(result, format)
     upload_run(result, db, upload)
@@ -90,6 +96,7 @@ def explain(
     variant: options.Variant = "fused",
     config: options.ConfigFile = None,
     pattern: options.Pattern = None,
+    dim: options.Dims = None,
     threshold: options.Threshold = None,
     budget: options.Budget = None,
     threads: options.Threads = None,
@@ -99,10 +106,12 @@ def explain(
     """Name the optimizer that makes a model slower, wrong or unable to load."""
     from fusewatch.app.tables.formats import print_run
     from fusewatch.runner.explain.plan import plan_explanation
-    from fusewatch.runner.measure.request import Request
+    from fusewatch.runner.measure.request import Request, parse_dims
     from fusewatch.runner.zoo.selection import Selection
 
-    request = Request(Selection(models or (), zoo, config, pattern), threshold, budget, threads)
+    request = Request(
+        Selection(models or (), zoo, config, pattern), threshold, budget, threads, parse_dims(dim)
+    )
     print_run(
         measure(plan_explanation(request, options.split_names(variants), build, old, new, variant), db),
         format,

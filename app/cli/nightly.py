@@ -25,6 +25,7 @@ def nightly(
     zoo: options.Zoo = None,
     config: options.ConfigFile = None,
     pattern: options.Pattern = None,
+    dim: options.Dims = None,
     threshold: options.Threshold = None,
     budget: options.Budget = None,
     threads: options.Threads = None,
@@ -39,11 +40,11 @@ def nightly(
     from fusewatch.app.github.night_text import render_night
     from fusewatch.app.github.summary import write_step_summary
     from fusewatch.app.tables.formats import print_run
-    from fusewatch.runner.measure.request import Request
+    from fusewatch.runner.measure.request import Request, parse_dims
     from fusewatch.runner.nightly.night import run_night
     from fusewatch.runner.zoo.selection import Selection
 
-    request = Request(Selection((), zoo, config, pattern), threshold, budget, threads)
+    request = Request(Selection((), zoo, config, pattern), threshold, budget, threads, parse_dims(dim))
     with station(db, shard, cluster) as here:
         run, yardstick_failure = run_night(here, request, build, yardstick)
         print_run(run, format)

@@ -49,6 +49,15 @@ Pattern = Annotated[
         rich_help_panel=_CASES,
     ),
 ]
+Dims = Annotated[
+    list[str] | None,
+    Option(
+        "--dim",
+        metavar="NAME=SIZE[,SIZE...]",
+        help="Sizes for a free dimension, each of which makes a case. Repeatable.",
+        rich_help_panel=_CASES,
+    ),
+]
 BuildName = Annotated[
     str,
     Option(

@@ -33,6 +33,7 @@ def pr(
     zoo: options.Zoo = None,
     config: options.ConfigFile = None,
     pattern: options.Pattern = None,
+    dim: options.Dims = None,
     threshold: options.Threshold = None,
     budget: options.Budget = None,
     threads: options.Threads = None,
@@ -49,7 +50,7 @@ def pr(
     from fusewatch.app.github.summary import write_step_summary
     from fusewatch.app.tables.formats import print_run
     from fusewatch.app.tables.output import print_document
-    from fusewatch.runner.measure.request import Request
+    from fusewatch.runner.measure.request import Request, parse_dims
     from fusewatch.runner.pull_requests.plan import plan_pull_request
     from fusewatch.runner.zoo.selection import Selection
 
@@ -63,7 +64,7 @@ def pr(
     # If this run fails, an earlier one's result must not be posted for it.
     output.unlink(missing_ok=True)
     comment_file.unlink(missing_ok=True)
-    request = Request(Selection((), zoo, config, pattern), threshold, budget, threads)
+    request = Request(Selection((), zoo, config, pattern), threshold, budget, threads, parse_dims(dim))
     result = measure(
         plan_pull_request(request, proposal, (old, new) if old and new else None), db, shard, cluster
     )

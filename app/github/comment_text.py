@@ -29,6 +29,10 @@ REASONS_SHOWN = 12
 CAUTIONS_BEFORE_ROWS = 5
 
 _PARAGRAPHS = Section(separator="\n\n")
+_TO_MEASURE = (
+    "**Next step:** none, if this change cannot affect a model. Otherwise give `fusewatch.toml` a `setup` under "
+    "`[build]` that builds the changed code, and list a variant and a model that use it."
+)
 
 
 def render_comment(run: Run, *, max_chars: int, dashboard_url: str | None = None) -> str:
@@ -59,6 +63,8 @@ def _opening(run: Run, report: Report, dashboard_url: str | None) -> Iterator[Pi
     for number, caution in enumerate(report.cautions):
         rank = Rank.CAUTION if number < CAUTIONS_BEFORE_ROWS else Rank.FURTHER_CAUTION
         yield Piece(_PARAGRAPHS, rank, f"> ⚠️ {_line(caution, LONG_LINE_LENGTH)}")
+    if sentences.nothing_measured(run) and any(row.unmeasured == "unchanged" for row in run.rows):
+        yield Piece(_PARAGRAPHS, Rank.CAUTION, _TO_MEASURE)
     if any(row.speed == "slower" and not row.accepted for row in run.rows):
         step = (
             f"**Next step:** fix the slowdown. If it is deliberate, a maintainer can add the label "
@@ -122,7 +128,7 @@ def _explanation(finding: Finding) -> list[str]:
 
 def _known(rows: list[Row]) -> Iterator[str]:
     for row in rows:
-        if row.comparison.accuracy == "known":
+        if row.comparison.accuracy == "known" and not row.comparison.doubt:
             yield f"{row.label}{row.pair}: {row.tolerance_sentence}"
 
 

@@ -8,7 +8,12 @@ from fusewatch.app.tables.listing import print_listing
 from fusewatch.db.document.alert import Alert, Night
 from fusewatch.runner.history.groups import Group, groups_of
 
-_CONDITIONS = {"tolerance": "out of tolerance", "error": "does not run", "missing": "stopped reporting"}
+_CONDITIONS = {
+    "tolerance": "out of tolerance",
+    "outputs": "outputs changed",
+    "error": "does not run",
+    "missing": "stopped reporting",
+}
 _FIGURES = {
     "rate": "rate",
     "fusion_gain": "gain from fusion",

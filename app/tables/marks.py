@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from fusewatch.db.document import Accuracy, Comparison, Speed, Verdict
+from fusewatch.db.document import Accuracy, Comparison, Doubt, Speed, Verdict
 from fusewatch.db.document.comparison import NO_BUILD
 
 Tone = Literal["good", "gain", "doubt", "bad", "plain"]
@@ -34,10 +34,18 @@ ACCURACY: dict[Accuracy, Status] = {
     "failed": Status("🔴", "FAILED", "bad"),
     "error": Status("❌", "ERROR", "bad"),
     "unstable": Status("🟡", "UNSTABLE", "doubt"),
+    "changed": Status("🟡", "CHANGED", "doubt"),
     "known": Status("📌", "KNOWN", "plain"),
     "fixed": Status("🔆", "FIXED", "gain"),
     "passed": Status("✅", "PASSED", "good"),
     "skipped": Status("➖", "SKIPPED", "plain"),  # noqa: RUF001
+}
+
+DOUBT: dict[Doubt, Status] = {
+    "unchecked": Status("🟡", "unchecked", "doubt"),
+    "unstable": Status("🟡", "unstable", "doubt"),
+    "changed": Status("🟡", "outputs changed", "doubt"),
+    "wrong": Status("🟡", "wrong on both sides", "doubt"),
 }
 
 VERDICT: dict[Verdict, Status] = {
@@ -60,4 +68,15 @@ def compare_status(row: Comparison) -> Status:
         return SPEED["error"]
     if row.accuracy == "failed" and row.speed != "error":
         return ACCURACY["failed"]._replace(word="slower, failed" if row.speed == "slower" else "failed")
-    return speed_status(row)
+    speed = speed_status(row)
+    if row.doubt is None:
+        return speed
+    doubt = DOUBT[row.doubt]
+    if row.speed in ("same", "skipped", "added"):
+        return doubt
+    return (speed if speed.tone == "bad" else doubt)._replace(word=f"{speed.word}, {doubt.word}")
+
+
+def tolerance_status(row: Comparison) -> Status:
+    status = ACCURACY[row.accuracy]
+    return status._replace(mark=DOUBT[row.doubt].mark, tone="doubt") if row.doubt else status

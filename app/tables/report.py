@@ -8,7 +8,14 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from fusewatch.app.tables import sentences, text
-from fusewatch.app.tables.marks import ACCEPTED, ACCURACY, VERDICT, Status, compare_status, speed_status
+from fusewatch.app.tables.marks import (
+    ACCEPTED,
+    VERDICT,
+    Status,
+    compare_status,
+    speed_status,
+    tolerance_status,
+)
 from fusewatch.app.tables.tolerance import tolerance_sentence
 from fusewatch.db.document import Comparison, Run
 from fusewatch.db.document.verdicts import is_failure
@@ -144,7 +151,9 @@ def _test_names(rows: list[Comparison]) -> list[str]:
     twins = Counter((row.case, row.batch, row.precision) for row in rows)
     names = []
     for row in rows:
-        parts = [row.case]
+        # The prefill row has the model's own name, and the decode row says what it is.
+        parts = [f"{row.case} (prefill)" if row.phase == "prefill" else row.case]
+        parts += ["(pinned)"] if row.new.pinned_dims or row.old.pinned_dims else []
         alike = twins[row.case, row.batch, row.precision]
         if row.precision and namesakes[row.case, row.batch] > alike:
             parts.append(row.precision)
@@ -168,14 +177,14 @@ def _row(row: Comparison, test: str, name_is_shared: bool, pair: str) -> Row:
             text.interval(row.low_pct, row.high_pct),
         ),
         compare=compare_status(row),
-        tolerance=ACCURACY[row.accuracy],
+        tolerance=tolerance_status(row),
         tolerance_sentence=tolerance_sentence(row),
     )
 
 
 def _finding(label: str, row: Comparison) -> Finding:
     reasons = [text.one_line(reason) for reason in row.reasons]
-    if is_failure(row.speed, row.accuracy):
+    if is_failure(row.speed, row.accuracy) or row.doubt:
         reasons.insert(0, text.capitalised(tolerance_sentence(row)))
     if speed_status(row) == ACCEPTED:
         reasons.append("A maintainer has accepted this slowdown, for this commit only.")

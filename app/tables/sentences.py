@@ -134,9 +134,18 @@ def mean_ratio(title: str, rows: list[Comparison]) -> str:
     )
 
 
+def nothing_measured(run: Run) -> str | None:
+    reasons = {row.unmeasured for row in run.rows}
+    if not reasons or None in reasons:
+        return None
+    if "unchanged" in reasons:
+        return "nothing of the change was measured, since both sides ran the same code on the same models"
+    return "no row could be timed"
+
+
 def verdict_reason(run: Run) -> str:
     flagged = Counter(compare_status(row).word for row in run.rows if row.verdict != "ok")
-    parts = []
+    parts = [unmeasured] if (unmeasured := nothing_measured(run)) else []
     if flagged:
         words = ", ".join(f"{number:,} {word.replace(', ', ' and ')}" for word, number in flagged.items())
         parts.append(f"{flagged.total():,} of {text.count(len(run.rows), 'row')} flagged ({words})")

@@ -24,7 +24,7 @@ from fusewatch.db.queries.everything import Snapshot
 REQUIRED = ("run", "id", "case", "rate_new", "rate_old", "speed", "accuracy")
 _ROW_FIELDS = (
     *ROW_FIELDS,
-    *("between", "position", "shapes"),
+    *("between", "position", "shapes", "phase", "doubt", "unmeasured"),
     *(f"{side}.{field}" for field in ("model_id", "variant_id") for side in ("new", "old")),
 )
 _RUN_FIELDS = (

@@ -1,17 +1,29 @@
 """The result document: what is stored, printed as JSON, and rendered by every table and page."""
 
-from fusewatch.db.document.comparison import Comparison, CostChange, OutputCheck, Result
+from fusewatch.db.document.comparison import Comparison, CostChange, Loss, OutputCheck, Phase, Result
 from fusewatch.db.document.machine import Machine
 from fusewatch.db.document.run import Pin, PullRequest, Run, RunKind, RunState, Shard
-from fusewatch.db.document.verdicts import Accuracy, Between, Speed, Verdict, row_verdict, run_verdict
+from fusewatch.db.document.verdicts import (
+    Accuracy,
+    Between,
+    Doubt,
+    Speed,
+    Standing,
+    Verdict,
+    row_verdict,
+    run_verdict,
+)
 
 __all__ = [
     "Accuracy",
     "Between",
     "Comparison",
     "CostChange",
+    "Doubt",
+    "Loss",
     "Machine",
     "OutputCheck",
+    "Phase",
     "Pin",
     "PullRequest",
     "Result",
@@ -20,6 +32,7 @@ __all__ = [
     "RunState",
     "Shard",
     "Speed",
+    "Standing",
     "Verdict",
     "row_verdict",
     "run_verdict",

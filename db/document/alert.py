@@ -8,7 +8,7 @@ from fusewatch.db.document.base import Record
 
 Figure = Literal["rate", "fusion_gain", "compile_time", "peak_memory"]
 AlertKind = Literal[
-    "rate", "fusion_gain", "compile_time", "peak_memory", "creep", "tolerance", "error", "missing"
+    "rate", "fusion_gain", "compile_time", "peak_memory", "creep", "tolerance", "outputs", "error", "missing"
 ]
 Triage = Literal["open", "acknowledged", "dismissed"]
 AlertState = Literal["open", "acknowledged", "dismissed", "recovered"]

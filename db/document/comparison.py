@@ -7,10 +7,23 @@ from pydantic import PositiveFloat, model_validator
 
 from fusewatch.db.document.base import Items, Record
 from fusewatch.db.document.machine import Machine
-from fusewatch.db.document.verdicts import Accuracy, Between, Speed, Verdict, row_verdict
+from fusewatch.db.document.verdicts import (
+    Accuracy,
+    Between,
+    Doubt,
+    Speed,
+    Standing,
+    Unmeasured,
+    Verdict,
+    row_verdict,
+)
 
 # The old side's build where a rate stands alone, as it does in a night without a yardstick.
 NO_BUILD = "none"
+# The check on the inputs that are timed, which every row has.
+TIMED = "the timed inputs"
+
+Phase = Literal["prefill", "decode"]
 
 
 class OutputCheck(Record):
@@ -19,8 +32,12 @@ class OutputCheck(Record):
     name: str
     passed: bool
     # "values" is a plain numeric miss. The others are never excused as unstable or known beforehand.
-    fault: Literal["values", "nan", "shape", "type", "missing"] | None = None
+    fault: Literal["values", "nan", "shape", "type", "missing", "error"] | None = None
     detail: str | None = None
+    # The inputs or the kind of call that these errors come from, such as "padding on the left".
+    check: str | None = None
+    # It is out of tolerance, but no further than the reference moves by itself.
+    unstable: bool = False
     max_abs_error: float | None = None
     # The worst element's error over its allowance, atol + rtol * |reference|. The limit is 1.
     element_error: float | None = None
@@ -29,6 +46,20 @@ class OutputCheck(Record):
     # RMS error over the largest magnitude.
     rms_error: float | None = None
     rms_limit: float | None = None
+    # The RMS of each element's error over the magnitude of its own part of the output.
+    relative_error: float | None = None
+    relative_limit: float | None = None
+
+
+class Loss(Record):
+    """How far the output that moved most lies from that of another model."""
+
+    # The model before `convert`, or the old side's.
+    against: Literal["source", "old"]
+    output: str
+    # The norm of the difference over the norm of the other model's output.
+    relative_error: float | None = None
+    cosine: float | None = None
 
 
 def tolerance_used(checks: Iterable[OutputCheck]) -> float | None:
@@ -39,6 +70,8 @@ def tolerance_used(checks: Iterable[OutputCheck]) -> float | None:
             shares.append(check.element_error)
         if check.rms_error is not None and check.rms_limit:
             shares.append(check.rms_error / check.rms_limit)
+        if check.relative_error is not None and check.relative_limit:
+            shares.append(check.relative_error / check.relative_limit)
     return max(shares, default=None)
 
 
@@ -50,9 +83,15 @@ class Result(Record):
     commit: str | None = None
     variant: str
     # With the case, threads and kind of machine, these two decide which results form a series:
-    # the model's path in the repository or the hash of its contents, and a hash of a user's variant.
+    # the model's path in the repository or the hash of its contents, and a hash of a user's variant
+    # and of whether dimensions stayed free.
     model_id: str | None = None
     variant_id: str | None = None
+    # The model's free dimensions: those that this side compiled as free, and those that it got pinned.
+    free_dims: Items[str] = []
+    pinned_dims: Items[str] = []
+    # A hash of the model's contents.
+    model_digest: str | None = None
     p50_ms: float | None = None
     p95_ms: float | None = None
     compile_s: float | None = None
@@ -116,6 +155,13 @@ class Comparison(Record):
     shard: int = 1
     # Where that is not the machine of its shard, as on a cluster.
     machine: Machine | None = None
+    # Of a decoder with a cache, which has a row for each.
+    phase: Phase | None = None
+    # The names of the checks that the new side's outputs went through.
+    checks: Items[str] = []
+    loss: Loss | None = None
+    doubt: Doubt | None = None
+    unmeasured: Unmeasured | None = None
 
     @model_validator(mode="after")
     def _infer_between(self) -> Self:
@@ -127,4 +173,8 @@ class Comparison(Record):
 
     @property
     def verdict(self) -> Verdict:
-        return row_verdict(self.speed, self.accuracy, self.between, self.accepted)
+        return row_verdict(self.speed, self.accuracy, self.between, self.accepted, self.doubt)
+
+    @property
+    def standing(self) -> Standing:
+        return "unmeasured" if self.unmeasured and self.verdict == "ok" else self.verdict

@@ -87,7 +87,7 @@ class Run(Record):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def verdict(self) -> Verdict:
-        return run_verdict((row.verdict for row in self.rows), self.complete)
+        return run_verdict((row.standing for row in self.rows), self.complete)
 
     def rows_with_machines(self) -> list[tuple[Comparison, Machine]]:
         """What measured each: its own machine, else its shard's, else the run's."""

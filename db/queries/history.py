@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, Select, bindparam, func, select, tuple_
 
 from fusewatch.db.batches import in_batches
-from fusewatch.db.document import Accuracy, Run, Speed
+from fusewatch.db.document import Accuracy, Comparison, Run, Speed
 from fusewatch.db.document.alert import Alert, Night
 from fusewatch.db.queries.alerts import read_alerts, read_progress
 from fusewatch.db.queries.states import runs_without_rows
-from fusewatch.db.schema import builds, comparisons, runs, series, shards
+from fusewatch.db.schema import builds, comparisons, details, runs, series, shards
+from fusewatch.db.stored_json import from_json
 
 # The runs whose rows stand in a series, and those that say how to read them.
 HISTORY_KINDS = ("nightly", "import")
@@ -178,6 +179,11 @@ class HistoryReader:
         run_ids = self._connection.scalars(query).all()
         self._load_runs(run_ids)
         return [self._runs[run_id] for run_id in run_ids if self._runs[run_id].document.complete]
+
+    def whole_row(self, point: Point) -> Comparison:
+        query = select(details.c.document).select_from(details.join(comparisons).join(runs))
+        query = query.where(runs.c.run == point.run.document.run, _c.fingerprint == point.row)
+        return from_json(Comparison, self._connection.execute(query).scalar_one())
 
     def _points(self, query: Select[Any], **parameters: object) -> list[Point]:
         """`query` selects the columns of POINTS."""

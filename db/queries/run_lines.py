@@ -7,7 +7,7 @@ from datetime import datetime
 
 from sqlalchemy import ColumnElement, Connection, func, select
 
-from fusewatch.db.document import Run, RunKind, Verdict
+from fusewatch.db.document import Run, RunKind, Standing
 from fusewatch.db.queries.one_run import find_run
 from fusewatch.db.queries.states import NEWEST_FIRST, runs_without_rows
 from fusewatch.db.schema import comparisons, runs, series, shards
@@ -32,7 +32,7 @@ class RunLine:
     at: datetime
     run: Run
     # Of its rows.
-    verdicts: Counter[Verdict]
+    verdicts: Counter[Standing]
     # What measured its rows. On a cluster or in shards, that need not be the run's own machine.
     cpus: list[str]
 
@@ -62,10 +62,10 @@ class RunLines:
         return at
 
 
-def row_verdicts(connection: Connection, run_ids: Sequence[int]) -> defaultdict[int, Counter[Verdict]]:
+def row_verdicts(connection: Connection, run_ids: Sequence[int]) -> defaultdict[int, Counter[Standing]]:
     group = (comparisons.c.run_id, comparisons.c.verdict)
     query = select(*group, func.count()).where(comparisons.c.run_id.in_(run_ids)).group_by(*group)
-    counts: defaultdict[int, Counter[Verdict]] = defaultdict(Counter)
+    counts: defaultdict[int, Counter[Standing]] = defaultdict(Counter)
     for run_id, verdict, count in connection.execute(query):
         counts[run_id][verdict] = count
     return counts

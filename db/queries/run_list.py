@@ -7,7 +7,7 @@ from sqlalchemy import Connection, literal, select
 
 from fusewatch.db.batches import in_batches
 from fusewatch.db.column_types import Number
-from fusewatch.db.document import Run, Verdict, run_verdict
+from fusewatch.db.document import Run, Standing, run_verdict
 from fusewatch.db.errors import InputError
 from fusewatch.db.queries.run_lines import row_verdicts
 from fusewatch.db.queries.states import NEWEST_FIRST, runs_without_rows
@@ -46,7 +46,7 @@ def list_runs(connection: Connection, limit: int, offset: int) -> pd.DataFrame:
     return pd.DataFrame(summaries, columns=list(COLUMNS), dtype=object).astype(COLUMNS)
 
 
-def _summary(run: Run, verdicts: Counter[Verdict]) -> dict[str, object]:
+def _summary(run: Run, verdicts: Counter[Standing]) -> dict[str, object]:
     return {
         "run": run.run,
         "kind": run.kind,

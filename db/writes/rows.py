@@ -105,7 +105,7 @@ def _figures(row: Comparison) -> dict[str, object]:
         "shard": row.shard,
         "speed": row.speed,
         "accuracy": row.accuracy,
-        "verdict": row.verdict,
+        "verdict": row.standing,
         "rate_old": row.rate_old,
         "rate_new": row.rate_new,
         "diff_pct": row.diff_pct,

@@ -3,45 +3,112 @@
 import math
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fusewatch.db.document import OutputCheck
+from fusewatch.runner.accuracy.magnitude import Floats, Magnitudes, pieces
 from fusewatch.runner.config.schema import Tolerance
 from fusewatch.runner.worker.tensors import Tensors
 
-_SINGLE = Tolerance(rtol=1e-3, atol=1e-3, rms=1e-3)
-_HALF = Tolerance(rtol=4e-2, atol=4e-2, rms=8e-2)
-# Requantising moves single elements by a whole step, so only their RMS means anything.
-_QUANTISED = Tolerance(rms=2e-2)
-# Errors are worked out in float64, which for a whole output would take ten times its memory.
-PIECE_ELEMENTS = 1 << 16
+
+@dataclass(frozen=True)
+class _Defaults:
+    # For one element, as a share of its own magnitude and that of its part.
+    rtol: float
+    # For the RMS of those shares, which sees a small error in every element.
+    relative: float
+    # For the RMS error over the largest magnitude.
+    rms: float
+    # The share of an offset that is common to all elements, as in many logits, that counts as magnitude.
+    offset: float
+
+
+_SINGLE = _Defaults(rtol=1e-3, relative=5e-4, rms=1e-3, offset=1)
+_QUANTISED = _Defaults(rtol=1e-1, relative=2.5e-2, rms=2e-2, offset=1 / 8)
 # From the finest to the coarsest.
 DEFAULTS = {
     "fp64": _SINGLE,
     "fp32": _SINGLE,
-    "fp16": _HALF,
-    "bf16": _HALF,
+    "fp16": _Defaults(rtol=2e-2, relative=5e-3, rms=8e-2, offset=1 / 8),
+    "bf16": _Defaults(rtol=4e-2, relative=1e-2, rms=8e-2, offset=1 / 4),
     "int8": _QUANTISED,
     "int4": _QUANTISED,
 }
+QUANTISED = ("int8", "int4")
+# A sum in fp32 may be off by this share of its terms, however near zero it ends.
+SUM_ROUNDING = 2**-18
 
 
 def coarsest(*precisions: str) -> str:
     return max(precisions, key=list(DEFAULTS).index)
 
 
-def check_outputs(outputs: Tensors, reference: Tensors, precision: str, own: Tolerance) -> list[OutputCheck]:
-    """`own` holds the limits that the case sets for itself."""
-    for_floats = DEFAULTS[precision].model_copy(update=own.model_dump(exclude_none=True))
-    # A relative limit would forgive a wrong token id, so only an absolute one applies to integers.
-    for_the_rest = Tolerance(rtol=0, atol=own.atol or 0)
-    checks = [
-        _check(name, outputs.get(name), wanted, for_floats if wanted.dtype.kind == "f" else for_the_rest)
-        for name, wanted in reference.items()
-    ]
+@dataclass(frozen=True)
+class Limits:
+    precision: str
+    # Those that the case sets for itself.
+    own: Tolerance
+
+    @property
+    def are_default(self) -> bool:
+        return self.own == Tolerance()
+
+    @property
+    def rms(self) -> float:
+        return DEFAULTS[self.precision].rms if self.own.rms is None else self.own.rms
+
+    @property
+    def rtol(self) -> float:
+        return self._default_rtol if self.own.rtol is None else self.own.rtol
+
+    @property
+    def relative(self) -> float | None:
+        return DEFAULTS[self.precision].relative if self.are_default else None
+
+    def errors(self, got: NDArray[Any], wanted: NDArray[Any]) -> Iterator["Errors"]:
+        """Piece by piece. Where either has no finite value, the error is zero."""
+        got, wanted, whole = np.atleast_1d(got), np.atleast_1d(wanted), Magnitudes(wanted)
+        offset = DEFAULTS[self.precision].offset * abs(whole.mean) if self.are_default else math.inf
+        for place in pieces(wanted.shape):
+            with np.errstate(all="ignore"):
+                ours, theirs = got[place].astype(np.float64), wanted[place].astype(np.float64)
+                if not (finite := np.isfinite(ours) & np.isfinite(theirs)).all():
+                    ours, theirs = np.where(finite, ours, 0), np.where(finite, theirs, 0)
+                own = np.minimum(np.abs(theirs), np.abs(theirs - whole.mean) + offset)
+                part = np.minimum(whole.at(place), whole.spread + offset or math.inf)
+                atol = self.own.atol
+                if atol is None:
+                    # A large part counts as 1, since it may hide a small one that follows no axis.
+                    rtol = max(self.rtol, self._default_rtol)
+                    atol = rtol * np.minimum(part, 1) + SUM_ROUNDING * np.minimum(part, whole.typical)  # type: ignore[assignment]
+                errors = Errors(place, np.abs(ours - theirs), atol + self.rtol * own, own + part, finite)
+            yield errors
+
+    @property
+    def _default_rtol(self) -> float:
+        """A quantised case that allows a larger RMS error means its elements too."""
+        defaults = DEFAULTS[self.precision]
+        return defaults.rtol * (max(self.rms / defaults.rms, 1) if self.precision in QUANTISED else 1)
+
+
+@dataclass(frozen=True)
+class Errors:
+    """The elements of one piece of an output."""
+
+    place: tuple[slice, ...]
+    distance: Floats
+    allowed: Floats
+    # Each one's own magnitude plus that of its part.
+    size: Floats
+    finite: NDArray[np.bool_]
+
+
+def check_outputs(outputs: Tensors, reference: Tensors, limits: Limits) -> list[OutputCheck]:
+    checks = [_check(name, outputs.get(name), wanted, limits) for name, wanted in reference.items()]
     return checks + [
         OutputCheck(name=name, passed=False, fault="shape", detail="the reference's sequence is shorter")
         for name in outputs
@@ -59,8 +126,20 @@ def outputs_with_new_nans(new: Tensors, old: Tensors, reference: Tensors) -> set
     }
 
 
-def _check(name: str, got: NDArray[Any] | None, wanted: NDArray[Any], limits: Tolerance) -> OutputCheck:
-    check = OutputCheck(name=name, passed=False, rtol=limits.rtol, atol=limits.atol, rms_limit=limits.rms)
+def whole_distance(got: NDArray[Any], wanted: NDArray[Any]) -> Floats:
+    """For what is no float. Between two bools or strings that differ it is 1."""
+    if wanted.dtype.kind not in "iu":
+        return np.asarray(got != wanted, np.float64)
+    # Unsigned, the difference neither overflows nor loses the low digits of a 64-bit id.
+    distance = np.maximum(got, wanted).astype(np.uint64) - np.minimum(got, wanted).astype(np.uint64)
+    return np.asarray(distance, np.float64)
+
+
+def _check(name: str, got: NDArray[Any] | None, wanted: NDArray[Any], limits: Limits) -> OutputCheck:
+    check = OutputCheck(name=name, passed=False, rtol=0, atol=limits.own.atol or 0)
+    if wanted.dtype.kind == "f":
+        check.rtol, check.atol = limits.rtol, limits.own.atol
+        check.rms_limit, check.relative_limit = limits.rms, limits.relative
     if got is None:
         check.fault, check.detail = "missing", "the model has no such output"
     elif got.shape != wanted.shape:
@@ -68,38 +147,43 @@ def _check(name: str, got: NDArray[Any] | None, wanted: NDArray[Any], limits: To
     elif not got.dtype.kind == wanted.dtype.kind == "U" and got.dtype != wanted.dtype:
         # Where both sides have the wrong type, their errors still tell whether one is worse.
         if got.dtype.kind in "fiu" and wanted.dtype.kind in "fiu":
-            _check_floats(check, got.ravel(), wanted.ravel(), limits)
+            _check_floats(check, got, wanted, limits)
         check.fault, check.detail = "type", f"type {got.dtype} instead of {wanted.dtype}"
-    elif wanted.dtype.kind == "f":
-        _check_floats(check, got.ravel(), wanted.ravel(), limits)
+    elif wanted.dtype.kind != "f":
+        # A relative limit would forgive a wrong token id, so only an absolute one applies to integers.
+        _check_exact(check, got.ravel(), wanted.ravel(), limits.own.atol or 0)
+    elif np.array_equal(got, wanted):
+        check.max_abs_error = check.element_error = check.rms_error = check.relative_error = 0
     else:
-        _check_exact(check, got.ravel(), wanted.ravel(), limits.atol or 0)
+        _check_floats(check, got, wanted, limits)
     check.passed = check.fault is None
     return check
 
 
-def _check_floats(check: OutputCheck, got: NDArray[Any], wanted: NDArray[Any], limits: Tolerance) -> None:
-    errors, misplaced, worst = _Errors(), 0, 0.0
-    by_element = limits.rtol is not None or limits.atol is not None
-    with np.errstate(all="ignore"):
-        for ours, theirs in _pieces(got, wanted):
-            misplaced += int(np.count_nonzero(_misplaced(ours, theirs)))
-            finite = np.isfinite(ours) & np.isfinite(theirs)
-            reference = theirs[finite].astype(np.float64)
-            distance = np.abs(ours[finite] - reference)
-            errors.add(distance, reference)
-            if by_element:
-                allowed = (limits.atol or 0) + (limits.rtol or 0) * np.abs(reference)
-                worst = float(np.max(distance / allowed, initial=worst, where=distance > 0))
+def _check_floats(check: OutputCheck, got: NDArray[Any], wanted: NDArray[Any], limits: Limits) -> None:
+    got, wanted = np.atleast_1d(got), np.atleast_1d(wanted)
+    absolute, relative, misplaced, worst, largest = _Rms(), _Rms(), 0, 0.0, 0.0
+    for errors in limits.errors(got, wanted):
+        distance, finite, reference = errors.distance, errors.finite, wanted[errors.place]
+        count = int(np.count_nonzero(finite))
+        if count < finite.size:
+            misplaced += int(np.count_nonzero(_misplaced(got[errors.place], reference)))
+        with np.errstate(all="ignore"):
+            absolute.add(distance, count)
+            relative.add(np.nan_to_num(distance / errors.size, nan=np.inf, posinf=np.inf), count)
+            worst = float(np.max(distance / errors.allowed, initial=worst, where=distance > 0))
+        largest = float(np.max(np.abs(reference.astype(np.float64)), initial=largest, where=finite))
     if misplaced:
         check.fault = "nan"
         check.detail = f"NaN or infinity differs in {misplaced:,} of {got.size:,} places"
-        if not errors.count:
+        if not absolute.count:
             return  # The errors are unknown, not zero.
-    check.element_error = _finite(worst) if by_element else None
-    check.max_abs_error, check.rms_error = _finite(errors.largest), _finite(errors.relative_rms)
-    if not misplaced and (
-        worst > 1 or errors.relative_rms > (math.inf if limits.rms is None else limits.rms)
+    # Beside a reference of zeros the error is absolute.
+    rms = absolute.rms / (largest or 1)
+    check.element_error, check.max_abs_error = finite_or_none(worst), finite_or_none(absolute.largest)
+    check.rms_error, check.relative_error = finite_or_none(rms), finite_or_none(relative.rms)
+    if not misplaced and not (
+        worst <= 1 and rms <= limits.rms and relative.rms <= (limits.relative or math.inf)
     ):
         check.fault = "values"
 
@@ -113,52 +197,40 @@ def _misplaced(got: NDArray[Any], wanted: NDArray[Any] | None) -> NDArray[np.boo
 
 
 def _check_exact(check: OutputCheck, got: NDArray[Any], wanted: NDArray[Any], atol: float) -> None:
-    errors, wrong, are_integers = _Errors(), 0, wanted.dtype.kind in "iu"
-    for ours, theirs in _pieces(got, wanted):
+    errors, wrong, largest, are_integers = _Rms(), 0, 0.0, wanted.dtype.kind in "iu"
+    for place in pieces(wanted.shape):
+        distance = whole_distance(got[place], wanted[place])
+        errors.add(distance, distance.size)
+        wrong += int(np.count_nonzero(distance > (atol if are_integers else 0)))
         if are_integers:
-            # Unsigned, the difference neither overflows nor loses the low digits of a 64-bit id.
-            distance = np.maximum(ours, theirs).astype(np.uint64) - np.minimum(ours, theirs).astype(np.uint64)
-            errors.add(distance.astype(np.float64), theirs.astype(np.float64))
-            wrong += int(np.count_nonzero(distance > atol))
-        else:
-            differs = ours != theirs
-            errors.add(differs.astype(np.float64), np.ones(1))
-            wrong += int(np.count_nonzero(differs))
-    check.max_abs_error, check.rms_error = errors.largest if are_integers else None, errors.relative_rms
+            largest = max(largest, float(np.abs(wanted[place].astype(np.float64)).max()))
+    check.max_abs_error, check.rms_error = (
+        errors.largest if are_integers else None,
+        errors.rms / (largest or 1),
+    )
     if wrong:
         check.fault, check.detail = "values", f"{wrong:,} of {got.size:,} elements differ"
 
 
-def _pieces(got: NDArray[Any], wanted: NDArray[Any]) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
-    for start in range(0, got.size, PIECE_ELEMENTS):
-        yield got[start : start + PIECE_ELEMENTS], wanted[start : start + PIECE_ELEMENTS]
-
-
-class _Errors:
+class _Rms:
     """Sums up the pieces of one output."""
 
     def __init__(self) -> None:
-        self.count, self.largest, self._magnitude, self._rms = 0, 0.0, 0.0, 0.0
+        self.count, self.largest, self.rms = 0, 0.0, 0.0
 
-    def add(self, distance: NDArray[np.float64], reference: NDArray[np.float64]) -> None:
-        if not distance.size:
+    def add(self, distance: Floats, count: int) -> None:
+        """`count` is the number of elements that count. The others are zero."""
+        if not count:
             return
-        largest = float(distance.max())
-        # Scaled, since squares may overflow or vanish.
-        rms = (
-            largest * math.sqrt(np.mean(np.square(distance / largest))) if 0 < largest < math.inf else largest
-        )
-        self.count += distance.size
-        share = distance.size / self.count
-        self._rms = math.hypot(self._rms * math.sqrt(1 - share), rms * math.sqrt(share))
+        rms = largest = float(distance.max())
+        if 0 < largest < math.inf:
+            # Scaled, since squares may overflow or vanish.
+            rms *= math.sqrt(np.square(distance / largest).sum() / count)
+        self.count += count
+        share = count / self.count
+        self.rms = math.hypot(self.rms * math.sqrt(1 - share), rms * math.sqrt(share))
         self.largest = max(self.largest, largest)
-        self._magnitude = max(self._magnitude, float(np.abs(reference).max()))
-
-    @property
-    def relative_rms(self) -> float:
-        """Beside a reference of zeros the error is absolute."""
-        return self._rms / (self._magnitude or 1.0)
 
 
-def _finite(value: float) -> float | None:
+def finite_or_none(value: float) -> float | None:
     return float(value) if math.isfinite(value) else None

@@ -24,6 +24,7 @@ from fusewatch.runner.measure.compare_plan import plan_comparison
 from fusewatch.runner.measure.execution import Station
 from fusewatch.runner.measure.plan import Plan
 from fusewatch.runner.measure.request import Request
+from fusewatch.runner.measure.sizes import sized_rows
 from fusewatch.runner.zoo.cases import Case
 
 log = logging.getLogger(__name__)
@@ -60,7 +61,7 @@ def bisect_builds(
 
 def _one_model(request: Request) -> Case:
     cases = request.selection.cases()
-    if (models := len({case.name for case in cases})) > 1:
+    if (models := len({case.model_name for case in cases})) > 1:
         raise InputError(f"A bisect follows one model, not {models:,}. Name the MODEL, or choose it with -k.")
     return cases[0]
 
@@ -155,7 +156,11 @@ class _Bisect:
         return dataclasses.replace(
             plan,
             kind="bisect",
-            rows=[row for row in plan.rows if row_id in (None, row.id)],
+            rows=[
+                row
+                for row in sized_rows(plan.rows, plan.dims, self.station.preparer)
+                if row_id in (None, row.id)
+            ],
             config=plan.config.model_copy(update={"budget": budget}),
         )
 

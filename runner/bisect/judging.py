@@ -17,7 +17,7 @@ def symptoms_of(row: Comparison, faster: bool = False) -> list[Symptom]:
         return ["gain"] if row.speed == "faster" else []
     shown: dict[Symptom, bool] = {
         "error": "error" in (row.speed, row.accuracy),
-        "accuracy": row.accuracy == "failed",
+        "accuracy": row.accuracy in ("failed", "changed"),
         "speed": row.speed == "slower",
     }
     return [symptom for symptom, is_shown in shown.items() if is_shown]
@@ -52,7 +52,7 @@ def mark_of(rows: Sequence[Comparison], symptom: Symptom, bad_end: Comparison) -
         return _mark_by_speed(rows, (bad_end.diff_pct or 0) / 2)
     if row.accuracy in ("unstable", "skipped"):
         return "skipped"
-    return "bad" if row.accuracy == "failed" else "good"
+    return "bad" if row.accuracy in ("failed", "changed") else "good"
 
 
 def _mark_by_speed(rows: Sequence[Comparison], halfway_pct: float) -> Mark | None:

@@ -29,6 +29,8 @@ from fusewatch.runner.config.variant_schema import VariantSettings
 
 MAX_CASES = 10_000
 
+Size = Annotated[NonNegativeInt, Number]
+
 
 class Tolerance(Table):
     rtol: Limit | None = None
@@ -39,14 +41,14 @@ class Tolerance(Table):
 class Feeding(Table):
     """How a model is fed. Keys of the tables are input names, which often hold dots."""
 
-    dims: Annotated[dict[str, Annotated[NonNegativeInt, Number]], DottedKeys] = {}
+    dims: Annotated[dict[str, Size], DottedKeys] = {}
     shapes: Annotated[dict[str, list[NonNegativeInt | Literal["batch"]]], DottedKeys] = {}
     ranges: Annotated[dict[str, Range], DottedKeys] = {}
     values: Annotated[dict[str, JsonValue], DottedKeys] = {}
     inputs: PathText | None = None
     outputs: PathText | None = None
     seed: NonNegativeInt = 0
-    dynamic: bool = False
+    dynamic: bool = True
 
     @model_validator(mode="after")
     def _check_feeding(self) -> Self:
@@ -61,6 +63,8 @@ class Feeding(Table):
 class ModelSettings(Feeding):
     source: PathText
     name: Name | None = None
+    # A list of sizes makes a case of each. The settings of a case hold one size.
+    dims: Annotated[dict[str, Size | Annotated[list[Size], Field(min_length=1)]], DottedKeys] = {}  # type: ignore[assignment]
     batch: Annotated[list[Annotated[PositiveInt, Number]], OneOrMany, Field(max_length=MAX_CASES)] = []
     convert: Annotated[Conversion | None, AnyCase] = None
     precision: Annotated[Precision | None, AnyCase] = None

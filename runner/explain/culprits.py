@@ -1,9 +1,12 @@
 """`fusewatch explain`: measures a row, then looks for the optimizer at fault on its new side."""
 
+import dataclasses
+import functools
 import math
 from collections.abc import Callable
 
 from fusewatch.db.document import Comparison
+from fusewatch.runner.accuracy.tolerance import check_outputs
 from fusewatch.runner.config.variants import Variant
 from fusewatch.runner.explain import workaround
 from fusewatch.runner.explain.first_tensor import first_wrong_tensor
@@ -13,14 +16,14 @@ from fusewatch.runner.explain.search import Cure, Disabled, fastest_cure, smalle
 from fusewatch.runner.explain.trials import Trials
 from fusewatch.runner.measure.checking import Checker
 from fusewatch.runner.measure.plan import PlannedRow
+from fusewatch.runner.measure.probing import REPEATS
 from fusewatch.runner.measure.row import measure_sides
 from fusewatch.runner.measure.sides import Attempt
 from fusewatch.runner.measure.workbench import Workbench
-from fusewatch.runner.processes.child import ChildError
+from fusewatch.runner.timing.launch import Launch
 from fusewatch.runner.timing.rounds import SideError
 from fusewatch.runner.timing.settle import Timing, fit_together, settle
 from fusewatch.runner.timing.stopping import Rule
-from fusewatch.runner.worker.tensors import Tensors
 
 # A cure for a slowdown wins back at least this share of it.
 CURED_SHARE = 0.8
@@ -28,7 +31,7 @@ MAX_ALTERNATIVES = 4
 
 
 def explain_row(planned: PlannedRow, bench: Workbench, rule: Rule, tell: Callable[[str], None]) -> Comparison:
-    row, old, new = measure_sides(planned, bench, rule, tell)
+    row, old, new, checker = measure_sides(planned, bench, rule, tell)
     if new.prepared is None:
         return row
     settings, is_wrong = new.side.variant.settings, row.accuracy in ("failed", "error", "known")
@@ -50,7 +53,7 @@ def explain_row(planned: PlannedRow, bench: Workbench, rule: Rule, tell: Callabl
             "To try a switch, compare two variants that differ in `backend_options` or `environment`."
         )
     else:
-        search = _Search(row, old, new, Checker(planned, old, new, bench), bench, rule, tell)
+        search = _Search(row, old, new, checker, bench, rule, tell)
         if is_wrong:
             search.explain_fault()
         else:
@@ -81,12 +84,16 @@ class _Search:
         self._row, self._old, self._new, self._checker = row, old, new, checker
         self._bench, self._rule, self._tell = bench, rule, tell
         self._reference = checker.reference_for(new)
-        launch = bench.launch(new.side.build, new.side.variant, new.prepared)
+        self._check = next(
+            (each.check for each in row.outputs if not each.passed and not each.unstable), None
+        )
+        examine = functools.partial(checker.examine, check=self._check)
+        launch = bench.launch(new.side, new.prepared)
         self._own_passes = new.side.variant.settings.own_passes
         if self._own_passes:
-            self._trials: Trials = PassTrials(new.side, new.prepared, bench, self._is_right, tell)
+            self._trials: Trials = PassTrials(new.side, new.prepared, bench, examine, tell)
         else:
-            self._trials = Trials(launch, bench, self._is_right, tell)
+            self._trials = Trials(launch, bench, examine, tell)
         self._timings: dict[tuple[str, bool], Timing | None] = {}
 
     def explain_fault(self) -> None:
@@ -99,7 +106,7 @@ class _Search:
         cure = smallest_cure(trials.all_names(), lambda off: trials.outcome(off).is_right, trials.active)
         if cure:
             self._report(
-                cure, "runs and is within tolerance" if row.outputs or self._has_reference else "runs"
+                cure, "runs and is within tolerance" if row.outputs or self._reference.exists else "runs"
             )
         elif self._own_passes:
             row.reasons.append("No pass is to blame: the fault stays with all of them disabled.")
@@ -112,13 +119,20 @@ class _Search:
             row.reasons.append("No optimizer is to blame: the fault stays with optimisation off.")
             if self._is_right_untransformed():
                 row.reasons.append("Verified: without the transform, the fault is gone.")
-        if self._new.ready and self._has_reference:
+        if self._new.ready and self._reference.exists and self._check not in REPEATS:
             self._tell("looking for the first wrong tensor")
-            cured = trials.launch(frozenset(cure.culprits)) if cure else None
-            reference = self._checker.reference_launch(self._new)
-            row.reasons.append(
-                first_wrong_tensor(trials.launch(), reference, cured, self._bench, self._checker.check)
+            faulty, reference = (
+                self._on_the_check(trials.launch()),
+                self._on_the_check(self._reference.launch),
             )
+            cured = self._on_the_check(trials.launch(frozenset(cure.culprits))) if cure else None
+            check = functools.partial(check_outputs, limits=self._checker.limits_for(self._new))
+            row.reasons.append(first_wrong_tensor(faulty, reference, cured, self._bench, check))
+
+    def _on_the_check(self, launch: Launch) -> Launch:
+        """With the inputs on which the new side went wrong."""
+        inputs = (each.inputs for each in self._reference.checks if each.name == self._check)
+        return dataclasses.replace(launch, inputs=next(inputs, launch.inputs))
 
     def explain_slowdown(self) -> None:
         cure = fastest_cure(self._gain, self._cures_slowdown, self._trials.active)
@@ -147,16 +161,9 @@ class _Search:
         if prepared is None or not side.variant.settings.transform:
             return False
         variant = Variant(side.variant.name, side.variant.settings.model_copy(update={"transform": None}))
-        return self._trials.outcome_of(self._bench.launch(side.build, variant, prepared)).is_right
-
-    @property
-    def _has_reference(self) -> bool:
-        return not isinstance(self._reference, ChildError)
-
-    def _is_right(self, outputs: Tensors) -> bool:
-        if isinstance(self._reference, ChildError):
-            return True
-        return all(check.passed for check in self._checker.check(outputs, self._reference))
+        return self._trials.outcome_of(
+            self._bench.launch(dataclasses.replace(side, variant=variant), prepared)
+        ).is_right
 
     def _gain(self, disabled: Disabled) -> float:
         outcome, as_it_is = self._trials.outcome(disabled), self._trials.outcome(frozenset())

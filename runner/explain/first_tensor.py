@@ -54,4 +54,4 @@ def _all_tensors(launch: Launch, graph: Path, bench: Workbench) -> tuple[Tensors
     probe = bench.probe_again(dataclasses.replace(launch, model=exposed, variant=as_it_is))
     if isinstance(probe, ChildError):
         raise probe
-    return probe.outputs, producers
+    return probe.outputs(), producers

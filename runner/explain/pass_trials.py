@@ -1,17 +1,17 @@
 """A side with Fusewatch's own passes, fused again and again with some of them disabled."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from fusewatch.runner.config.variant_schema import OWN_PASSES
 from fusewatch.runner.config.variants import Variant
 from fusewatch.runner.explain.search import Disabled
-from fusewatch.runner.explain.trials import Trials
+from fusewatch.runner.explain.trials import Examine, Trials
 from fusewatch.runner.measure.plan import Side
 from fusewatch.runner.measure.workbench import Workbench
 from fusewatch.runner.prepare.prepared import Prepared
 from fusewatch.runner.timing.launch import Launch
-from fusewatch.runner.worker.tensors import Tensors
 
 
 class PassTrials(Trials):
@@ -20,17 +20,19 @@ class PassTrials(Trials):
         side: Side,
         prepared: Prepared,
         bench: Workbench,
-        is_right: Callable[[Tensors], bool],
+        examine: Examine,
         tell: Callable[[str], None],
     ) -> None:
-        super().__init__(bench.launch(side.build, side.variant, prepared), bench, is_right, tell)
+        super().__init__(bench.launch(side, prepared), bench, examine, tell)
         self._side, self._prepared = side, prepared
 
     def launch(self, disabled: Disabled = frozenset(), **settings: Any) -> Launch:
         variant = self._side.variant
         names = [*variant.settings.disabled_passes, *sorted(disabled)]
         changed = variant.settings.model_copy(update={"disabled_passes": names, **settings})
-        return self._bench.launch(self._side.build, Variant(variant.name, changed), self._prepared)
+        return self._bench.launch(
+            dataclasses.replace(self._side, variant=Variant(variant.name, changed)), self._prepared
+        )
 
     def all_names(self) -> list[str]:
         return list(OWN_PASSES)

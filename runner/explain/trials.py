@@ -8,13 +8,16 @@ from functools import cached_property
 from typing import Any
 
 from fusewatch.runner.explain.search import Disabled
-from fusewatch.runner.measure.workbench import Probe, Workbench
+from fusewatch.runner.measure.probing import Probe
+from fusewatch.runner.measure.workbench import Workbench
 from fusewatch.runner.prepare.prepared import Census
 from fusewatch.runner.processes.child import ChildError
 from fusewatch.runner.timing.launch import Launch
-from fusewatch.runner.worker.tensors import Tensors
 
 _RULE_BASED = "RuleBasedTransformer"
+
+# Runs a launch, and says whether its outputs are right.
+Examine = Callable[[Launch], tuple[Probe | ChildError, bool]]
 
 
 @dataclass(frozen=True)
@@ -35,10 +38,10 @@ class Trials:
         self,
         launch: Launch,
         bench: Workbench,
-        is_right: Callable[[Tensors], bool],
+        examine: Examine,
         tell: Callable[[str], None],
     ) -> None:
-        self._launch, self._bench, self._is_right, self._tell = launch, bench, is_right, tell
+        self._launch, self._bench, self._examine, self._tell = launch, bench, examine, tell
         self._outcomes: dict[Disabled, Outcome] = {}
         self._changed: dict[Disabled, list[str]] = {}
 
@@ -56,13 +59,11 @@ class Trials:
         return self._outcomes[disabled]
 
     def outcome_of(self, launch: Launch) -> Outcome:
-        probe = self._bench.probe_again(launch, with_census=True)
+        probe, is_right = self._examine(launch)
         if not isinstance(probe, Probe):
             return Outcome(str(probe), runs=False, is_right=False)
         census = probe.census or Census(ops={}, graph_id=repr(launch.variant))
-        return Outcome(
-            census.graph_id, runs=True, is_right=self._is_right(probe.outputs), op_ids=census.op_ids
-        )
+        return Outcome(census.graph_id, runs=True, is_right=is_right, op_ids=census.op_ids)
 
     def all_names(self) -> list[str]:
         """The most suspect first: a rule is more precise than its transformer, and a late transformer

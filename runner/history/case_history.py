@@ -23,7 +23,7 @@ class CaseHistory:
         since: datetime,
         lookback: int,
     ) -> None:
-        self.since, self._ties = since, ties
+        self.since, self._ties, self.whole_row = since, ties, reader.whole_row
         self.points: dict[Series, list[Point]] = {}
         self.with_news: list[Series] = []
         self._confirmations: dict[tuple[str | None, str], Point] = {}

@@ -1,9 +1,10 @@
-"""Alerts on what a night either has or has not: outputs out of tolerance, an error, a missing case.
+"""Alerts on what a night either has or has not: outputs that are wrong or changed, an error, a missing case.
 
 They are judged for each case and variant, whatever the machine, shapes or model file of the night.
 """
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -45,6 +46,7 @@ def judge_conditions(case: CaseHistory, complete_nightlies: Sequence[DatedRun], 
         for kind in ("tolerance", "error"):
             known = [alert for alert in own if alert.kind == kind]
             alerts += _follow(kind, list(_faults(kind, timeline, known)), known, case.since)
+        alerts += _output_changes(case, timeline, [alert for alert in own if alert.kind == "outputs"])
         for zoo in dict.fromkeys(point.run.document.zoo for point in timeline):
             known = [alert for alert in own if alert.kind == "missing" and alert.zoo == zoo]
             alerts += _follow("missing", _absences(zoo, timeline, complete_nightlies), known, case.since)
@@ -63,7 +65,7 @@ def _faults(kind: AlertKind, timeline: Sequence[Point], known: Sequence[Alert]) 
                 continue
             else:
                 bad = False
-        elif kind == "tolerance" and point.accuracy in ("failed", "passed", "fixed"):
+        elif kind == "tolerance" and point.accuracy in ("failed", "passed", "fixed", "changed"):
             bad = point.accuracy == "failed"
         elif kind == "error" and (ran or "error" in (point.speed, point.accuracy)):
             bad = "error" in (point.speed, point.accuracy)
@@ -71,6 +73,32 @@ def _faults(kind: AlertKind, timeline: Sequence[Point], known: Sequence[Alert]) 
             continue
         last_good, is_bad = last_good if bad else point.accuracy, bad
         yield _Mark(bad, point.run, point)
+
+
+def _output_changes(case: CaseHistory, timeline: Sequence[Point], known: list[Alert]) -> list[Alert]:
+    """An alert for each night whose model gives other outputs than the yardstick's and the last night's."""
+    judged = [point for point in timeline if point.accuracy in ("passed", "fixed", "changed")]
+    new: list[Alert] = []
+    for before, point in zip([None, *judged], judged, strict=False):
+        if point.run.at < case.since:
+            continue
+        if point.accuracy != "changed":
+            for alert in known + new:
+                if alert.first_bad.at < point.run.at:
+                    alert.recovered = alert.recovered or point.night
+        elif not any(alert.first_bad.run == point.night.run for alert in known + new) and (
+            before is None or before.accuracy != "changed" or _changed_again(case, before, point)
+        ):
+            new.append(new_alert("outputs", point, before and before.night, point.night))
+    return new
+
+
+def _changed_again(case: CaseHistory, before: Point, after: Point) -> bool:
+    """A model that was only saved anew lies as far from the yardstick's as it did."""
+    rows = case.whole_row(before), case.whole_row(after)
+    first, second = (row.loss and row.loss.relative_error for row in rows)
+    is_as_far = first is not None and second is not None and math.isclose(first, second, rel_tol=1e-4)
+    return rows[0].new.model_digest != rows[1].new.model_digest and not is_as_far
 
 
 def _began_unseen(alert: Alert, point: Point, runs: set[str]) -> bool:

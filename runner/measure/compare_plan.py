@@ -39,7 +39,8 @@ def plan_comparison(
                 )
                 for before, after in models
             ]
-            yield Plan("compare", rows, config, notes=(f"The old model is {old}, and the new one {new}.",))
+            note = f"The old model is {old}, and the new one {new}."
+            yield Plan("compare", rows, config, notes=(note,), dims=request.dims)
         return
     if build_name != "current":
         raise InputError("--build goes with two model files. Here --old and --new name the builds.")
@@ -61,7 +62,7 @@ def plan_comparison(
             )
             for pair in pairs
         ]
-        yield Plan("compare", rows, config, request.selection.zoo_name)
+        yield Plan("compare", rows, config, request.selection.zoo_name, dims=request.dims)
 
 
 def _model_pairs(selection: Selection, old: str, new: str) -> list[tuple[Case, Case]]:
@@ -72,11 +73,11 @@ def _model_pairs(selection: Selection, old: str, new: str) -> list[tuple[Case, C
     require_files([before, after])
     configured = selection.configured_cases
     settings = [case for side in (after, before) for case in configured if _same_model(case, side)]
-    templates = [case for case in settings if case.name == settings[0].name] or [after]
+    templates = [case for case in settings if case.model_name == settings[0].model_name] or [after]
     return [
         (
-            dataclasses.replace(template, name=after.name, source=before.source),
-            dataclasses.replace(template, name=after.name, source=after.source),
+            dataclasses.replace(template, name=after.model_name + template.suffix, source=before.source),
+            dataclasses.replace(template, name=after.model_name + template.suffix, source=after.source),
         )
         for template in templates
     ]

@@ -20,6 +20,7 @@ class Derivation:
         self._folded: dict[Path, Path] = {}
         self._transformed: dict[str, tuple[Path, str] | ChildError] = {}
         self._fused: dict[str, Launch] = {}
+        self._files_used: dict[str, dict[str, str]] = {}
 
     def derive(self, launch: Launch) -> Launch:
         """Each step gives the launch another model. One that raises ChildError fails the side."""
@@ -30,6 +31,10 @@ class Derivation:
         if launch.variant.own_passes:
             launch = self._fuse(launch)
         return launch
+
+    def files_used(self, launch: Launch) -> dict[str, str]:
+        """The digests of the code that transformed the launch's model."""
+        return self._files_used.get(_transform_key(launch), {})
 
     def _fold(self, launch: Launch) -> Launch:
         model = launch.model
@@ -43,7 +48,7 @@ class Derivation:
         return dataclasses.replace(launch, model=self._folded[model])
 
     def _transform(self, launch: Launch) -> Launch:
-        key = repr((launch.build, launch.model, launch.variant.transform, launch.variant.environment))
+        key = f"{_transform_key(launch)} {launch.model}"
         if key not in self._transformed:
             try:
                 self._transformed[key] = self._run_transform(launch)
@@ -67,6 +72,7 @@ class Derivation:
                 if not target.is_file():
                     raise ChildError("error", "transform", "it wrote no model", "")
                 self._bring_external_data(target, source.parent)
+                self._files_used[_transform_key(launch)] = worker.call("files_used")
             except ChildError as error:
                 raise ChildError(error.kind, "transform", str(error), worker.log()) from error
         if not target.is_symlink():
@@ -102,3 +108,7 @@ class Derivation:
             if not (file := model.parent / location).exists() and (origin / location).is_file():
                 file.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(origin / location, file)
+
+
+def _transform_key(launch: Launch) -> str:
+    return repr((launch.build, launch.variant.transform, launch.variant.environment))

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Generator
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
 from typing import TYPE_CHECKING
@@ -15,6 +15,7 @@ from fusewatch.runner.measure.case import measure_case
 from fusewatch.runner.measure.plan import Plan
 from fusewatch.runner.measure.runtimes import Runtimes
 from fusewatch.runner.measure.shards import CaseRows, Part, identify
+from fusewatch.runner.measure.sizes import sized_rows
 from fusewatch.runner.measure.storing import storing
 from fusewatch.runner.prepare.client import Preparer
 from fusewatch.runner.timing.machine import describe_machine, timing_cores
@@ -50,6 +51,7 @@ class Station:
             check_address(self.cluster)
 
     def execute(self, plan: Plan) -> Run:
+        plan = replace(plan, rows=sized_rows(plan.rows, plan.dims, self.preparer))
         if self.cluster is None:
             run = self._describe(plan, _this_machine(plan), len(timing_cores(plan.config.threads)))
             return self._record(plan, run, partial(self._measure, plan))

@@ -1,6 +1,6 @@
 """What a run is going to measure."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +10,9 @@ from fusewatch.runner.builds.build import Build
 from fusewatch.runner.config.schema import Config
 from fusewatch.runner.config.variants import Variant
 from fusewatch.runner.zoo.cases import Case
+
+# The sizes that --dim gives each dimension.
+Dims = Mapping[str, Sequence[int]]
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,12 @@ class PlannedRow:
     new: Side
     between: Between
     reproduce: str
+    # Sides that ran the very same code and model have measured nothing.
+    must_differ: bool = False
+    # Where each side has its own reference, another model's other outputs are `changed`.
+    reports_changed_outputs: bool = False
+    # The plan's sizes and a decoder's phases have been applied.
+    is_sized: bool = False
 
     @property
     def id(self) -> str:
@@ -44,6 +53,7 @@ class Plan:
     accepts_slowdowns: bool = False
     # Further fields of the run's document.
     about: Mapping[str, Any] = field(default_factory=dict)
+    dims: Dims = field(default_factory=dict)
 
     @property
     def id(self) -> str:

@@ -4,13 +4,14 @@ import contextlib
 import math
 import platform
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 
 from fusewatch.db.document import Comparison, Speed
 from fusewatch.runner.explain.profiles import profile_in_turns
 from fusewatch.runner.explain.reasons import reasons_for
-from fusewatch.runner.measure.checking import Checker
+from fusewatch.runner.measure.checking import Checker, Judgement
 from fusewatch.runner.measure.plan import PlannedRow
 from fusewatch.runner.measure.sides import Attempt, Ready, attempt
 from fusewatch.runner.measure.workbench import Workbench
@@ -19,6 +20,8 @@ from fusewatch.runner.timing.rounds import SideError, round_alone
 from fusewatch.runner.timing.settle import Timing, fit_together, settle
 from fusewatch.runner.timing.stopping import MIN_ROUNDS, Rule
 
+MAX_DIMS_NAMED = 6
+
 
 def measure_row(row: PlannedRow, bench: Workbench, rule: Rule, tell: Callable[[str], None]) -> Comparison:
     return measure_sides(row, bench, rule, tell)[0]
@@ -26,19 +29,17 @@ def measure_row(row: PlannedRow, bench: Workbench, rule: Rule, tell: Callable[[s
 
 def measure_sides(
     row: PlannedRow, bench: Workbench, rule: Rule, tell: Callable[[str], None]
-) -> tuple[Comparison, Attempt, Attempt]:
+) -> tuple[Comparison, Attempt, Attempt, Checker]:
     tell("loading")
     sides = [side for side in (row.old, row.new) if side.case]
     builds = [side.build for side in sides if side.variant.settings.is_plain]
-    with bench.starting_early(*builds, sides[-1 if row.case.settings.reference == "own" else 0].build):
+    is_own = row.case.settings.reference == "own"
+    with bench.starting_early(*builds, *(side.build for side in sides[: 1 + is_own])):
         old = attempt("old", row.old, bench)
-        shared = old.prepared.inputs if old.prepared and row.case.settings.reference == "old" else None
-        new = attempt("new", row.new, bench, shared)
+        new = attempt("new", row.new, bench, None if is_own else old.prepared)
         checker = Checker(row, old, new, bench)
-        if new.ready:
-            checker.reference_for(new)
     notes: list[str] = []
-    timing = _time(old, new, rule, notes, tell)
+    timing = _time(old, new, rule, notes, bench.new_folder(), tell)
     tell("checking outputs")
     judgement = checker.judge()
     prepared = new.prepared or old.prepared
@@ -58,6 +59,10 @@ def measure_sides(
         outputs=judgement.new,
         outputs_old=judgement.old,
         message=judgement.message,
+        checks=judgement.checks,
+        doubt=judgement.doubt,
+        loss=judgement.loss,
+        phase=row.case.phase,
         ops_old=_ops(old),
         ops_new=_ops(new),
         reproduce=row.reproduce,
@@ -70,11 +75,38 @@ def measure_sides(
         comparison.diff_pct = timing.rate.diff_pct
         comparison.low_pct, comparison.high_pct = timing.rate.interval_pct()
         comparison.costs = timing.costs
-    if comparison.verdict != "ok" or comparison.speed == "faster":
+    if not new.rounds:
+        comparison.unmeasured = "untimed"
+    elif (
+        row.must_differ
+        and comparison.speed in ("same", "unsure")
+        and _are_the_same(old, new, judgement, bench)
+    ):
+        comparison.unmeasured = "unchanged"
+    if comparison.verdict == "regressed" or comparison.speed in ("slower", "faster", "unsure"):
         tell("profiling")
         comparison.old.op_times_ms, comparison.new.op_times_ms = _profiles(old, new, bench)
         comparison.reasons = reasons_for(comparison)
-    return comparison, old, new
+    return comparison, old, new, checker
+
+
+def _are_the_same(old: Attempt, new: Attempt, judgement: Judgement, bench: Workbench) -> bool:
+    """Whether both sides ran the very same code on the very same model and inputs."""
+    if not (old.ready and new.ready and old.prepared and new.prepared) or judgement.accuracy in (
+        "failed",
+        "fixed",
+    ):
+        return False
+    before, after = (
+        (
+            prepared.digest,
+            prepared.checks[0].digest,
+            bench.derivation.files_used(ready.launch),
+            ready.probe.files_used,
+        )
+        for prepared, ready in ((old.prepared, old.ready), (new.prepared, new.ready))
+    )
+    return before == after
 
 
 def _profiles(old: Attempt, new: Attempt, bench: Workbench) -> list[dict[str, float]]:
@@ -92,13 +124,16 @@ def _fit_together(old: Ready, new: Ready) -> bool:
 
 
 def _time(
-    old: Attempt, new: Attempt, rule: Rule, notes: list[str], tell: Callable[[str], None]
+    old: Attempt, new: Attempt, rule: Rule, notes: list[str], folder: Path, tell: Callable[[str], None]
 ) -> Timing | None:
-    """Times the sides that run, and gives them their rounds. Returns None unless both run to the end."""
+    """Times the sides that run, and gives them their rounds. Returns None unless both run to the end.
+
+    `folder` gets each side's outputs from the end of the first round.
+    """
     if old.ready and new.ready:
         together = _fit_together(old.ready, new.ready)
         try:
-            timing = settle(old.ready.launch, new.ready.launch, rule, together, tell)
+            timing = settle(old.ready.launch, new.ready.launch, rule, together, tell, folder)
         except SideError as failed:
             (old if failed.side == "old" else new).fail(failed.error)
         else:
@@ -111,17 +146,19 @@ def _time(
             notes += _notes_on_timing(timing, together)
             return timing
     for side in (old, new):
-        _time_alone(side, tell)
+        _time_alone(side, folder, tell)
     return None
 
 
-def _time_alone(side: Attempt, tell: Callable[[str], None]) -> None:
+def _time_alone(side: Attempt, folder: Path, tell: Callable[[str], None]) -> None:
     if side.ready is None:
         return
     tell(f"timing the {side.name} side alone")
     launch = side.ready.launch
     try:
-        side.rounds = [round_alone(side.name, launch) for _ in range(MIN_ROUNDS)]
+        side.rounds = [
+            round_alone(side.name, launch, None if index else folder) for index in range(MIN_ROUNDS)
+        ]
     except SideError as failed:
         side.fail(failed.error)
     side.round_rates = [float(np.median([launch.rate(part) for part in each.slices])) for each in side.rounds]
@@ -148,6 +185,11 @@ def _notes_on(side: Attempt) -> list[str]:
         return []
     notes = list(side.prepared.notes)
     settings = side.side.variant.settings
+    if side.is_pinned:
+        dims = ", ".join(side.prepared.free_dims[:MAX_DIMS_NAMED]) + ", …" * bool(
+            side.prepared.free_dims[MAX_DIMS_NAMED:]
+        )
+        notes.append(f"The {side.name} side's free dimensions are pinned to the timed sizes: {dims}.")
     notes += [f"The {side.name} side's {step}." for step in (side.ready.launch.made_by if side.ready else ())]
     if side.ready and side.ready.probe.census is None and settings.is_onnx_runtime:
         notes.append(

@@ -1,14 +1,15 @@
 """One side of a row on its way from a plan to a result."""
 
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import numpy as np
 
 from fusewatch.db.document import Result
+from fusewatch.db.document.base import fingerprint
 from fusewatch.runner.builds.git import repository_root
 from fusewatch.runner.measure.plan import Side
-from fusewatch.runner.measure.workbench import Probe, Workbench
+from fusewatch.runner.measure.probing import Probe
+from fusewatch.runner.measure.workbench import Workbench
 from fusewatch.runner.prepare.prepared import Prepared
 from fusewatch.runner.processes.child import ChildError
 from fusewatch.runner.timing.launch import Launch
@@ -44,6 +45,8 @@ class Attempt:
     side: Side
     runtime: str | None = None
     prepared: Prepared | None = None
+    is_pinned: bool = False
+    launch: Launch | None = None
     ready: Ready | None = None
     failure: ChildError | None = None
     rounds: list[SideRound] = field(default_factory=list)
@@ -72,12 +75,17 @@ class Attempt:
     def result(self) -> Result:
         build, variant = self.side.build, self.side.variant
         census = self.ready.probe.census if self.ready else None
+        free_dims = self.prepared.free_dims if self.prepared else []
         result = Result(
             build=build.name,
             runtime=self.runtime,
             commit=build.commit,
             variant=variant.name,
-            variant_id=variant.id,
+            # A graph with free dimensions compiles differently, so its rates start a series of their own.
+            variant_id=fingerprint(variant.id, "dynamic") if free_dims and not self.is_pinned else variant.id,
+            free_dims=[] if self.is_pinned else free_dims,
+            pinned_dims=free_dims if self.is_pinned else [],
+            model_digest=self.prepared.digest if self.prepared else None,
             model_id=id_by_path(self.side) or (f"sha256:{self.prepared.digest}" if self.prepared else None),
             graph_id=(census.graph_id or None) if census else None,
             failure=self.cause,
@@ -104,22 +112,17 @@ def id_by_path(side: Side) -> str | None:
     return None
 
 
-def attempt(name: SideName, side: Side, bench: Workbench, share_inputs: Path | None = None) -> Attempt:
-    """Prepares the side and runs it once. What goes wrong is kept in the attempt."""
+def attempt(name: SideName, side: Side, bench: Workbench, other_side: Prepared | None = None) -> Attempt:
+    """Prepares the side and derives its model. What goes wrong is kept in the attempt."""
     outcome = Attempt(name, side, bench.runtimes.of(side).name)
     if side.case is None:
         return outcome
     try:
-        outcome.prepared = bench.prepare(side.case, share_inputs)
-        launch = bench.launch(side.build, side.variant, outcome.prepared)
+        outcome.prepared = bench.prepare(side.case, side.variant, other_side)
+        outcome.is_pinned = bench.pins(side, outcome.prepared)
+        outcome.launch = bench.launch(side, outcome.prepared)
     except ChildError as error:
         outcome.fail(error)
     except DownloadError as error:
         outcome.fail(ChildError("error", "fetch", str(error), ""))
-    else:
-        probe = bench.probe(launch, with_census=True)
-        if isinstance(probe, ChildError):
-            outcome.fail(probe)
-        else:
-            outcome.ready = Ready(launch, probe)
     return outcome

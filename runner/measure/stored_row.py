@@ -59,10 +59,18 @@ def compare_results(
         ops_new=new.ops if new else None,
         reproduce=known.row.reproduce,
         machine=known.machine,
+        phase=known.row.phase,
+        checks=known.row.checks,
+        loss=known.row.loss if new and new.result is new.row.new else None,
+        doubt=known.row.doubt if new and accuracy == known.row.accuracy else None,
+        unmeasured=None if new and new.rate else "untimed",
     )
     if old and new and old.rate and new.rate:
         if _is_other_workload(old, new):
-            row.speed, row.notes = "skipped", ["The model or its input shapes differ between the runs."]
+            row.speed, row.notes = (
+                "skipped",
+                ["The model, its input shapes or their pinning differ between the runs."],
+            )
             row.rate_old = None
         else:
             _judge_speed(row, old, new, drifts, rows)
@@ -74,7 +82,9 @@ def compare_results(
 
 def _is_other_workload(old: Stored, new: Stored) -> bool:
     before, after = ((each.row.shapes, each.row.precision, each.result.model_id) for each in (old, new))
-    return before != after
+    # One variant is another thing with its dimensions pinned than with them free.
+    is_repinned = old.result.variant == new.result.variant and old.result.free_dims != new.result.free_dims
+    return before != after or is_repinned
 
 
 def _judge_speed(row: Comparison, old: Stored, new: Stored, drifts: tuple[Drifts, Drifts], rows: int) -> None:
@@ -155,11 +165,11 @@ def _accuracy(old: Stored | None, new: Stored | None) -> tuple[Accuracy, str | N
         return "skipped", "No outputs were checked."
     # `known` beside an old side that passed can only come from the case's `known_failure`.
     declared = new.row.accuracy == "known" and all(check.passed for check in new.row.outputs_old)
-    if new.result is new.row.new and (declared or new.row.accuracy == "unstable"):
+    if new.result is new.row.new and (declared or new.row.accuracy in ("unstable", "changed")):
         return new.row.accuracy, new.row.message
     before = old.outputs if old else []
     # The tensors are gone, so NaNs count as new when their number differs.
     nans = {(check.name, check.detail) for check in new.outputs if check.fault == "nan"}
     new_nans = {name for name, _ in nans - {(check.name, check.detail) for check in before}}
-    accuracy, message = judge_outputs(before, new.outputs, None, lambda _: (), new_nans)
+    accuracy, message = judge_outputs(before, new.outputs, None, new_nans)
     return ("fixed" if accuracy == "passed" and old and old.result.failure else accuracy), message

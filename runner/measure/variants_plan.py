@@ -44,7 +44,7 @@ def plan_variants(request: Request, variant_names: Sequence[str] | None, build_n
             for case in cases
             for variant in variants[1:]
         ]
-        yield Plan("run", rows, config, request.selection.zoo_name)
+        yield Plan("run", rows, config, request.selection.zoo_name, dims=request.dims)
 
 
 def _refuse_absent(case: Case, build: Build) -> NoReturn:

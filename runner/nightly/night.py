@@ -21,6 +21,7 @@ from fusewatch.runner.measure.listed_variants import listed_variants, unlisted_n
 from fusewatch.runner.measure.plan import Plan, PlannedRow, pinned_name
 from fusewatch.runner.measure.request import Request
 from fusewatch.runner.measure.shards import Part
+from fusewatch.runner.measure.sizes import sized_rows
 from fusewatch.runner.nightly.pins import open_pin, pin_of, reads_own_files
 from fusewatch.runner.nightly.yardstick import Yardstick, automatic_yardstick, configured_yardstick, describe
 from fusewatch.runner.zoo.cases import Case
@@ -91,7 +92,7 @@ class _Night:
         return Plan(kind, rows, self.config, zoo, notes, about=about)
 
     def rows(self, old: Build | None, new: Build) -> list[PlannedRow]:
-        # Each side has its own reference: an old yardstick cannot say what is right tonight.
+        # A commit may change a model on purpose, so each side has its own reference before they are compared.
         cases = [
             dataclasses.replace(case, settings=case.settings.model_copy(update={"reference": "own"}))
             for case in self.cases
@@ -102,10 +103,11 @@ class _Night:
         for pair in pair_cases(cases, (old, cases) if old else (nothing, []), (new, cases)):
             for variant in self.variants:
                 reproduce = self.request.command_for(pair.case, "compare", *sides, "--variant", variant.name)
-                rows.append(row_between_builds(pair, variant, old or nothing, new, reproduce))
+                row = row_between_builds(pair, variant, old or nothing, new, reproduce)
+                rows.append(dataclasses.replace(row, reports_changed_outputs=True))
         if not rows:
             raise InputError(f"{new.name} has none of these models. Are they committed?")
-        return rows
+        return sized_rows(rows, self.request.dims, self.station.preparer)
 
     def move_yardstick(self, previous: Pin, yardstick: Yardstick) -> str:
         """Measures the new yardstick against the old, which ties their ratios together. Returns a note."""

@@ -1,6 +1,7 @@
 """What a graph holds: its ops, its structure and its precision."""
 
 import hashlib
+import math
 from collections import ChainMap, Counter, defaultdict
 
 from onnx import AttributeProto, GraphProto, NodeProto, TensorProto
@@ -16,6 +17,7 @@ _FLOATS = {
 }
 _QUANTISED_OP_MARKS = ("Quantize", "Dequantize", "QLinear", "Integer", "QAttention", "QGemm", "NBits")
 _FOUR_BIT_OPS = ("MatMulNBits", "MatMulBnb4", "MatMulFpQ4")
+_ROUNDING_OPS = ("Cast", "Identity", "QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
 _RANDOM_OPS = ("Random", "Multinomial", "Bernoulli")
 
 
@@ -26,15 +28,25 @@ def take_census(graph: GraphProto) -> Census:
 
 
 def precision_of(graph: GraphProto) -> str:
-    """The coarsest arithmetic in the graph, which decides the tolerance."""
-    ops = {node.op_type for node in all_nodes(graph)}
-    types = {tensor.data_type for tensor in graph.initializer}
+    """The coarsest arithmetic in the graph, which decides the tolerance. Rounding a lone constant is none."""
+    scalars = {tensor.name for tensor in graph.initializer if math.prod(tensor.dims) <= 1}
+    nodes = []
+    for node in all_nodes(graph):
+        values = [each.t for each in node.attribute if each.type == AttributeProto.TENSOR]
+        if node.op_type == "Constant":
+            lists = [each for each in node.attribute if len(each.floats) + len(each.ints) > 1]
+            is_scalar = not lists and all(math.prod(tensor.dims) <= 1 for tensor in values)
+        else:
+            is_scalar = node.op_type in _ROUNDING_OPS and scalars.issuperset(filter(None, node.input))
+        if is_scalar:
+            scalars.update(node.output)
+        else:
+            nodes.append(node)
+    ops = {node.op_type for node in nodes}
+    types = {tensor.data_type for tensor in graph.initializer if tensor.name not in scalars}
     types |= {value.type.tensor_type.elem_type for value in (*graph.input, *graph.output)}
     types |= {
-        attribute.i
-        for node in all_nodes(graph)
-        for attribute in node.attribute
-        if node.op_type == "Cast" and attribute.name == "to"
+        each.i for node in nodes for each in node.attribute if node.op_type == "Cast" and each.name == "to"
     }
     if any(map(_has_four_bit_weights, all_nodes(graph))) or types & {TensorProto.INT4, TensorProto.UINT4}:
         return "int4"
@@ -49,6 +61,10 @@ def draws_at_random(graph: GraphProto) -> bool:
         node.op_type.startswith(_RANDOM_OPS) and all(field.name != "seed" for field in node.attribute)
         for node in all_nodes(graph)
     )
+
+
+def scatters(graph: GraphProto) -> bool:
+    return any(node.op_type.startswith(("Scatter", "Col2Im", "MaxUnpool")) for node in all_nodes(graph))
 
 
 def _has_four_bit_weights(node: NodeProto) -> bool:

@@ -2,11 +2,12 @@
 
 import logging
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
 from fusewatch.runner.config.schema import Feeding
-from fusewatch.runner.prepare.prepared import Census, Prepared
+from fusewatch.runner.prepare.prepared import Census, Outline, Prepared
 from fusewatch.runner.processes.child import Child
 from fusewatch.runner.processes.environment import without_secrets
 from fusewatch.runner.zoo import hub, store
@@ -43,18 +44,43 @@ class Preparer:
     def external_files(self, model: Path) -> list[str]:
         return list(self._call("external_files", model=model))
 
-    def prepare(self, case: Case, folder: Path, share_inputs: Path | None = None) -> Prepared:
-        """`share_inputs` are those of the other side's model, to be used wherever they fit."""
+    def outline(self, case: Case, folder: Path) -> Outline:
+        """Converting keeps the inputs, so the source serves."""
+        model = self._fetch_source(case.source, folder)
+        return Outline.model_validate(
+            self._call("outline", model=model, feeding=_feeding(case), batch=case.batch)
+        )
+
+    def prepare(self, case: Case, folder: Path, other_side: Prepared | None = None) -> Prepared:
+        """The other side's inputs are used wherever they fit."""
         reply = self._call(
             "prepare",
             model=self.fetch(case, folder),
             feeding=_feeding(case),
             batch=case.batch,
             folder=folder,
-            share_inputs=share_inputs,
+            phase=case.phase,
+            other_side=other_side and other_side.model_dump(),
         )
         prepared = Prepared.model_validate(reply)
         return prepared.model_copy(update={"precision": case.settings.precision or prepared.precision})
+
+    def pin(self, prepared: Prepared) -> Path:
+        """A copy of the model whose free dimensions have the sizes of the timed inputs."""
+        pinned = prepared.inputs.with_name("fusewatch-pinned.onnx")
+        if not pinned.exists():
+            self._call("pin", model=prepared.source, shapes=prepared.shapes, pinned=pinned)
+        return pinned
+
+    def nudge(
+        self, model: Path, inputs: Sequence[Path], folder: Path, precision: str, seed: int, boost: int
+    ) -> tuple[Path, list[Path]]:
+        """Copies of a model and of sets of inputs, each value moved by `boost` roundings."""
+        nudged = folder / "fusewatch-nudged.onnx"
+        copies = [folder / f"fusewatch-inputs-{number}.npz" for number in range(len(inputs))]
+        pairs = list(zip(inputs, copies, strict=True))
+        self._call("nudge", model=[model, nudged], inputs=pairs, precision=precision, seed=seed, boost=boost)
+        return nudged, copies
 
     def fold(self, model: Path, folded: Path) -> None:
         self._call("fold", model=model, folded=folded)

@@ -7,16 +7,20 @@ from typing import Any
 import onnx
 import onnx.parser
 
+from fusewatch.db.document import Phase
 from fusewatch.db.errors import InputError
 from fusewatch.runner.config.fields import Conversion
 from fusewatch.runner.config.schema import Feeding
-from fusewatch.runner.prepare.census import draws_at_random, precision_of, take_census
+from fusewatch.runner.prepare.census import draws_at_random, precision_of, scatters, take_census
+from fusewatch.runner.prepare.check_inputs import write_checks
 from fusewatch.runner.prepare.declared import pin, require_usable_types
+from fusewatch.runner.prepare.dimensions import has_phases
 from fusewatch.runner.prepare.exposing import expose_tensors
 from fusewatch.runner.prepare.graphs import inlined_graph
-from fusewatch.runner.prepare.inputs import make_feed
+from fusewatch.runner.prepare.inputs import Feeder
 from fusewatch.runner.prepare.model_files import digest_of, external_locations, read_model, stage
-from fusewatch.runner.prepare.prepared import Prepared
+from fusewatch.runner.prepare.nudging import Nudge
+from fusewatch.runner.prepare.prepared import Outline, Prepared
 from fusewatch.runner.prepare.stored_tensors import read_stored
 from fusewatch.runner.worker.tensors import flattened, load_tensors, save_tensors
 
@@ -39,7 +43,8 @@ class Preparation:
         proto = read_model(Path(model))
         inputs = flattened(_calibration(proto, conversion, feeding, batch)).values()
         hashes = [f"{each.shape} {hashlib.sha256(each.tobytes()).hexdigest()}" for each in inputs]
-        return [digest_of(Path(model), proto), conversion, *hashes]
+        method = "int8 per channel" if conversion == "int8" else conversion
+        return [digest_of(Path(model), proto), method, *hashes]
 
     def convert(
         self, model: str, conversion: Conversion, feeding: dict[str, Any], batch: int | None, converted: str
@@ -49,42 +54,73 @@ class Preparation:
         inputs = _calibration(read_model(Path(model)), conversion, feeding, batch)
         convert_file(Path(model), Path(converted), conversion, inputs)
 
+    def outline(self, model: str, feeding: dict[str, Any], batch: int | None) -> dict[str, Any]:
+        feeder = _feeder(read_model(Path(model)), feeding)
+        dimensions = feeder.dimensions(batch, None, {})
+        return Outline(
+            free_dims=list(dimensions.sizes),
+            batch_dims=sorted(dimensions.batch_dims),
+            has_phases=has_phases(dimensions) and not feeder.fixes_shapes,
+        ).model_dump()
+
     def prepare(
-        self, model: str, feeding: dict[str, Any], batch: int | None, folder: str, share_inputs: str | None
+        self,
+        model: str,
+        feeding: dict[str, Any],
+        batch: int | None,
+        folder: str,
+        phase: Phase | None = None,
+        other_side: dict[str, Any] | None = None,
     ) -> dict[str, Any]:
+        """`other_side` is what preparing that side gave. Its inputs are used wherever they fit."""
         settings, out = Feeding.model_validate(feeding), Path(folder)
+        other = Prepared.model_validate(other_side) if other_side else None
         proto = read_model(Path(model))
         require_usable_types(proto.graph)
         graph = inlined_graph(proto)
         source, digest = stage(Path(model), proto, out), digest_of(Path(model), proto)
         stored_inputs, stored_outputs = read_stored(settings, graph)
-        shared = load_tensors(share_inputs) if share_inputs else {}
-        feed = make_feed(graph, settings, batch, stored_inputs, shared)
-        if stored_outputs and feed.generated:
+        feeder = Feeder(graph, settings, stored_inputs)
+        feed = feeder.timed(batch, phase, load_tensors(other.inputs) if other else {})
+        if stored_outputs and feeder.generated:
             raise InputError(
-                f"Expected outputs cannot hold for made-up inputs. Add {feed.generated[0]!r} to `inputs`."
+                f"Expected outputs cannot hold for made-up inputs. Add {feeder.generated[0]!r} to `inputs`."
             )
+        checks = write_checks(feeder, feed, out, other.checks if other else None)
+        filled = ", ".join(f"{dim} = {size}" for dim, size in feed.dimensions.filled.items())
         prepared = Prepared(
             source=source,
-            pinned=source,
-            inputs=out / "inputs.npz",
-            stored_outputs=None,
+            inputs=checks[0].inputs,
+            checks=checks,
+            stored_outputs=out / "stored-outputs.npz" if stored_outputs else None,
             digest=digest,
-            precision=precision_of(graph),
+            precision=(precision := precision_of(graph)),
+            graph_precision=precision,
             draws_at_random=draws_at_random(graph),
-            batch=feed.batch,
-            shapes=feed.shapes,
-            generated_inputs=feed.generated,
-            notes=feed.notes,
+            scatters=scatters(graph),
+            batch=feed.dimensions.batch,
+            shapes=feed.dimensions.shapes,
+            free_dims=list(feed.dimensions.sizes),
+            generated_inputs=feeder.generated,
+            notes=[f"Free dimensions filled in: {filled}. Set `dims` or --dim to change them."]
+            * bool(filled),
         )
-        save_tensors(prepared.inputs, feed.tensors)
-        if stored_outputs:
-            prepared.stored_outputs = out / "stored-outputs.npz"
+        if prepared.stored_outputs:
             save_tensors(prepared.stored_outputs, stored_outputs)
-        if not settings.dynamic and pin(proto.graph, feed.shapes):
-            prepared.pinned = out / "fusewatch-pinned.onnx"
-            prepared.pinned.write_bytes(proto.SerializeToString())
         return prepared.model_dump(mode="json")
+
+    def pin(self, model: str, shapes: dict[str, list[int]], pinned: str) -> None:
+        """`pinned` must lie beside the model's external data."""
+        proto = read_model(Path(model))
+        pin(proto.graph, shapes)
+        Path(pinned).write_bytes(proto.SerializeToString())
+
+    def nudge(self, model: list[str], inputs: list[list[str]], precision: str, seed: int, boost: int) -> None:
+        """The model and each set of inputs come as a pair: the file to read, and the one to write."""
+        nudge = Nudge(precision, seed, boost)
+        nudge.model(*map(Path, model))
+        for pair in inputs:
+            nudge.inputs(*map(Path, pair))
 
     def fold(self, model: str, folded: str) -> None:
         from fusewatch.runner.prepare.folding import fold_file
@@ -111,6 +147,11 @@ def _calibration(
 ) -> dict[str, Any]:
     if conversion != "int8-static":
         return {}
+    feeder = _feeder(model, feeding)
+    return feeder.packed(feeder.timed(batch, None, {}).items)
+
+
+def _feeder(model: onnx.ModelProto, feeding: dict[str, Any]) -> Feeder:
     require_usable_types(model.graph)
     settings, graph = Feeding.model_validate(feeding), inlined_graph(model)
-    return make_feed(graph, settings, batch, read_stored(settings, graph)[0], {}).tensors
+    return Feeder(graph, settings, read_stored(settings, graph)[0])

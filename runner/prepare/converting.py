@@ -36,7 +36,12 @@ def convert_file(model: Path, converted: Path, conversion: Conversion, inputs: d
             _halve(source, converted, external)
         elif conversion == "int8":
             quantization.quantize_dynamic(
-                source, converted, reduce_range=REDUCE_RANGE, use_external_data_format=external
+                source,
+                converted,
+                # One scale for a whole matrix loses the columns that have no outlier.
+                per_channel=True,
+                reduce_range=REDUCE_RANGE,
+                use_external_data_format=external,
             )
         else:
             opset = max(each.version for each in proto.opset_import if each.domain in ("", "ai.onnx"))

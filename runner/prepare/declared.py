@@ -92,16 +92,9 @@ def fits(shape: Sequence[int | str], declared: Declared | None) -> bool:
     )
 
 
-def pin(graph: onnx.GraphProto, shapes: Mapping[str, list[int]]) -> bool:
-    """Write the sizes into the graph's inputs. Returns whether any was free."""
-    free = [
-        value
-        for value in graph.input
-        if value.name in shapes and value.type.HasField("tensor_type")
-        if declared_shape(value) != shapes[value.name]
-    ]
-    for value in free:
-        value.type.CopyFrom(
-            onnx.helper.make_tensor_type_proto(tensor_type(value).elem_type, shapes[value.name])
-        )
-    return bool(free)
+def pin(graph: onnx.GraphProto, shapes: Mapping[str, list[int]]) -> None:
+    """Writes the sizes into the graph's inputs."""
+    for value in graph.input:
+        if value.name in shapes and value.type.HasField("tensor_type"):
+            element = tensor_type(value).elem_type
+            value.type.CopyFrom(onnx.helper.make_tensor_type_proto(element, shapes[value.name]))

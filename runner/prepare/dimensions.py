@@ -1,14 +1,18 @@
 """Gives every free dimension of a model's inputs a size. Pure functions."""
 
+import dataclasses
 import re
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 
+from fusewatch.db.document import Phase
 from fusewatch.db.errors import InputError
 from fusewatch.runner.prepare.declared import Declared, fits
 
 SEQUENCE_LENGTH = 128
 PAST_LENGTH = 16
+DECODE_PAST_LENGTH = 128
 IMAGE_SIDE = 224
 AUDIO_SAMPLES = 16_000
 
@@ -18,6 +22,7 @@ Named = dict[str, list[int | str]]
 _BATCH = re.compile(r"batch|^bs?$", re.IGNORECASE)
 _LENGTH = re.compile(r"seq|len|time|token|frame|sample|phoneme|^t$", re.IGNORECASE)
 _TOTAL = re.compile(r"\+|total_(seq|len)", re.IGNORECASE)
+_TOKENS = re.compile("ids|embeds")
 # Besides ours: tf2onnx, torch and Paddle number the dimensions that nobody named.
 _NAMELESS = re.compile(r".*\]|unk__\d+|s\d+|.*_dynamic_axes_\d+|.*DynamicDimension\.\d+")
 
@@ -30,6 +35,44 @@ class Dimensions:
     filled: dict[str, int]
     # What an input that states the length of a sequence should hold.
     length: int
+    named: Named
+    batch_dims: frozenset[str]
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """Of every free dimension."""
+        pairs = (
+            pair for name in self.named for pair in zip(self.named[name], self.shapes[name], strict=True)
+        )
+        return {dim: size for dim, size in pairs if isinstance(dim, str)}
+
+    @property
+    def past(self) -> int:
+        """The tokens in a decoder's cache."""
+        return self.sizes.get(_past_dim(self.named) or "", 0)
+
+    def independent(self) -> list[list[str]]:
+        """The free dimensions that can be given another size, in sets that must change together.
+
+        The batch comes first. A total, such as the length of a decoder's mask, follows its terms.
+        """
+        sizes, sets = self.sizes, defaultdict(list)
+        past = _past_dim(self.named)
+        for dim in sizes.keys() - _total_dims(self.named, past) - self.batch_dims:
+            sets[sizes[dim] if _NAMELESS.fullmatch(dim) else dim].append(dim)
+        return [*filter(None, [sorted(self.batch_dims)]), *sorted(map(sorted, sets.values()))]
+
+    def resized(self, changes: Mapping[str, int]) -> "Dimensions":
+        past = _past_dim(self.named)
+        sizes = self.sizes | dict(changes)
+        totals = {dim: _total_length(dim, self.named, past, sizes) for dim in _total_dims(self.named, past)}
+        changed = dict(changes) | (totals if changes.keys() - self.batch_dims else {})
+        shapes = {
+            name: [changed.get(str(dim), size) for dim, size in zip(shape, self.shapes[name], strict=True)]
+            for name, shape in self.named.items()
+        }
+        length = _sequence_length(self.named, self.batch_dims, sizes | changed)
+        return dataclasses.replace(self, shapes=shapes, length=length)
 
 
 def resolve_dimensions(
@@ -37,6 +80,7 @@ def resolve_dimensions(
     given: Mapping[str, Sequence[int | str]],
     dims: Mapping[str, int],
     batch: int | None,
+    phase: Phase | None = None,
 ) -> Dimensions:
     """`given` are whole shapes from the user, in which "batch" may stand for a size."""
     named = {name: _named(name, shape, given.get(name)) for name, shape in declared.items()}
@@ -54,7 +98,9 @@ def resolve_dimensions(
     batch_dims = marked | _batch_dims(named, marked)
     batch = _settle_batch(batch, batch_dims, sizes, named)
     sizes = dict.fromkeys(batch_dims, batch) | sizes
-    filled = _fill(named, sizes)
+    of_phase = _phase_sizes(named, sizes, phase)
+    filled = {dim: size for dim, size in of_phase.items() if size != sizes.get(dim)}
+    filled |= _fill(named, sizes | filled)
     sizes |= filled
     # A given size stands: exporters reuse a name for dimensions that need not be equal.
     shapes = {
@@ -64,9 +110,38 @@ def resolve_dimensions(
         ]
         for name, shape in named.items()
     }
+    length = _sequence_length(named, batch_dims, sizes)
+    return Dimensions(batch, shapes, filled, length, named, frozenset(batch_dims))
+
+
+def has_phases(dimensions: Dimensions) -> bool:
+    """Whether it is a decoder with a cache that takes a prompt or one token, and the user has not chosen."""
+    past, tokens = _past_dim(dimensions.named), _token_dim(dimensions.named)
+    if past is None or tokens is None or dimensions.sizes[tokens] == 1:
+        return False
+    totals = _total_dims(dimensions.named, past)
+    return totals <= dimensions.filled.keys() and not dimensions.filled.keys().isdisjoint((past, tokens))
+
+
+def _phase_sizes(named: Named, known: Mapping[str, int], phase: Phase | None) -> dict[str, int]:
+    """A size that the user gave is that of the prompt, or of the cache while decoding."""
+    past, tokens = _past_dim(named), _token_dim(named)
+    if phase is None or past is None or tokens is None:
+        return {}
+    if phase == "prefill":
+        return {past: 0}
+    return {tokens: 1, past: known.get(past) or known.get(tokens, DECODE_PAST_LENGTH)}
+
+
+def _token_dim(named: Named) -> str | None:
+    """The dimension that counts a decoder's new tokens."""
+    dims = (shape[1] for name, shape in named.items() if len(shape) > 1 and _TOKENS.search(name))
+    return dim if isinstance(dim := next(dims, None), str) else None
+
+
+def _sequence_length(named: Named, batch_dims: Set[str], sizes: Mapping[str, int]) -> int:
     lengths = [dim for shape in named.values() if len(shape) > 1 for dim in shape if dim not in batch_dims]
-    length = min(lengths, key=lambda dim: isinstance(dim, int), default=SEQUENCE_LENGTH)
-    return Dimensions(batch, shapes, filled, _size(length, sizes))
+    return _size(min(lengths, key=lambda dim: isinstance(dim, int), default=SEQUENCE_LENGTH), sizes)
 
 
 def _size(dim: int | str, sizes: Mapping[str, int]) -> int:
@@ -113,9 +188,7 @@ def _settle_batch(asked: int | None, batch_dims: set[str], sizes: Mapping[str, i
 def _fill(named: Named, known: dict[str, int]) -> dict[str, int]:
     """Sizes for the dimensions that have none yet."""
     past = _past_dim(named)
-    totals = {dim for shape in named.values() for dim in shape if isinstance(dim, str) and _TOTAL.search(dim)}
-    if past and (mask := named.get("attention_mask")):
-        totals |= {str(mask[-1])}.difference(*(named[name] for name in named if name != "attention_mask"))
+    totals = _total_dims(named, past)
     sizes = dict(known)
     if past:
         # We switch a merged decoder to the branch that ignores its cache.
@@ -133,6 +206,13 @@ def _fill(named: Named, known: dict[str, int]) -> dict[str, int]:
         else:
             sizes[dim] = _plausible_size(name, named[name], axis)
     return {dim: sizes[dim] for _, _, dim in free if dim not in known}
+
+
+def _total_dims(named: Named, past: str | None) -> set[str]:
+    totals = {dim for shape in named.values() for dim in shape if isinstance(dim, str) and _TOTAL.search(dim)}
+    if past and (mask := named.get("attention_mask")) and isinstance(mask[-1], str):
+        totals |= {mask[-1]}.difference(*(named[name] for name in named if name != "attention_mask"))
+    return totals
 
 
 def _is_cache(input_name: str) -> bool:
@@ -156,7 +236,7 @@ def _total_length(dim: str, named: Named, past: str | None, sizes: Mapping[str, 
     terms = [term.strip() for term in dim.split("+")]
     if not past and all(term.isdigit() or term in sizes for term in terms):
         return sum(int(term) if term.isdigit() else sizes[term] for term in terms)
-    tokens = [shape[1] for name, shape in named.items() if len(shape) > 1 and re.search("ids|embeds", name)]
+    tokens = [shape[1] for name, shape in named.items() if len(shape) > 1 and _TOKENS.search(name)]
     new = next(
         (_size(each, sizes) for each in tokens if isinstance(each, int) or each in sizes), SEQUENCE_LENGTH
     )

@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
+from fusewatch.db.document import Phase
 from fusewatch.db.errors import InputError
 from fusewatch.runner.config.schema import Feeding
 from fusewatch.runner.config.suggest import suggest
@@ -21,9 +22,9 @@ from fusewatch.runner.prepare.declared import (
     is_sequence,
     key_dtype,
 )
-from fusewatch.runner.prepare.dimensions import resolve_dimensions
+from fusewatch.runner.prepare.dimensions import Dimensions, resolve_dimensions
 from fusewatch.runner.prepare.made_up import map_keys, plausible, within
-from fusewatch.runner.prepare.roles import Roles
+from fusewatch.runner.prepare.roles import Role, Roles
 from fusewatch.runner.worker.tensors import MAX_TENSOR_BYTES, Tensors, item_names
 
 SEQUENCE_ITEMS = 2
@@ -31,77 +32,115 @@ SEQUENCE_ITEMS = 2
 _TEXT_BYTES = 32
 
 # By input, its one tensor or the items of its sequence.
-_Items = dict[str, list[NDArray[Any]]]
+Items = dict[str, list[NDArray[Any]]]
 
 
 @dataclass(frozen=True)
 class Feed:
-    tensors: dict[str, Any]
-    shapes: dict[str, list[int]]
-    batch: int
-    generated: list[str]
-    notes: list[str]
+    """The inputs that are timed."""
+
+    items: Items
+    dimensions: Dimensions
+    # The inputs that hold the other side's tensors.
+    shared: frozenset[str]
 
 
-def make_feed(
-    graph: onnx.GraphProto, settings: Feeding, batch: int | None, stored: Tensors, shared: Tensors
-) -> Feed:
-    """`shared` are the other side's inputs. They are used where they fit, so that both sides get the same."""
-    inputs = {value.name: value for value in fed_inputs(graph)}
-    declared = {name: declared_shape(value) for name, value in inputs.items()}
-    _refuse_unknown_names(settings, declared)
-    real = _items_in(stored, inputs)
-    _refuse_rival_settings(settings, real.keys())
-    dtypes = {name: np.dtype(dtype_of(value)) for name, value in inputs.items()}
-    counts = {name: SEQUENCE_ITEMS if is_sequence(value) else 1 for name, value in inputs.items()}
-    given = {
-        name: items
-        for name, items in _items_in(shared, inputs).items()
-        if fits(items[0].shape, declared[name])
-    }
-    for name, whole in settings.values.items():
-        if isinstance(whole, list):
-            given[name] = [_array(name, whole)] * counts[name]
-    given |= real
-    given_shapes: dict[str, Sequence[int | str]] = {name: items[0].shape for name, items in given.items()}
-    dimensions = resolve_dimensions(declared, {**settings.shapes, **given_shapes}, settings.dims, batch)
-    shapes = dimensions.shapes
-    sizes = (
-        counts[name] * math.prod(shapes[name]) * (dtypes[name].itemsize or _TEXT_BYTES) for name in inputs
-    )
-    if sum(sizes) > MAX_TENSOR_BYTES:
-        raise InputError(f"Inputs of shapes {shapes} pass the limit of {MAX_TENSOR_BYTES >> 30} GiB.")
-    roles = Roles(graph, shapes)
+class Feeder:
+    def __init__(self, graph: onnx.GraphProto, settings: Feeding, stored: Tensors) -> None:
+        self._graph, self.settings = graph, settings
+        self._inputs = {value.name: value for value in fed_inputs(graph)}
+        self._declared = {name: declared_shape(value) for name, value in self._inputs.items()}
+        self._counts = {
+            name: SEQUENCE_ITEMS if is_sequence(value) else 1 for name, value in self._inputs.items()
+        }
+        self.dtypes = {name: np.dtype(dtype_of(value)) for name, value in self._inputs.items()}
+        _refuse_unknown_names(settings, self._declared)
+        real = self.items_in(stored)
+        _refuse_rival_settings(settings, real.keys())
+        # The inputs whose values the user chose, and those of them that come with a shape.
+        self.given = real.keys() | settings.values.keys()
+        self._whole = real | {
+            name: [_array(name, whole)] * self._counts[name]
+            for name, whole in settings.values.items()
+            if isinstance(whole, list)
+        }
+        self._roles: dict[str, dict[str, Role]] = {}
 
-    def made_up(name: str, random: np.random.Generator) -> NDArray[Any]:
+    @property
+    def generated(self) -> list[str]:
+        return [name for name in self._inputs if name not in self.given]
+
+    @property
+    def fixes_shapes(self) -> bool:
+        return bool(self._whole or self.settings.shapes)
+
+    def dimensions(self, batch: int | None, phase: Phase | None, shared: Items) -> Dimensions:
+        given = {name: items[0].shape for name, items in (shared | self._whole).items()}
+        # A phase sets its own sizes, alike on both sides.
+        shapes: dict[str, Sequence[int | str]] = {} if phase else {**self.settings.shapes, **given}
+        return resolve_dimensions(self._declared, shapes, self.settings.dims, batch, phase)
+
+    def timed(self, batch: int | None, phase: Phase | None, theirs: Tensors) -> Feed:
+        """`theirs`, the other side's inputs, are used where they fit, so that both sides get the same."""
+        shared = {
+            name: items
+            for name, items in self.items_in(theirs).items()
+            if fits(items[0].shape, self._declared[name])
+        }
+        dimensions = self.dimensions(batch, phase, shared)
+        if self.bytes_at(dimensions) > MAX_TENSOR_BYTES:
+            raise InputError(
+                f"Inputs of shapes {dimensions.shapes} pass the limit of {MAX_TENSOR_BYTES >> 30} GiB."
+            )
+        shared = {name: own for name, own in shared.items() if list(own[0].shape) == dimensions.shapes[name]}
+        items = {
+            name: self._whole.get(name)
+            or shared.get(name)
+            or [self.made_up(name, dimensions, np.random.default_rng([self.settings.seed, index]))]
+            * self._counts[name]
+            for index, name in enumerate(self._inputs)
+        }
+        return Feed(items, dimensions, frozenset(shared))
+
+    def made_up(self, name: str, dimensions: Dimensions, random: np.random.Generator) -> NDArray[Any]:
+        settings, shape, dtype = self.settings, dimensions.shapes[name], self.dtypes[name]
         if name in settings.values:
-            return np.broadcast_to(np.asarray(settings.values[name]), shapes[name])
+            return np.broadcast_to(np.asarray(settings.values[name]), shape)
         if name in settings.ranges:
-            return within(name, *settings.ranges[name], dtypes[name], shapes[name], random)
-        return plausible(name, dtypes[name], shapes[name], dimensions.length, roles.of(name), random)
+            return within(name, *settings.ranges[name], dtype, shape, random)
+        return plausible(name, dtype, dimensions, self.role(name, dimensions), random)
 
-    tensors: dict[str, Any] = {}
-    for index, (name, value) in enumerate(inputs.items()):
-        items = (
-            given.get(name) or [made_up(name, np.random.default_rng([settings.seed, index]))] * counts[name]
+    def packed(self, items: Items) -> dict[str, Any]:
+        """As the model takes them: of its types, with sequences and maps put together."""
+        tensors: dict[str, Any] = {}
+        for name, value in self._inputs.items():
+            own = [_converted(name, item, self.dtypes[name]) for item in items[name]]
+            if is_map(value):
+                keys = map_keys(key_dtype(value), Roles(self._graph, {}).of(name))
+                tensors[name] = dict.fromkeys(keys, own[0].item())
+            else:
+                tensors[name] = own if is_sequence(value) else own[0]
+        return tensors
+
+    def role(self, name: str, dimensions: Dimensions) -> Role:
+        if (key := repr(dimensions.shapes)) not in self._roles:
+            roles = Roles(self._graph, dimensions.shapes)
+            self._roles[key] = {each: roles.of(each) for each in self._inputs}
+        return self._roles[key][name]
+
+    def bytes_at(self, dimensions: Dimensions) -> int:
+        return sum(
+            self._counts[name] * math.prod(shape) * (self.dtypes[name].itemsize or _TEXT_BYTES)
+            for name, shape in dimensions.shapes.items()
         )
-        items = [_converted(name, item, dtypes[name]) for item in items]
-        if is_map(value):
-            tensors[name] = dict.fromkeys(map_keys(key_dtype(value), roles.of(name)), items[0].item())
-        else:
-            tensors[name] = items if is_sequence(value) else items[0]
-    filled = ", ".join(f"{dim} = {size}" for dim, size in dimensions.filled.items())
-    notes = [f"Free dimensions filled in: {filled}. Set `dims` to change them."] if filled else []
-    generated = [name for name in inputs if name not in real and name not in settings.values]
-    return Feed(tensors, shapes, dimensions.batch, generated, notes)
 
-
-def _items_in(tensors: Tensors, inputs: dict[str, onnx.ValueInfoProto]) -> _Items:
-    names = {
-        name: item_names(name, tensors) if is_sequence(value) else [name] for name, value in inputs.items()
-    }
-    found = {name: [tensors[each] for each in names[name] if each in tensors] for name in inputs}
-    return {name: items for name, items in found.items() if items}
+    def items_in(self, tensors: Tensors) -> Items:
+        names = {
+            name: item_names(name, tensors) if is_sequence(value) else [name]
+            for name, value in self._inputs.items()
+        }
+        found = {name: [tensors[each] for each in names[name] if each in tensors] for name in names}
+        return {name: items for name, items in found.items() if items}
 
 
 def _refuse_unknown_names(settings: Feeding, declared: dict[str, Any]) -> None:

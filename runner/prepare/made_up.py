@@ -2,22 +2,43 @@
 
 import math
 import re
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fusewatch.db.errors import InputError
+from fusewatch.runner.prepare.dimensions import Dimensions
 from fusewatch.runner.prepare.roles import Role
 
 _WORDS = ("the", "quick", "model", "runs", "on", "every", "core", "today")
+_IGNORING_MASK = "padding_mask"
+_MASK = r"mask(?!ed)"
+_KINDS = r"token_type|segment_?id|^sid$"
+_FACTORS = r"^(speed|scales?|temperature)$|_scale$"
 # The first pattern that is found in an input's name gives all its elements.
 _CONSTANTS = {
     # In torch, true means "ignore this place".
-    r"padding_mask|token_type|segment_?id|use_cache|^sid$": 0,
-    r"mask(?!ed)|^(speed|scales?|temperature)$|_scale$": 1,
+    f"{_IGNORING_MASK}|{_KINDS}|use_cache": 0,
+    f"{_MASK}|{_FACTORS}": 1,
     r"^(sr|sampl(e|ing)_rate)$": 16_000,
 }
+# Enough to pass the bounds of a Clip, and to bring the epsilon of a norm into play.
+_SCALES = {"usual": 1, "large": 6, "small": 1 / 64}
+
+Spread = Literal["usual", "large", "small", "positive"]
+
+
+def is_mask(name: str) -> bool:
+    return re.search(_MASK, name.lower()) is not None
+
+
+def padding_value(mask: str) -> int:
+    return int(_IGNORING_MASK in mask.lower())
+
+
+def is_length(name: str) -> bool:
+    return re.search(r"len(gth)?s?$", name.lower()) is not None
 
 
 def within(
@@ -37,9 +58,11 @@ def within(
 
 
 def plausible(
-    name: str, dtype: np.dtype[Any], shape: list[int], length: int, role: Role, random: np.random.Generator
+    name: str, dtype: np.dtype[Any], dimensions: Dimensions, role: Role, random: np.random.Generator
 ) -> NDArray[Any]:
-    """`length` is that of the sequences in the model's other inputs."""
+    shape = dimensions.shapes[name]
+    if name == "use_cache_branch":
+        return np.broadcast_to(dimensions.past > 0, shape)
     if role.categories and isinstance(role.categories[0], str) == (dtype.kind == "U"):
         return np.asarray(random.choice(role.categories, shape))
     if dtype.kind == "U":
@@ -51,7 +74,7 @@ def plausible(
         return random.integers(2, size=shape, dtype=bool)
     # Keras takes token ids as floats, and casts them.
     if dtype.kind in "iu" or role.is_index:
-        return _whole_numbers(name, dtype, shape, length, role, random)
+        return _whole_numbers(name, dtype, dimensions, role, random)
     return random.standard_normal(shape, dtype=np.float32)
 
 
@@ -59,13 +82,86 @@ def map_keys(dtype: np.dtype[Any], role: Role) -> list[str | int]:
     return role.categories or [*(_WORDS if dtype.kind == "U" else range(len(_WORDS)))]
 
 
-def _whole_numbers(
-    name: str, dtype: np.dtype[Any], shape: list[int], length: int, role: Role, random: np.random.Generator
+def varied(
+    name: str,
+    usual: NDArray[Any],
+    dtype: np.dtype[Any],
+    role: Role,
+    spread: Spread,
+    random: np.random.Generator,
 ) -> NDArray[Any]:
+    """Plausible values made less tame: switches leave their defaults, and numbers get the given spread."""
+    lowered, shape = name.lower(), usual.shape
+    if role.categories or role.shapes_op or dtype.kind in "Ub" or is_length(name):
+        return usual
+    if re.search(_KINDS, lowered):
+        return random.integers(role.table_rows or 2, size=shape)
+    if re.search(_FACTORS, lowered):
+        return usual * 1.25 if dtype.kind == "f" else usual
+    if any(re.search(pattern, lowered) for pattern in _CONSTANTS):
+        return usual
+    if "position" in lowered and dtype.kind != "f":
+        return (usual + 3) % (role.table_rows or np.iinfo(dtype).max)
+    if role.is_index:
+        return usual if role.table_rows else random.integers(2, size=shape)
+    if dtype.kind == "f":
+        return (
+            random.uniform(size=shape).astype(np.float32) if spread == "positive" else usual * _SCALES[spread]
+        )
+    if dtype.itemsize == 1 or spread == "positive":
+        return usual
+    low, high = {"usual": (0, 10), "large": (-1000 * (dtype.kind == "i"), 1000), "small": (0, 2)}[spread]
+    return random.integers(low, high, shape)
+
+
+def at_landmarks(
+    usual: NDArray[Any],
+    dtype: np.dtype[Any],
+    role: Role,
+    bounds: tuple[float, float] | None,
+    random: np.random.Generator,
+) -> NDArray[Any]:
+    """Puts most of a tree's input, and a quarter of any other, at or beside a value that is tested for."""
+    columns = np.array(usual, object if dtype.kind == "U" else float).reshape(-1, *usual.shape[-1:] or (1,))
+    anywhere = _suitable(role.landmarks.get(None, []), dtype, role, bounds)
+    for column in range(columns.shape[1]) if role.in_a_tree else [slice(None)]:
+        own = role.landmarks.get(column, []) if isinstance(column, int) else []
+        if values := _suitable(own, dtype, role, bounds) or anywhere:
+            place = columns[:, column]
+            chosen = random.random(place.shape) < (0.9 if role.in_a_tree or place.size < 4 else 0.25)
+            place[chosen] = random.choice(values, int(chosen.sum()))
+    return columns.reshape(usual.shape).astype(dtype)
+
+
+def _suitable(
+    landmarks: list[str | float], dtype: np.dtype[Any], role: Role, bounds: tuple[float, float] | None
+) -> list[Any]:
+    """The landmarks and their neighbours, as far as the input may hold them."""
+    if dtype.kind in "Ub":
+        return [value for value in landmarks if isinstance(value, str) and dtype.kind == "U"]
+    numbers = np.unique([value for value in landmarks if not isinstance(value, str)]).astype(float)
+    is_whole = dtype.kind != "f" or role.is_index
+    steps = 1 if is_whole else np.maximum(np.abs(numbers), 1) / 128
+    # Twice, so that an exact match is as likely as none.
+    values = np.concatenate([numbers, numbers, numbers - steps, numbers + steps])
+    limits = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
+    # A Clip's open end and a mask's penalty are no values that anybody feeds.
+    low, high = bounds or (max(float(limits.min), -(2**31)), min(float(limits.max), 2**31))
+    if role.is_index:
+        low, high = max(low, 0), min(high, (role.table_rows or 1) - 1)
+    values = np.floor(values) if is_whole else values
+    return list(values[(low <= values) & (values <= high)])
+
+
+def _whole_numbers(
+    name: str, dtype: np.dtype[Any], dimensions: Dimensions, role: Role, random: np.random.Generator
+) -> NDArray[Any]:
+    shape = dimensions.shapes[name]
     if "position" in name.lower() and shape:
-        return np.broadcast_to(np.arange(shape[-1]) % (role.table_rows or shape[-1] or 1), shape)
-    if re.search(r"len(gth)?s?$", name.lower()):
-        return np.broadcast_to(length, shape)
+        places = dimensions.past + np.arange(shape[-1])
+        return np.broadcast_to(places % role.table_rows if role.table_rows else places, shape)
+    if is_length(name):
+        return np.broadcast_to(dimensions.length, shape)
     if role.table_rows:
         exact = 2 ** np.finfo(dtype).nmant if dtype.kind == "f" else np.iinfo(dtype).max + 1
         return random.integers(min(role.table_rows, exact), size=shape)

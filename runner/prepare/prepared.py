@@ -1,23 +1,54 @@
 """What preparing a case gives."""
 
 from pathlib import Path
+from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
+
+
+class Check(BaseModel):
+    """One set of inputs on which the outputs are compared."""
+
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    kind: Literal["timed", "values", "padding", "size"]
+    inputs: Path
+    # Equal for checks that hold the same tensors.
+    digest: str
+    # Checks of one group stand in for each other: the first that the reference takes is used.
+    group: str
+    # The same inputs with other values in the padding, which shows the outputs that belong to the padding.
+    repadded: Path | None = None
 
 
 class Prepared(BaseModel):
-    # The untouched graph, and the one with the inputs' dimensions pinned.
+    # The untouched graph.
     source: Path
-    pinned: Path
     inputs: Path
+    # The timed inputs come first.
+    checks: list[Check]
     stored_outputs: Path | None
     digest: str
+    # The case's own word if it has one, and else the graph's.
     precision: str
+    graph_precision: str
     draws_at_random: bool
+    # Whether threads may write to the same place in one of its ops.
+    scatters: bool
     batch: int
     shapes: dict[str, list[int]]
+    free_dims: list[str]
     generated_inputs: list[str]
     notes: list[str]
+
+
+class Outline(BaseModel):
+    """What a plan must know of a model's inputs to choose its rows."""
+
+    free_dims: list[str] = []
+    batch_dims: list[str] = []
+    has_phases: bool = False
 
 
 class Census(BaseModel):

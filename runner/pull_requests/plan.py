@@ -1,6 +1,7 @@
 """The plan of `pr`."""
 
 import dataclasses
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from dataclasses import dataclass
 from fusewatch.db.document import PullRequest
 from fusewatch.db.errors import InputError
 from fusewatch.runner.builds.checkouts import open_checkout
+from fusewatch.runner.builds.git import ask_git
 from fusewatch.runner.builds.repository_files import working_tree
 from fusewatch.runner.builds.resolve import check_build_name, open_at_commit
 from fusewatch.runner.config.variants import find_variant
@@ -18,6 +20,11 @@ from fusewatch.runner.measure.request import Request
 from fusewatch.runner.pull_requests.gate import read_gate
 from fusewatch.runner.pull_requests.merge_base import commits_to_compare
 from fusewatch.runner.zoo.selection import exact_patterns
+
+_DOCS = re.compile(
+    r"^docs?/|\.(md|rst|adoc|png|jpe?g|gif|svg)$|(^|/)(README|LICENSE|NOTICE|CHANGELOG)[^/.]*(\.txt)?$",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -66,10 +73,20 @@ def plan_pull_request(
             for pair in pair_cases(ours, (old, ours), (new, ours + selection.matching(theirs)))
             for variant in variants
         ]
+        # A build of the repository is under test even where only its docs change.
+        must_differ = not (new.built_in and _changes_only_docs(base.commit, head.commit))
+        rows = [dataclasses.replace(row, must_differ=must_differ) for row in rows]
         if not rows:
             raise InputError("There is nothing to measure: no case or variant is selected.")
         # The commit status is named after the zoo, and a required one must not change its name unasked.
         zoo = gate.zoo if selection.zoo or selection.config_file else None
         pull_request = PullRequest(number=proposal.number, base=base.commit, head=head.commit)
         notes = gate.notes + unlisted_notes(config)
-        yield Plan("pr", rows, config, zoo, notes, proposal.accepted, {"pull_request": pull_request})
+        yield Plan(
+            "pr", rows, config, zoo, notes, proposal.accepted, {"pull_request": pull_request}, request.dims
+        )
+
+
+def _changes_only_docs(base: str, head: str) -> bool:
+    paths = (ask_git("diff", "--name-only", "--no-renames", "-z", base, head) or "").split("\0")
+    return all(_DOCS.search(path) for path in paths if path)

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal
 
 from fusewatch.runner.processes.child import Child, ChildError
@@ -37,6 +38,8 @@ class SideRound:
     compile_s: float = 0
     peak_memory_mb: float = 0
     slices: list[Slice] = field(default_factory=list)
+    # Of one more call after the timed ones, where they were asked for.
+    outputs: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,7 @@ class Round:
         return list(map(Pair, self.old.slices, self.new.slices))
 
 
-def round_in_turns(old: Launch, new: Launch, index: int) -> Round:
+def round_in_turns(old: Launch, new: Launch, index: int, outputs_to: Path | None = None) -> Round:
     with old.start() as old_worker, new.start() as new_worker:
         sides = _Timed("old", old, old_worker), _Timed("new", new, new_worker)
         order = sides if index % 2 == 0 else sides[::-1]
@@ -67,25 +70,27 @@ def round_in_turns(old: Launch, new: Launch, index: int) -> Round:
                 side.time_slice()
             pairs += map(Pair, sides[0].round.slices[-2:], sides[1].round.slices[-2:])
         timing_s = time.perf_counter() - start
-        return Round(sides[0].finish(), sides[1].finish(), timing_s)
+        return Round(sides[0].finish(outputs_to), sides[1].finish(outputs_to), timing_s)
 
 
-def round_apart(old: Launch, new: Launch, index: int) -> Round:
+def round_apart(old: Launch, new: Launch, index: int, outputs_to: Path | None = None) -> Round:
     """For sides that do not fit in memory together."""
     order: list[tuple[SideName, Launch]] = [("old", old), ("new", new)]
-    sides = {name: round_alone(name, launch) for name, launch in (order[::-1] if index % 2 else order)}
+    sides = {
+        name: round_alone(name, launch, outputs_to) for name, launch in (order[::-1] if index % 2 else order)
+    }
     timing_s = sum(sum(each.calls_s) for side in sides.values() for each in side.slices)
     return Round(sides["old"], sides["new"], timing_s)
 
 
-def round_alone(name: SideName, launch: Launch) -> SideRound:
+def round_alone(name: SideName, launch: Launch, outputs_to: Path | None = None) -> SideRound:
     with launch.start() as worker:
         side = _Timed(name, launch, worker)
         side.load()
         deadline = time.perf_counter() + ROUND_S / 2
         while len(side.round.slices) < 2 or time.perf_counter() < deadline:
             side.time_slice()
-        return side.finish()
+        return side.finish(outputs_to)
 
 
 def _is_long_enough(pairs: list[Pair], seconds: float, threads: int) -> bool:
@@ -114,9 +119,12 @@ class _Timed:
             reply = self._worker.call("time", seconds=SLICE_S, rewarm_s=self._rewarm_s)
         self.round.slices.append(Slice(**reply))
 
-    def finish(self) -> SideRound:
+    def finish(self, outputs_to: Path | None) -> SideRound:
         with self._turn():
             self.round.peak_memory_mb = self._worker.call("peak_memory_mb")
+            if outputs_to:
+                self.round.outputs = outputs_to / f"{self._name}.npz"
+                self._worker.call("run", inputs=self._launch.inputs, outputs=self.round.outputs)
         return self.round
 
     @contextmanager

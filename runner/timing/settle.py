@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 from fusewatch.db.document import CostChange, Speed
 from fusewatch.runner.timing.costs import COMPILE_TIME, PEAK_MEMORY
@@ -29,14 +30,24 @@ def fit_together(*peaks_mb: float) -> bool:
     return MEMORY_HEADROOM * sum(peaks_mb) < free_memory_mb()
 
 
-def settle(old: Launch, new: Launch, rule: Rule, together: bool, tell: Callable[[str], None]) -> Timing:
-    """Raises SideError. `together` says whether both sides fit in memory at once."""
+def settle(
+    old: Launch,
+    new: Launch,
+    rule: Rule,
+    together: bool,
+    tell: Callable[[str], None],
+    outputs_to: Path | None = None,
+) -> Timing:
+    """Raises SideError. `together` says whether both sides fit in memory at once.
+
+    `outputs_to` is a folder for each side's outputs at the end of the first round.
+    """
     play = round_in_turns if together else round_apart
     rounds: list[Round] = []
     observations: list[Observation] = []
     while True:
         tell(f"round {len(rounds) + 1}")
-        rounds.append(play(old, new, len(rounds)))
+        rounds.append(play(old, new, len(rounds), None if rounds else outputs_to))
         observations.append(observe_rates(rounds[-1].pairs, len(old.cores)).scaled(old.batch, new.batch))
         rate, spent_s = estimate(observations), sum(each.timing_s for each in rounds)
         if rule.wants_another_round(rate, spent_s):

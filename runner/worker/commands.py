@@ -103,16 +103,14 @@ class Worker:
     def run(self, inputs: str, outputs: str) -> None:
         save_tensors(outputs, self._backend.outputs(load_tensors(inputs)))
 
-    def run_repeatedly(self, inputs: str, expected: str, outputs: str, seconds: float, calls: int) -> bool:
-        """Saves the outputs that lie furthest from `expected`, and returns whether the calls differed."""
+    def run_repeatedly(self, inputs: str, expected: str, outputs: str, seconds: float, calls: int) -> None:
+        """Saves the outputs that lie furthest from `expected`."""
         feed = load_tensors(inputs)
 
         def call() -> Tensors:
             return flattened(self._backend.outputs({name: tensor.copy() for name, tensor in feed.items()}))
 
-        furthest, varied = furthest_call(call, load_tensors(expected), seconds, calls)
-        save_tensors(outputs, furthest)
-        return varied
+        save_tensors(outputs, furthest_call(call, load_tensors(expected), seconds, calls))
 
     def warm_up(self, inputs: str, seconds: float) -> float:
         """Returns the seconds of the quickest call."""

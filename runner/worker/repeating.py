@@ -10,25 +10,29 @@ import numpy as np
 
 from .tensors import Tensors
 
+# Calls that differ at all may differ by far once in a while, so they go on for this many times as long.
+LONGER_IF_VARIED = 10
 
-def furthest_call(
-    call: Callable[[], Tensors], expected: Tensors, seconds: float, calls: int
-) -> tuple[Tensors, bool]:
-    """The outputs that lie furthest from `expected`, and whether the calls differed from each other.
+
+def furthest_call(call: Callable[[], Tensors], expected: Tensors, seconds: float, calls: int) -> Tensors:
+    """The outputs that lie furthest from `expected`.
 
     It stops after `calls` calls or `seconds`, whichever comes first, but not before the second call.
     """
-    deadline = time.perf_counter() + seconds
+    start, factor = time.perf_counter(), 1
     furthest: Tensors = {}
     distances: list[float] = []
-    while len(distances) < 2 or (len(distances) < calls and time.perf_counter() < deadline):
+    while len(distances) < 2 or (
+        len(distances) < factor * calls and time.perf_counter() - start < factor * seconds
+    ):
         outputs = call()
         distance = _distance(outputs, expected)
         if distance > max(distances, default=-1):
             # A back end may reuse its buffers.
             furthest = {name: tensor.copy() for name, tensor in outputs.items()}
         distances.append(distance)
-    return furthest, len(set(distances)) > 1
+        factor = factor if distance == distances[0] else LONGER_IF_VARIED
+    return furthest
 
 
 def _distance(outputs: Tensors, expected: Tensors) -> float:

@@ -1,13 +1,19 @@
 """A case: a model at one batch size, and how to feed it."""
 
+import dataclasses
+import itertools
+import math
 import os
 import sys
 import unicodedata
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+from fusewatch.db.document import Phase
 from fusewatch.db.errors import InputError
-from fusewatch.runner.config.schema import ModelSettings
+from fusewatch.runner.config.schema import MAX_CASES, ModelSettings
 from fusewatch.runner.zoo.sources import FileSource, Source, parse_source, typed_path
 
 
@@ -20,10 +26,36 @@ class Case:
     settings: ModelSettings
     # The command-line words that select this case again.
     selector: tuple[str, ...]
+    # The dimensions that have a case for each of several sizes, and so stand in the name.
+    listed_dims: tuple[str, ...] = ()
+    phase: Phase | None = None
 
     @property
     def key(self) -> tuple[str, int | None]:
         return self.name, self.batch
+
+    @property
+    def model_name(self) -> str:
+        return self.name.removesuffix(self.suffix)
+
+    @property
+    def suffix(self) -> str:
+        """What tells the case from the others of its model, the batch size apart."""
+        sizes = ",".join(f"{dim}={self.settings.dims[dim]}" for dim in self.listed_dims)
+        return composed(f"[{sizes}]") * bool(sizes) + "-decode" * (self.phase == "decode")
+
+    def with_sizes(self, sizes: Mapping[str, int], listed: Collection[str]) -> "Case":
+        """`listed` are those among `sizes` that are to stand in the name."""
+        settings = self.settings.model_copy(update={"dims": self.settings.dims | dict(sizes)})
+        kept = [dim for dim in self.listed_dims if dim not in sizes]
+        return self._renamed(settings=settings, listed_dims=(*kept, *listed))
+
+    def in_phase(self, phase: Phase | None) -> "Case":
+        return self._renamed(phase=phase)
+
+    def _renamed(self, **changes: Any) -> "Case":
+        changed = dataclasses.replace(self, **changes)
+        return dataclasses.replace(changed, name=self.model_name + changed.suffix)
 
     @property
     def files(self) -> list[Path]:
@@ -32,7 +64,7 @@ class Case:
 
 
 def cases_of(settings: ModelSettings, folder: Path, selector: tuple[str, ...]) -> list[Case]:
-    """One case for each batch size. Relative paths start from `folder`."""
+    """One case for each batch size and each choice among the sizes in `dims`. Relative paths start from `folder`."""
     source = parse_source(settings.source, folder)
     stored = {"inputs": settings.inputs, "outputs": settings.outputs}
     settings = settings.model_copy(
@@ -40,7 +72,23 @@ def cases_of(settings: ModelSettings, folder: Path, selector: tuple[str, ...]) -
     )
     batches: list[int | None] = [*dict.fromkeys(settings.batch)] or [None]
     name = settings.name or "-".join(filter(None, (source.name, settings.convert)))
-    return [Case(composed(name), source, batch, settings, selector) for batch in batches]
+    dims: Mapping[str, int | list[int]] = settings.dims
+    lists = {dim: sizes for dim, sizes in dims.items() if isinstance(sizes, list)}
+    cases = [Case(composed(name), source, batch, settings, selector) for batch in batches]
+    return at_sizes(cases, lists) if lists else cases
+
+
+def at_sizes(cases: list[Case], lists: Mapping[str, Sequence[int]]) -> list[Case]:
+    """Each case at every combination of the sizes."""
+    choices = {dim: list(dict.fromkeys(sizes)) for dim, sizes in lists.items()}
+    if len(cases) * math.prod(map(len, choices.values())) > MAX_CASES:
+        raise InputError(f"The sizes of {', '.join(lists)} make more than the limit of {MAX_CASES:,} cases.")
+    listed = [dim for dim, sizes in choices.items() if len(sizes) > 1]
+    return [
+        case.with_sizes(dict(zip(choices, sizes, strict=True)), listed)
+        for sizes in itertools.product(*choices.values())
+        for case in cases
+    ]
 
 
 def composed(name: str) -> str:
@@ -53,7 +101,7 @@ def refuse_duplicates(cases: list[Case]) -> None:
     keys = set()
     for case in cases:
         first = first_named.setdefault(case.name, case)
-        if first.settings is not case.settings or case.key in keys:
+        if first.settings != case.settings or case.key in keys:
             raise InputError(
                 f"Two models are named {case.name!r}: {first.source} and {case.source}. "
                 "Rename one with NAME=MODEL, or with `name` in the configuration."

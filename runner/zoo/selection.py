@@ -108,8 +108,8 @@ class Selection:
         for zoo in (self.configured_cases, *map(_zoo_cases, BUILT_IN_ZOOS.values())):
             hidden = set(by_name)
             for case in zoo:
-                if case.name not in hidden:
-                    by_name.setdefault(case.name, []).append(case)
+                for name in {case.name, case.model_name} - hidden:
+                    by_name.setdefault(name, []).append(case)
         return by_name
 
     def _cases_named(self, text: str) -> list[Case]:
@@ -120,8 +120,12 @@ class Selection:
             name, model = "", text
         typed = validate_config({"model": {"source": model, "name": name or None}}, "The command line")
         if listed := known.get(composed(model)):
-            name = composed(name or model)
-            return [dataclasses.replace(case, name=name, selector=(text,)) for case in listed]
+            return [
+                dataclasses.replace(
+                    case, name=composed(name or case.model_name) + case.suffix, selector=(text,)
+                )
+                for case in listed
+            ]
         if names_a_model(model) or "/" in model:
             return cases_of(typed.model[0], self.folder, (text,))
         hint = suggest(model, known)

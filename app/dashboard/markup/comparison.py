@@ -55,6 +55,6 @@ def _filters(row: Comparison) -> list[str]:
     holds = {
         "flagged": row.verdict != "ok",
         row.speed: True,
-        "tolerance": row.accuracy not in ("passed", "skipped"),
+        "tolerance": row.accuracy not in ("passed", "skipped") or bool(row.doubt),
     }
     return [name for name in holds if holds[name]]

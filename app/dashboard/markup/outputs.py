@@ -5,13 +5,19 @@ from typing import NamedTuple
 
 from fusewatch.app.tables.text import inert, one_line
 from fusewatch.db.document import Comparison, OutputCheck
-from fusewatch.db.document.comparison import tolerance_used
+from fusewatch.db.document.comparison import TIMED, tolerance_used
 
 OUTPUTS_SHOWN = 12
 # The meter is logarithmic, with the limit in its middle and this many powers of ten to either side.
 DECADES = 4
 
-_FAULTS = {"nan": "NaN or infinity", "shape": "other shape", "type": "other type", "missing": "missing"}
+_FAULTS = {
+    "nan": "NaN or infinity",
+    "shape": "other shape",
+    "type": "other type",
+    "missing": "missing",
+    "error": "does not run",
+}
 
 
 class OutputLine(NamedTuple):
@@ -48,11 +54,12 @@ def _line(side: str, check: OutputCheck) -> OutputLine:
     if check.rms_error is not None and check.rms_limit:
         rms += f" of {check.rms_limit:g}"
     used = tolerance_used([check])
+    where = None if check.passed or check.check in (None, TIMED) else f"with {check.check}"
     return OutputLine(
         name=inert(check.name),
         side=side,
         passed=check.passed,
-        fault=one_line(": ".join(filter(None, (_FAULTS.get(check.fault or ""), check.detail)))),
+        fault=one_line(": ".join(filter(None, (where, _FAULTS.get(check.fault or ""), check.detail)))),
         largest=_figure(check.max_abs_error),
         element=_figure(check.element_error) + " of 1" * (check.element_error is not None),
         rms=rms,

@@ -1,0 +1,134 @@
+"""What a side's outputs should be on each check, and how far those move by themselves."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fusewatch.db.document.comparison import TIMED
+from fusewatch.runner.accuracy.tolerance import Limits, check_outputs
+from fusewatch.runner.measure.probing import REPEATS, Order, Probe, repadded
+from fusewatch.runner.measure.sides import Attempt
+from fusewatch.runner.measure.workbench import Workbench
+from fusewatch.runner.prepare.check_inputs import LARGE_VALUES
+from fusewatch.runner.prepare.prepared import Check, Prepared
+from fusewatch.runner.processes.child import ChildError
+from fusewatch.runner.timing.launch import Launch
+from fusewatch.runner.worker.tensors import Tensors, load_tensors
+
+
+@dataclass(frozen=True)
+class Reference:
+    prepared: Prepared
+    launch: Launch
+    # An error where nothing runs, and only stored outputs can say what is right.
+    probe: Probe | ChildError
+    stored: Tensors
+    # Whether it is a side as compiled, since the runtime cannot run the untouched graph.
+    is_a_side: bool = False
+
+    @property
+    def exists(self) -> bool:
+        return isinstance(self.probe, Probe) or bool(self.stored)
+
+    @property
+    def checks(self) -> list[Check]:
+        """Those beyond the timed inputs that it has an answer to."""
+        probe = self.probe
+        return [
+            check for check in self.prepared.checks[1:] if isinstance(probe, Probe) and probe.ran(check.name)
+        ]
+
+    def outputs(self, check: str = TIMED) -> Tensors:
+        """Stored outputs where there are any, and computed ones for the rest."""
+        check = fed_as(check)
+        computed = self.probe.outputs(check) if isinstance(self.probe, Probe) else {}
+        return computed | self.stored if check == TIMED else computed
+
+    def comparable(self, check: str, outputs: Tensors, wanted: Tensors, precision: str) -> Tensors:
+        """`outputs` with the wanted values wherever the check's inputs leave the right value open."""
+        if fed_as(check) == TIMED or not isinstance(self.probe, Probe):
+            return outputs
+        other = self.probe.outputs(repadded(check)) if self.probe.ran(repadded(check)) else {}
+        merged = dict(outputs)
+        for name, got in outputs.items():
+            right = wanted.get(name)
+            if right is None or (right.shape, right.dtype) != (got.shape, got.dtype):
+                continue
+            # What the padding's own values move belongs to the padding, and nobody reads it.
+            is_open = other[name] != right if name in other and other[name].shape == right.shape else False
+            if right.dtype.kind == "f":
+                # Such inputs are not what the model is for. In fp16 they overflow only on some devices.
+                is_open = is_open | np.isnan(right)
+                if check == LARGE_VALUES:
+                    is_open |= np.isinf(right) | (precision == "fp16" and ~np.isfinite(got))
+            if np.any(is_open):
+                merged[name] = np.where(is_open, right, got)
+        return merged
+
+    def rerun(
+        self, checks: Collection[str], precision: str, seed: int, boost: int, bench: Workbench
+    ) -> "Rerun":
+        fed = [check for check in self.checks if check.name in checks]
+        return Rerun(self, bench.probe_nudged(self.launch, fed, precision, seed, boost))
+
+
+@dataclass(frozen=True)
+class Rerun:
+    """The reference again, with its weights and inputs nudged."""
+
+    reference: Reference
+    probe: Probe | ChildError
+
+    def outputs(self, check: str) -> Tensors:
+        check, first = fed_as(check), self.reference.probe
+        if not (isinstance(self.probe, Probe) and isinstance(first, Probe) and self.probe.ran(check)):
+            return {}
+        outputs = self.probe.outputs(check)
+        if check == TIMED and self.reference.stored:
+            before = first.outputs()
+            for name, stored in self.reference.stored.items():
+                if name in outputs:
+                    outputs[name] = _moved_alike(stored, before[name], outputs[name])
+        return outputs
+
+
+def fed_as(check: str) -> str:
+    """The check whose inputs this one feeds."""
+    return TIMED if check in REPEATS else check
+
+
+def find_reference(owner: Attempt, heirs: Sequence[Attempt], limits: Limits, bench: Workbench) -> Reference:
+    """The owner's untouched graph. If that does not run, or contradicts the stored outputs, each of `heirs`
+    is tried: the owner itself as compiled, and any other side's untouched graph."""
+    assert owner.prepared is not None
+    stored = load_tensors(owner.prepared.stored_outputs) if owner.prepared.stored_outputs else {}
+    found = []
+    for side, is_a_side in [(owner, False), *((heir, heir is owner) for heir in heirs)]:
+        launch = side.launch if is_a_side else side.prepared and untouched(side, bench)
+        if launch is None or side.prepared is None:
+            continue
+        probe = bench.probe(launch, Order(side.prepared.checks[1:], chooses=True))
+        found.append(Reference(side.prepared, launch, probe, stored, is_a_side))
+        if isinstance(probe, Probe) and all(
+            each.passed for each in check_outputs(probe.outputs(), stored, limits)
+        ):
+            return found[-1]
+    return next((each for each in found if isinstance(each.probe, Probe)), found[0])
+
+
+def untouched(side: Attempt, bench: Workbench) -> Launch:
+    assert side.prepared is not None
+    return bench.reference_launch(side.side.build, side.side.variant, side.prepared)
+
+
+def _moved_alike(stored: NDArray[Any], before: NDArray[Any], after: NDArray[Any]) -> NDArray[Any]:
+    """Only the movement counts, and not how far the graph lies from the stored outputs."""
+    if not stored.shape == before.shape == after.shape or stored.dtype != before.dtype:
+        return stored if before.shape == after.shape else after
+    with np.errstate(all="ignore"):
+        return np.where(
+            after == before, stored, stored + (after - before) if stored.dtype.kind == "f" else after
+        )

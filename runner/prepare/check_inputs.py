@@ -1,0 +1,291 @@
+"""The inputs beyond the timed ones on which a case's outputs are checked: other values, padding and sizes."""
+
+import hashlib
+import itertools
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fusewatch.db.document.comparison import TIMED
+from fusewatch.db.errors import InputError
+from fusewatch.runner.prepare.dimensions import Dimensions
+from fusewatch.runner.prepare.inputs import Feed, Feeder, Items
+from fusewatch.runner.prepare.made_up import Spread, at_landmarks, is_length, is_mask, padding_value, varied
+from fusewatch.runner.prepare.prepared import Check
+from fusewatch.runner.worker.tensors import MAX_TENSOR_BYTES, flattened, load_tensors, save_tensors
+
+LARGE_VALUES, LANDMARKS = "large values", "values that the graph tests for"
+# Rows for a tree model's branches: in one call if the batch is free, and else in up to so many calls.
+LANDMARK_ROWS = 1024
+LANDMARK_CALLS = 64
+# Beyond these, the remaining free dimensions change together.
+MAX_DIMS_APART = 8
+# Given tensors smaller than this are settings, such as a noise level, more often than data.
+LEAST_DATA = 16
+_SPREADS: dict[str, Spread] = {
+    "other values": "usual",
+    LARGE_VALUES: "large",
+    "small values": "small",
+    "positive values": "positive",
+}
+
+
+@dataclass(frozen=True)
+class _Draft:
+    name: str
+    kind: Literal["timed", "values", "padding", "size"]
+    items: Items
+    group: str | None = None
+    repadded: Items | None = None
+
+
+def write_checks(feeder: Feeder, feed: Feed, folder: Path, shared: Sequence[Check] | None) -> list[Check]:
+    """`shared` are the other side's checks. This side gets their tensors for every input that both have."""
+    timed = _Draft(TIMED, "timed", feed.items)
+    drafts = itertools.chain([timed], _Drafter(feeder, feed).drafts())
+    if shared is not None:
+        drafts = itertools.chain([timed], _following(shared[1:], drafts, feeder, feed))
+    checks: list[Check] = []
+    room = 2 * MAX_TENSOR_BYTES
+    for draft in drafts:
+        tensors = flattened(feeder.packed(draft.items))
+        digest, size = _digest(tensors), sum(tensor.nbytes for tensor in tensors.values())
+        if size > min(room, MAX_TENSOR_BYTES) or (not shared and digest in {each.digest for each in checks}):
+            continue
+        room -= size
+        inputs = folder / f"inputs-{len(checks)}.npz"
+        save_tensors(inputs, tensors)
+        if repadded := draft.repadded and folder / f"repadded-{len(checks)}.npz":
+            save_tensors(repadded, feeder.packed(draft.repadded))
+        checks.append(
+            Check(
+                name=draft.name,
+                kind=draft.kind,
+                inputs=inputs,
+                digest=digest,
+                group=draft.group or draft.name,
+                repadded=repadded or None,
+            )
+        )
+    return checks
+
+
+def _following(
+    shared: Sequence[Check], own: Iterator[_Draft], feeder: Feeder, feed: Feed
+) -> Iterator[_Draft]:
+    """An input that the other side lacks keeps what this side's check of that name gives it."""
+    only_ours = feed.items.keys() - feed.shared
+    ours = {draft.name: {name: draft.items[name] for name in only_ours} for draft in own} if only_ours else {}
+
+    def taken(path: Path, name: str) -> Items:
+        theirs = feeder.items_in(load_tensors(path))
+        return feed.items | ours.get(name, {}) | {key: theirs[key] for key in feed.shared}
+
+    for check in shared:
+        repadded = taken(check.repadded, check.name) if check.repadded else None
+        draft = _Draft(check.name, check.kind, taken(check.inputs, check.name), check.group, repadded)
+        # Their values may not fit this side's types.
+        with suppress(InputError):
+            feeder.packed(draft.items)
+            yield draft
+
+
+def _digest(tensors: Mapping[str, NDArray[Any]]) -> str:
+    digest = hashlib.sha256()
+    for name, tensor in sorted(tensors.items()):
+        digest.update(repr((name, tensor.shape, tensor.dtype)).encode())
+        digest.update(np.ascontiguousarray(tensor).ravel().view(np.uint8))
+    return digest.hexdigest()
+
+
+class _Drafter:
+    def __init__(self, feeder: Feeder, feed: Feed) -> None:
+        self._feeder, self._feed, self._timed = feeder, feed, feed.dimensions
+        self._seeds = itertools.count(1)
+
+    def drafts(self) -> Iterator[_Draft]:
+        yield from self._other_values()
+        yield from self._paddings()
+        if self._feeder.settings.dynamic:
+            yield from self._sizes()
+        yield from self._landmarks()
+
+    def _other_values(self) -> Iterator[_Draft]:
+        has_numbers = any(self._has_a_spread(name) for name in self._feed.items)
+        for name, spread in _SPREADS.items():
+            if spread == "usual" or has_numbers:
+                yield _Draft(name, "values", self._drawn(self._timed, spread))
+
+    def _has_a_spread(self, name: str) -> bool:
+        feeder = self._feeder
+        if name in feeder.given or name in feeder.settings.ranges or is_mask(name):
+            return False
+        return feeder.dtypes[name].kind in "fi" and not feeder.role(name, self._timed).is_index
+
+    def _paddings(self) -> Iterator[_Draft]:
+        if not (padded := [name for name in self._feed.items if self._takes_padding(name)]):
+            return
+        items = self._drawn(self._timed)
+        yield _Draft("padding on the right", "padding", self._padded(items, padded, "right"))
+        if masks := [name for name in padded if not is_length(name)]:
+            left = self._padded(items, masks, "left")
+            length = max(items[name][0].shape[-1] for name in masks)
+            yield _Draft("padding on the left", "padding", left, repadded=self._repadded(left, masks, length))
+
+    def _takes_padding(self, name: str) -> bool:
+        """A mask, whatever its name, or the lengths of padded sequences."""
+        tensor, role = self._feed.items[name][0], self._feeder.role(name, self._timed)
+        if not tensor.size or tensor.dtype.kind == "U" or role.shapes_op:
+            return False
+        if is_length(name):
+            return tensor.dtype.kind in "iu" and self._timed.length > 1
+        if not tensor.ndim or tensor.shape[-1] < 2:
+            return False
+        if is_mask(name):
+            return bool(np.isin(tensor, (0, 1)).all())
+        made_up = name not in self._feeder.given and name not in self._feeder.settings.ranges
+        return made_up and tensor.dtype.kind in "iu" and tensor.ndim > 1 and not role.is_index
+
+    def _padded(self, items: Items, names: Sequence[str], side: Literal["left", "right", "rows"]) -> Items:
+        """On the right each row has its own length. With "rows", the first row has no padding."""
+        items = dict(items)
+        for name in names:
+            tensor = items[name][0]
+            length = int(tensor.max()) if is_length(name) else tensor.shape[-1]
+            rows = np.arange(len(tensor) if tensor.ndim > (not is_length(name)) else 1)
+            pads = np.minimum(_padding(length) * (1 + rows % 2 * (side != "left")), length - 1)
+            pads = pads * (rows > 0) if side == "rows" else pads
+            pads = pads.reshape(-1, *[1] * (tensor.ndim - 1)) if tensor.ndim else pads[0]
+            if is_length(name):
+                padded = np.maximum(tensor - pads, 1)
+            else:
+                places = np.arange(length)
+                is_padding = places < pads if side == "left" else places >= length - pads
+                padded = np.where(is_padding, padding_value(name), 1 - padding_value(name))
+            items[name] = [np.broadcast_to(padded, tensor.shape)] * len(items[name])
+        return items
+
+    def _repadded(self, items: Items, masks: Sequence[str], length: int) -> Items:
+        others = self._drawn(self._timed, "large")
+        repadded = dict(items)
+        for name in items.keys() - masks:
+            tensor, other = items[name][0], others[name][0]
+            axes = [axis for axis, size in enumerate(tensor.shape) if size == length]
+            # A decoder's mask also covers its cache, which comes first.
+            skipped = 0 if axes or not re.search("ids|embeds", name) or tensor.ndim < 2 else self._timed.past
+            for axis in [max(axes[:1] + [axis for axis in axes if axis == 1])] if axes else [1][:skipped]:
+                places = (*[slice(None)] * axis, slice(max(_padding(length) - skipped, 0)))
+                changed = np.array(tensor)
+                # Rolled too, since a given tensor may have been drawn again with the same values there.
+                rolled = np.roll(tensor, 1, axis)[places]
+                changed[places] = np.where(other[places] != tensor[places], other[places], rolled)
+                repadded[name] = [changed] * len(items[name])
+        return repadded
+
+    def _sizes(self) -> Iterator[_Draft]:
+        sizes, sets = self._timed.sizes, self._timed.independent()
+        if len(sets) > MAX_DIMS_APART:
+            sets[MAX_DIMS_APART - 1 :] = [[dim for dims in sets[MAX_DIMS_APART - 1 :] for dim in dims]]
+        batch = sorted(self._timed.batch_dims)
+        others = [dim for dims in sets for dim in dims if dim not in batch]
+        for dims in sets:
+            # Exporters may give two names to what must be equal.
+            twins = [dim for dim in others if sizes[dim] == sizes[dims[0]] and dim not in dims]
+            for changing in (dims, dims + twins) if twins and dims != batch else (dims,):
+                choices = [_other_sizes(sizes[dim], dim in batch) for dim in changing]
+                for chosen in zip(*choices, strict=True):
+                    yield from self._resized(dict(zip(changing, chosen, strict=True)), dims[0])
+        yield from self._resized({dim: 1 for dim in batch if sizes[dim] > 1}, "a batch of one")
+        yield from self._resized({dim: 1 for dim in others if sizes[dim] > 4}, "sizes of one")
+        for small in (7, 32, 64):
+            yield from self._resized({dim: small for dim in others if sizes[dim] > small}, "small sizes")
+
+    def _resized(self, changes: dict[str, int], group: str) -> Iterator[_Draft]:
+        dimensions = self._timed.resized(changes)
+        if not changes or self._feeder.bytes_at(dimensions) > MAX_TENSOR_BYTES:
+            return
+        items = self._drawn(dimensions)
+        if not self._timed.batch_dims.isdisjoint(changes):
+            masks = [
+                name for name in items if self._takes_padding(name) and (is_mask(name) or is_length(name))
+            ]
+            items = self._padded(items, masks, "rows")
+        named = [f"{dim} = {size}" for dim, size in changes.items()]
+        name = ", ".join(named[:3]) + (f" and {len(named) - 3} more" if len(named) > 3 else "")
+        yield _Draft(name, "size", items, group)
+
+    def _landmarks(self) -> Iterator[_Draft]:
+        feeder, dimensions = self._feeder, self._timed
+        free = [name for name in self._feed.items if name not in feeder.given and not is_mask(name)]
+        roles = {name: role for name in free if (role := feeder.role(name, dimensions)).landmarks}
+        roles = {name: role for name, role in roles.items() if not role.shapes_op}
+        calls = 1 if roles else 0
+        if any(role.in_a_tree for role in roles.values()):
+            if feeder.settings.dynamic and dimensions.batch_dims:
+                # Where one side is pinned, the calls at the timed size remain.
+                many = dimensions.resized(dict.fromkeys(dimensions.batch_dims, LANDMARK_ROWS))
+                if feeder.bytes_at(many) <= MAX_TENSOR_BYTES >> 6:
+                    yield _Draft(f"{LANDMARKS}, in {LANDMARK_ROWS:,} rows", "size", self._at(roles, many))
+            calls = min(LANDMARK_CALLS, -(-LANDMARK_ROWS // dimensions.batch))
+        for number in range(calls):
+            name = f"{LANDMARKS}, set {number + 1}" if calls > 1 else LANDMARKS
+            yield _Draft(name, "values", self._at(roles, dimensions))
+
+    def _at(self, roles: Mapping[str, Any], dimensions: Dimensions) -> Items:
+        items = self._drawn(dimensions)
+        for name, role in roles.items():
+            dtype, bounds = self._feeder.dtypes[name], self._feeder.settings.ranges.get(name)
+            items[name] = [at_landmarks(item, dtype, role, bounds, self._random()) for item in items[name]]
+        return items
+
+    def _drawn(self, dimensions: Dimensions, spread: Spread = "usual") -> Items:
+        feeder, items = self._feeder, {}
+        for name, timed in self._feed.items.items():
+            shape, role, random = dimensions.shapes[name], feeder.role(name, dimensions), self._random()
+            if name in feeder.given:
+                # Shuffled, the user's values stay within their own range.
+                is_data = role.is_index or (name not in feeder.settings.values and timed[0].dtype.kind == "f")
+                shuffles = is_data and not is_mask(name) and "position" not in name.lower()
+                changes = [new != old for new, old in zip(shape, self._timed.shapes[name], strict=True)]
+                items[name] = [_wrapped(item, shape, changes, random if shuffles else None) for item in timed]
+                continue
+            items[name] = [feeder.made_up(name, dimensions, random) for _ in timed]
+            if name not in feeder.settings.ranges:
+                dtype = feeder.dtypes[name]
+                items[name] = [varied(name, item, dtype, role, spread, random) for item in items[name]]
+        return items
+
+    def _random(self) -> np.random.Generator:
+        return np.random.default_rng([self._feeder.settings.seed, 0, next(self._seeds)])
+
+
+def _padding(length: int) -> int:
+    return max(length // 4, 1)
+
+
+def _other_sizes(size: int, is_batch: bool) -> list[int]:
+    """In the order to try them. Larger ones come first, since a table cut to size serves the smaller.
+
+    An odd size ends a vector loop with a tail, and networks that halve their images need a multiple of 32.
+    """
+    if is_batch:
+        return [each for each in (3, 2, 4) if each != size][:2]
+    return [size + 5 - size % 2, size + 32, max(size * 3 // 5, 1) | 1, max(size // 2, 1)]
+
+
+def _wrapped(
+    tensor: NDArray[Any], shape: Sequence[int], changes: Sequence[bool], random: np.random.Generator | None
+) -> NDArray[Any]:
+    """Cut or repeated to the sizes that change, and with `random` also shuffled."""
+    if random and tensor.size >= LEAST_DATA:
+        tensor = random.permutation(tensor.ravel()).reshape(tensor.shape)
+    for axis, size in enumerate(shape):
+        if changes[axis] and tensor.size:
+            tensor = np.take(tensor, np.arange(size), axis, mode="wrap")
+    return tensor

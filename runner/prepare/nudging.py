@@ -1,0 +1,76 @@
+"""Moves a model's weights and inputs by one rounding, which shows how far its outputs move by themselves."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+
+from fusewatch.runner.prepare.graphs import all_graphs, nodes_as_written
+from fusewatch.runner.prepare.model_files import read_model, stage
+from fusewatch.runner.worker.tensors import load_tensors, save_tensors
+
+# Relative to a value, for each precision whose rounding is coarser than that of the tensors' own type.
+ROUNDING = {"fp16": 2**-10, "bf16": 2**-7, "int8": 2**-8, "int4": 2**-8}
+# Smaller weights are tables of frequencies and the like, which stay fp32 in a model of any precision.
+LEAST_COARSE = 256
+# Smaller constants are exponents, thresholds and scales for Resize, which no compiler may round.
+LEAST_WEIGHT = 9
+_FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.DOUBLE)
+_PIECE = 1 << 20
+
+
+class Nudge:
+    """One seeded draw. `boost` multiplies its size."""
+
+    def __init__(self, precision: str, seed: int, boost: int) -> None:
+        self._coarse, self._boost = ROUNDING.get(precision, 0), boost
+        self._random = np.random.default_rng(seed)
+
+    def inputs(self, source: Path, nudged: Path) -> None:
+        tensors = load_tensors(source)
+        for tensor in tensors.values():
+            if tensor.dtype.kind == "f":
+                self._move(tensor.reshape(-1), tensor.size >= LEAST_COARSE)
+        save_tensors(nudged, tensors)
+
+    def model(self, source: Path, nudged: Path) -> None:
+        """`nudged` needs a folder of its own, for the external data."""
+        model = read_model(source)
+        stage(source, model, nudged.parent)
+        nodes = list(nodes_as_written(model))
+        scales = {name for node in nodes if "Linear" in node.op_type for name in node.input[1:]}
+        weights = [(tensor.name, tensor) for graph in all_graphs(model) for tensor in graph.initializer]
+        weights += [(node.output[0], node.attribute[0].t) for node in nodes if node.op_type == "Constant"]
+        for name, tensor in weights:
+            size = math.prod(tensor.dims)
+            if tensor.data_type in _FLOATS and size >= (1 if name in scales else LEAST_WEIGHT):
+                self._move_weight(tensor, nudged.parent, name in scales)
+        nudged.write_bytes(model.SerializeToString())
+
+    def _move_weight(self, tensor: onnx.TensorProto, folder: Path, is_scale: bool) -> None:
+        size = math.prod(tensor.dims)
+        is_coarse = is_scale or size >= LEAST_COARSE
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            place = {entry.key: entry.value for entry in tensor.external_data}
+            dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
+            file, offset = folder / place["location"], int(place.get("offset", 0))
+            self._move(np.memmap(file, dtype, "r+", offset, (size,)), is_coarse, is_scale)
+        else:
+            values = onnx.numpy_helper.to_array(tensor).copy()
+            self._move(values.reshape(-1), is_coarse, is_scale)
+            tensor.CopyFrom(onnx.numpy_helper.from_array(values, tensor.name))
+
+    def _move(self, values: NDArray[Any], is_coarse: bool, is_scale: bool = False) -> None:
+        """In place. Masks and counts stay: times a huge penalty, a mask's last digit moves everything."""
+        step = self._boost * max(float(np.finfo(values.dtype).eps), self._coarse if is_coarse else 0)
+        pieces = [values[start : start + _PIECE] for start in range(0, values.size, _PIECE)]
+        with np.errstate(all="ignore"):
+            if not is_scale and all(np.array_equal(piece, np.round(piece)) for piece in pieces):
+                return
+            for piece in pieces:
+                signs = self._random.integers(2, size=piece.size, dtype=np.int8) * 2 - 1
+                moved = (piece + piece * (signs * np.float32(step))).astype(piece.dtype)
+                np.copyto(piece, moved, where=np.isfinite(moved) & (is_scale | (np.abs(piece) != 1)))
