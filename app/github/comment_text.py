@@ -30,8 +30,8 @@ CAUTIONS_BEFORE_ROWS = 5
 
 _PARAGRAPHS = Section(separator="\n\n")
 _TO_MEASURE = (
-    "**Next step:** none, if this change cannot affect a model. Otherwise give `fusewatch.toml` a `setup` under "
-    "`[build]` that builds the changed code, and list a variant and a model that use it."
+    "**Next step:** none, if this change cannot affect a model. Otherwise give `fusewatch.toml` a `setup` "
+    "under `[build]` that builds the changed code, and list a variant and a model that use it."
 )
 
 

@@ -71,10 +71,8 @@ def _figures(check: OutputCheck) -> list[str]:
     if check.element_error is not None:
         times = f"{check.element_error:,.0f}" if check.element_error >= 100 else f"{check.element_error:.3g}"
         figures.append(f"worst element at {times} times its limit")
-    if check.relative_limit and (check.relative_error or 0) > check.relative_limit:
-        figures.append(
-            f"relative error {check.relative_error:.3g} against a limit of {check.relative_limit:g}"
-        )
+    if (limit := check.relative_limit) and (check.relative_error or 0) > limit:
+        figures.append(f"relative error {check.relative_error:.3g} against a limit of {limit:.3g}")
     elif check.rms_error is not None and check.rms_limit is not None:
         figures.append(f"RMS error {check.rms_error:.3g} against a limit of {check.rms_limit:g}")
     return figures

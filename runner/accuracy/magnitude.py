@@ -68,7 +68,7 @@ class Magnitudes:
         for axis, width, bounds in self._parts:
             along = bounds[np.arange(*place[axis].indices(self._shape[axis])) // width]
             magnitude = np.minimum(magnitude, along.reshape(-1, *[1] * (len(self._shape) - axis - 1)))
-        return np.maximum(magnitude, self._least)
+        return np.asarray(np.maximum(magnitude, self._least))
 
 
 def pieces(shape: Sequence[int]) -> Iterator[tuple[slice, ...]]:

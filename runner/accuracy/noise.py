@@ -115,7 +115,7 @@ def _distance(one: NDArray[Any], other: NDArray[Any]) -> Floats:
     if other.dtype.kind != "f":
         return whole_distance(one, other)
     with np.errstate(all="ignore"):
-        return np.nan_to_num(np.abs(one.astype(np.float64) - other), nan=0, posinf=0)
+        return np.asarray(np.nan_to_num(np.abs(one.astype(np.float64) - other), nan=0, posinf=0))
 
 
 def _bound_by_parts(shares: Floats) -> Floats:

@@ -80,12 +80,11 @@ class Limits:
                     ours, theirs = np.where(finite, ours, 0), np.where(finite, theirs, 0)
                 own = np.minimum(np.abs(theirs), np.abs(theirs - whole.mean) + offset)
                 part = np.minimum(whole.at(place), whole.spread + offset or math.inf)
-                atol = self.own.atol
-                if atol is None:
-                    # A large part counts as 1, since it may hide a small one that follows no axis.
-                    rtol = max(self.rtol, self._default_rtol)
-                    atol = rtol * np.minimum(part, 1) + SUM_ROUNDING * np.minimum(part, whole.typical)  # type: ignore[assignment]
-                errors = Errors(place, np.abs(ours - theirs), atol + self.rtol * own, own + part, finite)
+                # A large part counts as 1, since it may hide a small one that follows no axis.
+                atol = max(self.rtol, self._default_rtol) * np.minimum(part, 1)
+                atol += SUM_ROUNDING * np.minimum(part, whole.typical)
+                allowed = self.rtol * own + (atol if self.own.atol is None else self.own.atol)
+                errors = Errors(place, np.abs(ours - theirs), allowed, own + part, finite)
             yield errors
 
     @property

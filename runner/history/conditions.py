@@ -96,7 +96,7 @@ def _output_changes(case: CaseHistory, timeline: Sequence[Point], known: list[Al
 def _changed_again(case: CaseHistory, before: Point, after: Point) -> bool:
     """A model that was only saved anew lies as far from the yardstick's as it did."""
     rows = case.whole_row(before), case.whole_row(after)
-    first, second = (row.loss and row.loss.relative_error for row in rows)
+    first, second = (row.loss.relative_error if row.loss else None for row in rows)
     is_as_far = first is not None and second is not None and math.isclose(first, second, rel_tol=1e-4)
     return rows[0].new.model_digest != rows[1].new.model_digest and not is_as_far
 

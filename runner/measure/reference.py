@@ -107,8 +107,7 @@ def find_reference(owner: Attempt, heirs: Sequence[Attempt], limits: Limits, ben
     stored = load_tensors(owner.prepared.stored_outputs) if owner.prepared.stored_outputs else {}
     found = []
     for side, is_a_side in [(owner, False), *((heir, heir is owner) for heir in heirs)]:
-        launch = side.launch if is_a_side else side.prepared and untouched(side, bench)
-        if launch is None or side.prepared is None:
+        if side.prepared is None or (launch := side.launch if is_a_side else untouched(side, bench)) is None:
             continue
         probe = bench.probe(launch, Order(side.prepared.checks[1:], chooses=True))
         found.append(Reference(side.prepared, launch, probe, stored, is_a_side))

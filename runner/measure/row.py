@@ -11,7 +11,7 @@ import numpy as np
 from fusewatch.db.document import Comparison, Speed
 from fusewatch.runner.explain.profiles import profile_in_turns
 from fusewatch.runner.explain.reasons import reasons_for
-from fusewatch.runner.measure.checking import Checker, Judgement
+from fusewatch.runner.measure.checking import Checker
 from fusewatch.runner.measure.plan import PlannedRow
 from fusewatch.runner.measure.sides import Attempt, Ready, attempt
 from fusewatch.runner.measure.workbench import Workbench
@@ -77,11 +77,7 @@ def measure_sides(
         comparison.costs = timing.costs
     if not new.rounds:
         comparison.unmeasured = "untimed"
-    elif (
-        row.must_differ
-        and comparison.speed in ("same", "unsure")
-        and _are_the_same(old, new, judgement, bench)
-    ):
+    elif row.must_differ and comparison.verdict != "regressed" and _are_the_same(old, new, bench):
         comparison.unmeasured = "unchanged"
     if comparison.verdict == "regressed" or comparison.speed in ("slower", "faster", "unsure"):
         tell("profiling")
@@ -90,23 +86,15 @@ def measure_sides(
     return comparison, old, new, checker
 
 
-def _are_the_same(old: Attempt, new: Attempt, judgement: Judgement, bench: Workbench) -> bool:
+def _are_the_same(old: Attempt, new: Attempt, bench: Workbench) -> bool:
     """Whether both sides ran the very same code on the very same model and inputs."""
-    if not (old.ready and new.ready and old.prepared and new.prepared) or judgement.accuracy in (
-        "failed",
-        "fixed",
-    ):
+    if not (old.ready and new.ready and old.prepared and new.prepared):
         return False
+    models = {(each.digest, each.checks[0].digest) for each in (old.prepared, new.prepared)}
     before, after = (
-        (
-            prepared.digest,
-            prepared.checks[0].digest,
-            bench.derivation.files_used(ready.launch),
-            ready.probe.files_used,
-        )
-        for prepared, ready in ((old.prepared, old.ready), (new.prepared, new.ready))
+        (bench.derivation.files_used(side.launch), side.probe.files_used) for side in (old.ready, new.ready)
     )
-    return before == after
+    return len(models) == 1 and before == after
 
 
 def _profiles(old: Attempt, new: Attempt, bench: Workbench) -> list[dict[str, float]]:

@@ -100,7 +100,7 @@ def _digest(tensors: Mapping[str, NDArray[Any]]) -> str:
     digest = hashlib.sha256()
     for name, tensor in sorted(tensors.items()):
         digest.update(repr((name, tensor.shape, tensor.dtype)).encode())
-        digest.update(np.ascontiguousarray(tensor).ravel().view(np.uint8))
+        digest.update(np.ascontiguousarray(tensor).ravel().view(np.uint8).data)
     return digest.hexdigest()
 
 

@@ -60,7 +60,7 @@ class Preparer:
             batch=case.batch,
             folder=folder,
             phase=case.phase,
-            other_side=other_side and other_side.model_dump(),
+            other_side=other_side.model_dump() if other_side else None,
         )
         prepared = Prepared.model_validate(reply)
         return prepared.model_copy(update={"precision": case.settings.precision or prepared.precision})

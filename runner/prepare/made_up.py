@@ -101,12 +101,12 @@ def varied(
     if any(re.search(pattern, lowered) for pattern in _CONSTANTS):
         return usual
     if "position" in lowered and dtype.kind != "f":
-        return (usual + 3) % (role.table_rows or np.iinfo(dtype).max)
+        return np.asarray((usual + 3) % (role.table_rows or np.iinfo(dtype).max))
     if role.is_index:
         return usual if role.table_rows else random.integers(2, size=shape)
     if dtype.kind == "f":
-        return (
-            random.uniform(size=shape).astype(np.float32) if spread == "positive" else usual * _SCALES[spread]
+        return np.asarray(
+            random.random(shape, np.float32) if spread == "positive" else usual * _SCALES[spread]
         )
     if dtype.itemsize == 1 or spread == "positive":
         return usual

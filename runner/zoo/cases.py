@@ -64,7 +64,7 @@ class Case:
 
 
 def cases_of(settings: ModelSettings, folder: Path, selector: tuple[str, ...]) -> list[Case]:
-    """One case for each batch size and each choice among the sizes in `dims`. Relative paths start from `folder`."""
+    """One case for each batch size and each choice of sizes in `dims`. Paths start from `folder`."""
     source = parse_source(settings.source, folder)
     stored = {"inputs": settings.inputs, "outputs": settings.outputs}
     settings = settings.model_copy(

@@ -28,7 +28,7 @@ from fusewatch.runner.zoo.cases import cases_of
 class InProcess(contextlib.nullcontext):
     """Stands where a `Child` does."""
 
-    alive = True
+    alive, timeout = True, 60
 
     def __init__(self, commands):
         super().__init__(self)
@@ -70,5 +70,5 @@ def _judge(build, old, new=None, variants=("unfused", "fused"), **settings):
     ):
         bench = Workbench(Preparer(), folder, [0], timeout=60)
         first = attempt("old", row.old, bench)
-        second = attempt("new", row.new, bench, first.prepared and first.prepared.inputs)
+        second = attempt("new", row.new, bench, first.prepared)
         return Checker(row, first, second, bench).judge(), bench.notes

@@ -57,7 +57,9 @@ def judge(preparer, tmp_path_factory):
         variants = variants or (("fused", "fused") if new else ("unfused", "fused"))
         sides = side(old, variants[0], settings), side(new or old, variants[1], settings)
         row = PlannedRow(sides[1].case, *sides, between or ("models" if new else "variants"), "")
-        return Checker(row, attempt("old", row.old, bench), attempt("new", row.new, bench), bench).judge()
+        first = attempt("old", row.old, bench)
+        shared = None if settings.get("reference") == "own" else first.prepared
+        return Checker(row, first, attempt("new", row.new, bench, shared), bench).judge()
 
     with open_build("current", CONFIG) as build:
         yield judge

@@ -63,10 +63,10 @@ def test_a_converted_model_follows_its_source(preparer, tmp_path, conversion, pr
     case = case_of(path, convert=conversion, batch=3)
     prepared = preparer.prepare(case, tmp_path)
     assert (case.name, prepared.precision, prepared.batch) == (f"net-{conversion}", precision, 3)
-    onnx.checker.check_model(prepared.pinned)
-    found = Counter(node.op_type for node in onnx.load(prepared.pinned).graph.node)
+    onnx.checker.check_model(prepared.source)
+    found = Counter(node.op_type for node in onnx.load(prepared.source).graph.node)
     assert {op: found[op] for op in ops} == ops
-    exact, converted = output_of(path, prepared), output_of(prepared.pinned, prepared)
+    exact, converted = output_of(path, prepared), output_of(prepared.source, prepared)
     assert converted.dtype == np.float32
     assert 0 < np.abs(converted - exact).max() < 0.05 * np.abs(exact).max()
     assert sorted(path.parent.iterdir()) == before

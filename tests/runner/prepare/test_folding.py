@@ -34,7 +34,7 @@ def test_arithmetic_on_large_weights_is_folded(prepare):
 
 
 def test_shape_queries_fold_only_when_pinned(prepare):
-    assert folded_ops(prepare(SHAPE_QUERY, batch=2)) == {"Relu": 1, "Reshape": 1}
+    assert folded_ops(prepare(SHAPE_QUERY, batch=2, dynamic=False)) == {"Relu": 1, "Reshape": 1}
     assert "Shape" in folded_ops(prepare(SHAPE_QUERY, batch=2, dynamic=True))
 
 

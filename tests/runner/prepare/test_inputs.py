@@ -25,7 +25,7 @@ def test_inputs_are_standard_normal_and_follow_the_seed(prepare):
 def test_filled_dimensions_are_reported(prepare):
     prepared = prepare(passing("float[batch,seq] x"), batch=2).prepared
     assert prepared.shapes == {"x": [2, 128]}
-    assert prepared.notes == ["Free dimensions filled in: seq = 128. Set `dims` to change them."]
+    assert prepared.notes == ["Free dimensions filled in: seq = 128. Set `dims` or --dim to change them."]
     assert prepare(passing("float[batch,seq] x"), dims={"seq": 5}).prepared.notes == []
 
 
@@ -171,14 +171,14 @@ def test_refusals_name_the_input(prepare, declaration, feeding, message):
 def test_the_other_side_gets_the_same_inputs_in_its_own_type(prepare):
     old = prepare("g (float[b,4] x, int64[b] k) => (float[b,4] y) { y = Relu(x) }", seed=5)
     graph = "g (int32[b] k, double[b,4] x) => (double[b,4] y) { y = Relu(x) }"
-    new = prepare(graph, share_inputs=old.prepared.inputs)
+    new = prepare(graph, other_side=old)
     assert new.inputs["x"].dtype == np.float64
     assert all(np.array_equal(new.inputs[name], old.inputs[name]) for name in "xk")
 
 
 def test_pinning_leaves_the_source_untouched(prepare):
     model = onnx.parser.parse_model(HEADER + RELU)
-    pinned, dynamic = prepare(model, batch=3).prepared, prepare(model, batch=3, dynamic=True).prepared
-    assert onnx.load(pinned.pinned).graph.input[0].type.tensor_type.shape.dim[0].dim_value == 3
-    assert onnx.load(pinned.source) == onnx.load(dynamic.pinned) == model
-    assert pinned.shapes == dynamic.shapes == {"x": [3, 8]}
+    bench = prepare(model, batch=3)
+    assert onnx.load(bench.pinned).graph.input[0].type.tensor_type.shape.dim[0].dim_value == 3
+    assert onnx.load(bench.prepared.source) == model
+    assert (bench.prepared.shapes, bench.prepared.free_dims) == ({"x": [3, 8]}, ["batch"])

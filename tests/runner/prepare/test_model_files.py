@@ -21,7 +21,7 @@ def write_external(folder, weight=1, location="model.data"):
 
 
 def assert_every_form_runs(bench):
-    for model in (bench.prepared.source, bench.prepared.pinned, bench.fold()):
+    for model in (bench.prepared.source, bench.pinned, bench.fold()):
         assert np.array_equal(bench.run(model)["y"], bench.inputs["x"] - 1)
 
 
