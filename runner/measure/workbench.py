@@ -107,19 +107,17 @@ class Workbench:
         if known is None or (
             isinstance(known, Probe) and any(each.name not in known.outcomes for each in checks)
         ):
-            folder, inputs = self.new_folder(), [launch.inputs, *(each.inputs for each in checks)]
+            folder = self.new_folder()
+            inputs = [launch.inputs, *(each.inputs for each in checks if not each.is_exact)]
             try:
                 with self.starting_early(launch.build):
-                    model, (timed, *others) = self.preparer.nudge(
-                        launch.model, inputs, folder, precision, seed, boost
-                    )
-                    nudged = [
-                        each.model_copy(update={"inputs": path})
-                        for each, path in zip(checks, others, strict=True)
+                    model, copies = self.preparer.nudge(launch.model, inputs, folder, precision, seed, boost)
+                    nudged = dataclasses.replace(launch, model=model, inputs=copies[launch.inputs])
+                    fed = [
+                        each.model_copy(update={"inputs": copies.get(each.inputs, each.inputs)})
+                        for each in checks
                     ]
-                    self._probes[key] = self.probe_again(
-                        dataclasses.replace(launch, model=model, inputs=timed), Order(nudged)
-                    )
+                    self._probes[key] = self.probe_again(nudged, Order(fed))
             except ChildError as error:
                 self._probes[key] = error
             finally:

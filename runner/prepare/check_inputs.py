@@ -18,6 +18,7 @@ from fusewatch.runner.prepare.dimensions import Dimensions
 from fusewatch.runner.prepare.inputs import Feed, Feeder, Items
 from fusewatch.runner.prepare.made_up import Spread, at_landmarks, is_length, is_mask, padding_value, varied
 from fusewatch.runner.prepare.prepared import Check
+from fusewatch.runner.prepare.roles import Role
 from fusewatch.runner.worker.tensors import MAX_TENSOR_BYTES, flattened, load_tensors, save_tensors
 
 LARGE_VALUES, LANDMARKS = "large values", "values that the graph tests for"
@@ -43,6 +44,7 @@ class _Draft:
     items: Items
     group: str | None = None
     repadded: Items | None = None
+    is_exact: bool = False
 
 
 def write_checks(feeder: Feeder, feed: Feed, folder: Path, shared: Sequence[Check] | None) -> list[Check]:
@@ -71,6 +73,7 @@ def write_checks(feeder: Feeder, feed: Feed, folder: Path, shared: Sequence[Chec
                 digest=digest,
                 group=draft.group or draft.name,
                 repadded=repadded or None,
+                is_exact=draft.is_exact,
             )
         )
     return checks
@@ -89,7 +92,9 @@ def _following(
 
     for check in shared:
         repadded = taken(check.repadded, check.name) if check.repadded else None
-        draft = _Draft(check.name, check.kind, taken(check.inputs, check.name), check.group, repadded)
+        draft = _Draft(
+            check.name, check.kind, taken(check.inputs, check.name), check.group, repadded, check.is_exact
+        )
         # Their values may not fit this side's types.
         with suppress(InputError):
             feeder.packed(draft.items)
@@ -231,13 +236,18 @@ class _Drafter:
                 # Where one side is pinned, the calls at the timed size remain.
                 many = dimensions.resized(dict.fromkeys(dimensions.batch_dims, LANDMARK_ROWS))
                 if feeder.bytes_at(many) <= MAX_TENSOR_BYTES >> 6:
-                    yield _Draft(f"{LANDMARKS}, in {LANDMARK_ROWS:,} rows", "size", self._at(roles, many))
+                    yield _Draft(
+                        f"{LANDMARKS}, in {LANDMARK_ROWS:,} rows",
+                        "size",
+                        self._at(roles, many),
+                        is_exact=True,
+                    )
             calls = min(LANDMARK_CALLS, -(-LANDMARK_ROWS // dimensions.batch))
         for number in range(calls):
             name = f"{LANDMARKS}, set {number + 1}" if calls > 1 else LANDMARKS
-            yield _Draft(name, "values", self._at(roles, dimensions))
+            yield _Draft(name, "values", self._at(roles, dimensions), is_exact=True)
 
-    def _at(self, roles: Mapping[str, Any], dimensions: Dimensions) -> Items:
+    def _at(self, roles: Mapping[str, Role], dimensions: Dimensions) -> Items:
         items = self._drawn(dimensions)
         for name, role in roles.items():
             dtype, bounds = self._feeder.dtypes[name], self._feeder.settings.ranges.get(name)

@@ -74,13 +74,13 @@ class Preparer:
 
     def nudge(
         self, model: Path, inputs: Sequence[Path], folder: Path, precision: str, seed: int, boost: int
-    ) -> tuple[Path, list[Path]]:
+    ) -> tuple[Path, dict[Path, Path]]:
         """Copies of a model and of sets of inputs, each value moved by `boost` roundings."""
         nudged = folder / "fusewatch-nudged.onnx"
         copies = [folder / f"fusewatch-inputs-{number}.npz" for number in range(len(inputs))]
         pairs = list(zip(inputs, copies, strict=True))
         self._call("nudge", model=[model, nudged], inputs=pairs, precision=precision, seed=seed, boost=boost)
-        return nudged, copies
+        return nudged, dict(pairs)
 
     def fold(self, model: Path, folded: Path) -> None:
         self._call("fold", model=model, folded=folded)

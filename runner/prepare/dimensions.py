@@ -141,6 +141,8 @@ def _token_dim(named: Named) -> str | None:
 
 def _sequence_length(named: Named, batch_dims: Set[str], sizes: Mapping[str, int]) -> int:
     lengths = [dim for shape in named.values() if len(shape) > 1 for dim in shape if dim not in batch_dims]
+    # A fixed batch of 1 is no length.
+    lengths = [dim for dim in lengths if dim != 1] or lengths
     return _size(min(lengths, key=lambda dim: isinstance(dim, int), default=SEQUENCE_LENGTH), sizes)
 
 

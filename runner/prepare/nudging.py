@@ -33,7 +33,11 @@ class Nudge:
         tensors = load_tensors(source)
         for tensor in tensors.values():
             if tensor.dtype.kind == "f":
+                # A table's column of categories is whole numbers among measurements.
+                whole = (tensor == np.round(tensor)) & (np.abs(tensor) < 1 / np.finfo(tensor.dtype).eps / 16)
+                kept = tensor[whole]
                 self._move(tensor.reshape(-1), tensor.size >= LEAST_COARSE)
+                tensor[whole] = kept
         save_tensors(nudged, tensors)
 
     def model(self, source: Path, nudged: Path) -> None:

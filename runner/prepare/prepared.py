@@ -20,6 +20,8 @@ class Check(BaseModel):
     group: str
     # The same inputs with other values in the padding, which shows the outputs that belong to the padding.
     repadded: Path | None = None
+    # Its values lie on the graph's thresholds on purpose, so no rounding may move them.
+    is_exact: bool = False
 
 
 class Prepared(BaseModel):

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from fusewatch.runner.accuracy.tolerance import check_outputs, outputs_with_new_nans
-from fusewatch.runner.accuracy.verdict import judge_outputs, unstable_among
+from fusewatch.runner.accuracy.tolerance import Limits, check_outputs, outputs_with_new_nans
+from fusewatch.runner.accuracy.verdict import judge_outputs
 from fusewatch.runner.config.schema import Tolerance
 
 NAN = np.nan
@@ -10,16 +10,15 @@ RIGHT = [1.0, 1.0, 1.0]
 OUT = [1.0, 1.0, 1.1]
 
 
-def judge(old, new, known_failure=None, unstable=(), rerun=OUT):
+def judge(old, new, known_failure=None, unstable=()):
     """A side is the values of `y`, or a dict of outputs. The reference is all ones."""
     old, new = (side if isinstance(side, dict) else {"y": side} for side in (old, new))
     old, new = ({name: np.asarray(values) for name, values in side.items()} for side in (old, new))
     reference = {name: np.array(RIGHT) for name in old}
-    checks = [check_outputs(side, reference, "fp32", Tolerance()) for side in (old, new)]
-    new_nans = outputs_with_new_nans(new, old, reference)
-    again = reference | {name: np.array(rerun) for name in unstable}
-    reruns = check_outputs(again, reference, "fp32", Tolerance())
-    return judge_outputs(*checks, known_failure, lambda out: unstable_among(out, reruns), new_nans)[0]
+    checks = [check_outputs(side, reference, Limits("fp32", Tolerance())) for side in (old, new)]
+    for check in checks[1]:
+        check.unstable = check.name in unstable and check.fault == "values"
+    return judge_outputs(*checks, known_failure, outputs_with_new_nans(new, old, reference))[0]
 
 
 @pytest.mark.parametrize(
@@ -57,13 +56,6 @@ def test_an_unstable_output_excuses_only_itself():
     assert judge(old, {"a": OUT, "b": RIGHT}, unstable={"a"}) == "unstable"
     assert judge(old, {"a": OUT, "b": OUT}, unstable={"a"}) == "failed"
     assert judge(old, old, unstable={"a"}) == "passed"
-
-
-def test_a_reference_whose_own_shape_moves_excuses_another_shape_but_no_nan_or_type():
-    moving = {"unstable": {"y"}, "rerun": [1.0]}
-    assert judge([1.0], [1.0, 1.0], **moving) == judge(RIGHT, OUT, **moving) == "unstable"
-    assert judge(RIGHT, [NAN, 1.0], **moving) == judge(RIGHT, np.float32(RIGHT), **moving) == "failed"
-    assert judge(RIGHT, {}, **moving) == "failed"
 
 
 @pytest.mark.parametrize("excuse", [{"known_failure": "reported"}, {"unstable": {"y"}}])

@@ -120,15 +120,21 @@ def test_a_mended_model_is_held_to_its_own_graph(judge):
     assert judge(NEVER_LOADS, WRONGLY_FUSED).accuracy == "failed"
 
 
-def test_without_a_reference_the_outputs_are_said_to_be_unchecked(judge):
-    skipped, fixed = (judge(ONLY_FUSED_LOADS, variants=(old, "fused")) for old in ("fused", "off"))
-    assert (skipped.accuracy, fixed.accuracy) == ("skipped", "fixed")
-    assert "unchecked" in skipped.message
-    assert "unchecked" in fixed.message
+def test_with_no_reference_from_the_runtime_the_old_side_is_the_reference(judge):
+    negated = ONLY_FUSED_LOADS.replace("y = Cast<to=1>(kept)", "z = Cast<to=1>(kept) y = Neg(z)")
+    assert judge(ONLY_FUSED_LOADS, ONLY_FUSED_LOADS).accuracy == "passed"
+    assert judge(ONLY_FUSED_LOADS, negated).accuracy == "failed"
+
+
+def test_without_any_reference_the_outputs_are_said_to_be_unchecked(judge):
+    judgement = judge(ONLY_FUSED_LOADS, variants=("off", "fused"))
+    assert (judgement.accuracy, judgement.doubt) == ("fixed", "unchecked")
+    assert "unchecked" in judgement.message
 
 
 def test_unstable_by_one_ulp(judge):
-    assert judge(CHAOTIC, CHAOTIC_REGROUPED).accuracy == "unstable"
+    judgement = judge(CHAOTIC, CHAOTIC_REGROUPED)
+    assert (judgement.accuracy, judgement.doubt) == ("unstable", "unstable")
 
 
 def test_unstable_when_run_again(judge):

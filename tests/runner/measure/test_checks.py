@@ -1,0 +1,215 @@
+"""Faults that one call on the timed inputs does not show, and right changes that must pass all the same."""
+
+import numpy as np
+import onnx
+import onnx.parser
+import pytest
+from onnxruntime.transformers.float16 import convert_float_to_float16
+
+from support.in_process import judging
+from support.models import HEADER, write_model
+
+
+@pytest.fixture(scope="module")
+def judge(tmp_path_factory):
+    """Judges two graphs, as text or as models."""
+    with judging() as judge_files:
+
+        def judge(old, new=None, **settings):
+            folder, paths = tmp_path_factory.mktemp("models"), []
+            for name, model in (("old", old), ("new", new)):
+                if isinstance(model, str):
+                    paths.append(write_model(folder / f"{name}.onnxtxt", model))
+                elif model:
+                    onnx.save(model, folder / f"{name}.onnx")
+                    paths.append(folder / f"{name}.onnx")
+            return judge_files(*paths, **{"variants": ("fused", "fused")} | settings)[0]
+
+        yield judge
+
+
+def failed_on(judgement):
+    assert judgement.accuracy == "failed"
+    return next(each.check for each in judgement.new if not each.passed)
+
+
+def constant(name, value):
+    return f"{name} = Constant<value = float {{{value}}}>()"
+
+
+def attention(mask="attention_mask", penalty=-1e4, on=None):
+    return f"""g (float[1,32,16] x, int64[1,32] {mask}) => (float[1,32,16] y) {{
+      {constant("one", 1.0)} {constant("big", penalty)} {constant("zero", 0.0)}
+      k = Transpose<perm = [0,2,1]>(x) s = MatMul(x, k) raw = Cast<to = 1>({mask})
+      {on or "on = Min(raw, one)"} off = Sub(one, on) bias = Mul(off, big)
+      m = Add(s, bias) p = Softmax(m) y = MatMul(p, x) }}"""
+
+
+@pytest.mark.parametrize("mask", ["attention_mask", "valid"])
+def test_an_ignored_mask_fails_whatever_its_name(judge, mask):
+    assert judge(attention(mask), attention(mask, -1e9)).accuracy == "passed"
+    assert judge(attention(mask), attention(mask, 0.0)).accuracy == "failed"
+
+
+def test_a_mask_that_is_read_as_a_length_fails_on_the_left(judge):
+    as_length = (
+        """n = ReduceSum(raw) at = Range(zero, count, one) inside = Less(at, n) on = Cast<to = 1>(inside)"""
+    )
+    wrong = attention(on=f"{constant('count', 32.0)} {as_length}")
+    assert failed_on(judge(attention(), wrong)) == "padding on the left"
+
+
+def test_what_a_decoder_gives_in_its_left_padding_does_not_count(judge):
+    def causal(combine):
+        return f"""g (float[1,8,4] x, int64[1,8] attention_mask) => (float[1,8,4] y) {{
+          {constant("one", 1.0)} {constant("big", -1e30)} {constant("zero", 0.0)}
+          k = Transpose<perm = [0,2,1]>(x) s = MatMul(x, k) on = Cast<to = 1>(attention_mask)
+          off = Sub(one, on) pad = Mul(off, big) nothing = Mul(s, zero) all = Add(nothing, big)
+          next = Constant<value = int64 {{1}}>() future = Trilu(all, next) bias = {combine}(pad, future)
+          m = Add(s, bias) p = Softmax(m) y = MatMul(p, x) }}"""
+
+    judgement = judge(causal("Add"), causal("Min"))
+    assert judgement.accuracy == "passed"
+    assert "padding on the left" in judgement.checks
+
+
+def test_lengths_that_are_ignored_fail(judge):
+    def graph(length):
+        return f"""g (float[1,16] x, int64[1] lengths) => (float[1,16] y) {{
+          zero = Constant<value = int64 {{0}}>() one = Constant<value = int64 {{1}}>()
+          all = Constant<value = int64 {{16}}>() at = Range(zero, all, one)
+          inside = Less(at, {length}) on = Cast<to = 1>(inside) y = Mul(x, on) }}"""
+
+    assert failed_on(judge(graph("lengths"), graph("all"))) == "padding on the right"
+
+
+def reshaped(target):
+    return f"""g (float[batch,seq,8] x) => (float[a,b,c] y) {{
+      t = Constant<value_ints = {target}>() r = Relu(x) y = Reshape(r, t) }}"""
+
+
+@pytest.mark.parametrize(("target", "check"), [([1, -1, 8], "batch = 3"), ([0, 128, 8], "seq = 133")])
+def test_a_size_that_was_baked_in_fails_unless_the_model_is_pinned(judge, target, check):
+    assert failed_on(judge(reshaped([0, 0, 8]), reshaped(target))) == check
+    assert judge(reshaped([0, 0, 8]), reshaped(target), dynamic=False).accuracy == "passed"
+
+
+def test_a_size_that_the_reference_refuses_is_dropped_for_one_that_it_takes(judge):
+    judgement = judge(reshaped([1, -1, 128]), reshaped([1, -1, 128]))
+    assert judgement.accuracy == "passed"
+    assert "seq = 160" in judgement.checks
+    assert "seq = 133" not in judgement.checks
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "check"),
+    [
+        (f"{constant('lo', -50.0)} y = Max(x, lo)", f"{constant('lo', -6.0)} y = Max(x, lo)", "large values"),
+        (
+            *(f"a = Abs(x) {constant('e', e)} b = Add(a, e) y = Div(x, b)" for e in (1e-9, 1e-5)),
+            "small values",
+        ),
+    ],
+)
+def test_a_constant_that_matters_only_for_other_values_fails(judge, old, new, check):
+    graphs = (f"g (float[16] x) => (float[16] y) {{ {body} }}" for body in (old, new))
+    assert failed_on(judge(*graphs)) == check
+
+
+@pytest.mark.parametrize("batch", ["1", "N"])
+def test_a_tree_is_checked_on_its_categories(judge, batch):
+    def tree(leaf):
+        header = '<ir_version: 8, opset_import: ["" : 17, "ai.onnx.ml" : 3]>'
+        return onnx.parser.parse_model(f"""{header} g (float[{batch},3] x) => (float[{batch},1] y) {{
+          y = ai.onnx.ml.TreeEnsembleRegressor<n_targets = 1, nodes_treeids = [0,0,0,0,0],
+            nodes_nodeids = [0,1,2,3,4], nodes_featureids = [1,2,0,0,0], nodes_values = [50000.0,7.0,0.0,0.0,0.0],
+            nodes_modes = ["BRANCH_GT","BRANCH_EQ","LEAF","LEAF","LEAF"],
+            nodes_truenodeids = [1,3,0,0,0], nodes_falsenodeids = [2,4,0,0,0], target_treeids = [0,0,0],
+            target_nodeids = [2,3,4], target_ids = [0,0,0], target_weights = [1.0,{leaf},3.0]>(x) }}""")
+
+    assert judge(tree(2.0), tree(2.0)).accuracy == "passed"
+    assert failed_on(judge(tree(2.0), tree(3.0))).startswith("values that the graph tests for")
+
+
+def test_token_types_and_special_tokens_are_exercised(judge):
+    def graph(body):
+        return f"""g (int64[1,32] ids, int64[1,32] token_type_ids) => (float[1,32] y) {{
+          size = Constant<value_ints = [30000]>() table = ConstantOfShape<value = float[1] {{1}}>(size)
+          end = Constant<value = int64 {{2}}>() is_end = Equal(ids, end) e = Cast<to = 1>(is_end)
+          t = Cast<to = 1>(token_type_ids) w = Gather(words, ids) {body} }}"""
+
+    def model(body):
+        parsed = onnx.parser.parse_model(HEADER + graph(body))
+        words = np.random.default_rng(0).standard_normal(30_000).astype("f")
+        parsed.graph.initializer.append(onnx.numpy_helper.from_array(words, "words"))
+        return parsed
+
+    right = model("y = Sum(w, t, e)")
+    assert failed_on(judge(right, model("y = Sum(w, e)"))) == "other values"
+    assert failed_on(judge(right, model("y = Sum(w, t)"))) == "values that the graph tests for"
+
+
+def test_an_output_that_is_nan_on_every_input_is_unchecked(judge):
+    graph = "g (float[8] x) => (float[8] y) { a = Exp(x) n = Neg(a) y = Sqrt(n) }"
+    judgement = judge(graph, graph)
+    assert (judgement.accuracy, judgement.doubt) == ("skipped", "unchecked")
+
+
+def product(factor=1.0, rounding="k = Identity(c)", scale=1.0):
+    model = onnx.parser.parse_model(f"""{HEADER} g (float[64,64] x) => (float[64,64] y) {{
+      {constant("c", factor)} {rounding} p = MatMul(x, w) y = Mul(p, k) }}""")
+    weights = scale * np.random.default_rng(0).standard_normal((64, 64)).astype("f")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
+    return model
+
+
+def halved(model):
+    return convert_float_to_float16(model, keep_io_types=True)
+
+
+def test_large_outputs_excuse_no_wrong_sign(judge):
+    assert judge(product(1e4), product(1.0, scale=1e4)).accuracy == "passed"
+    assert judge(product(1e4), product(-1e4)).accuracy == "failed"
+    assert judge(product(1e4), product(-1e4), precision="int8").accuracy == "failed"
+
+
+def test_the_nudge_leaves_a_float_mask_alone(judge):
+    def graph(factor):
+        return f"""g (float[8,64] x, float[8,64] mask) => (float[8,64] y) {{
+          {constant("one", 1.0)} {constant("big", -1e9)} {constant("k", factor)}
+          off = Sub(one, mask) bias = Mul(off, big) s = Mul(x, k) m = Add(s, bias) y = Softmax(m) }}"""
+
+    assert failed_on(judge(graph(1.0), graph(2.0))) == "the timed inputs"
+
+
+@pytest.mark.parametrize(
+    "rounding",
+    [
+        "h = Cast<to = 10>(c) k = Cast<to = 1>(h)",
+        f"{constant('s', 0.01)} q = QuantizeLinear(c, s) k = DequantizeLinear(q, s)",
+    ],
+)
+def test_rounding_a_constant_loosens_no_limit(judge, rounding):
+    assert judge(product(), product(1.01, rounding)).accuracy == "failed"
+
+
+def test_a_change_of_precision_is_changed_and_shows_its_loss_unless_it_is_also_wrong(judge):
+    judgement = judge(product(), halved(product()))
+    assert (judgement.accuracy, judgement.doubt, judgement.loss.against) == ("changed", "changed", "old")
+    assert 1e-4 < judgement.loss.relative_error < 1e-3
+    assert judge(product(), halved(product(1.03))).accuracy == "failed"
+    assert judge(product(), halved(product()), reference="own").accuracy == "changed"
+    assert judge(product(), halved(product()), precision="fp16").accuracy == "passed"
+
+
+def test_a_converted_case_shows_its_loss_against_its_source(judge):
+    judgement = judge(product(), convert="int8")
+    assert (judgement.accuracy, judgement.loss.against) == ("passed", "source")
+    assert 0.999 < judgement.loss.cosine < 1
+
+
+def test_int8_keeps_the_small_columns_of_its_weights(judge):
+    columns = np.r_[1000, np.ones(63)].astype("f")
+    model = product(scale=columns)
+    model.graph.node[0].attribute[0].t.CopyFrom(onnx.numpy_helper.from_array(1 / columns))
+    assert judge(model, convert="int8").loss.cosine > 0.999
