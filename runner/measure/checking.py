@@ -32,6 +32,8 @@ from fusewatch.runner.worker.onnx_runtime_internals import plain_cause
 CONFIRMATIONS = 2
 # No quantisation that anybody means leaves an output further than this from the old one, as a relative error.
 MOST_QUANTISATION_LOSS = 0.7
+# A fault of later calls shows on other checks too, and these name it best.
+_TELLING = (TIMED, LATER, AFTER_TIMING)
 _GRAVEST_FIRST: tuple[Accuracy, ...] = ("failed", "unstable", "known", "fixed", "passed")
 
 
@@ -175,9 +177,8 @@ class Checker:
         elif not failed and any(accuracy == "fixed" for accuracy, _ in verdicts.values()):
             new = self._confirmed(self._new, new)
         verdicts = self._verdicts(old, new)
-        # A fault of later calls shows on every check after the first, so its own check names it best.
         checks = sorted(
-            verdicts, key=lambda name: (_GRAVEST_FIRST.index(verdicts[name][0]), name not in (TIMED, LATER))
+            verdicts, key=lambda name: (_GRAVEST_FIRST.index(verdicts[name][0]), name not in _TELLING)
         )
         accuracy, message = verdicts[checks[0]]
         doubt: Doubt | None = "unstable" if accuracy == "unstable" else None

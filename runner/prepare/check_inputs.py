@@ -129,7 +129,7 @@ class _Drafter:
 
     def _has_a_spread(self, name: str) -> bool:
         feeder = self._feeder
-        if name in feeder.given or name in feeder.settings.ranges or is_mask(name):
+        if name in feeder.given or name in feeder.settings.ranges or is_mask(name) or is_length(name):
             return False
         return feeder.dtypes[name].kind in "fi" and not feeder.role(name, self._timed).is_index
 

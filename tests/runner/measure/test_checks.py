@@ -122,7 +122,8 @@ def test_a_tree_is_checked_on_its_categories(judge, batch):
         header = '<ir_version: 8, opset_import: ["" : 17, "ai.onnx.ml" : 3]>'
         return onnx.parser.parse_model(f"""{header} g (float[{batch},3] x) => (float[{batch},1] y) {{
           y = ai.onnx.ml.TreeEnsembleRegressor<n_targets = 1, nodes_treeids = [0,0,0,0,0],
-            nodes_nodeids = [0,1,2,3,4], nodes_featureids = [1,2,0,0,0], nodes_values = [50000.0,7.0,0.0,0.0,0.0],
+            nodes_nodeids = [0,1,2,3,4], nodes_featureids = [1,2,0,0,0],
+            nodes_values = [50000.0,7.0,0.0,0.0,0.0],
             nodes_modes = ["BRANCH_GT","BRANCH_EQ","LEAF","LEAF","LEAF"],
             nodes_truenodeids = [1,3,0,0,0], nodes_falsenodeids = [2,4,0,0,0], target_treeids = [0,0,0],
             target_nodeids = [2,3,4], target_ids = [0,0,0], target_weights = [1.0,{leaf},3.0]>(x) }}""")
