@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 import httpx
 from pydantic import TypeAdapter, ValidationError
 
-from fusewatch.app.github.redaction import redacted
 from fusewatch.app.github.retrying import MAX_ATTEMPTS, MAX_WAIT_S, is_rate_limit, seconds_to_wait
+from fusewatch.app.github.token import without_token
 from fusewatch.app.tables.text import clipped, one_line
 from fusewatch.db.errors import JobError
 
@@ -163,4 +163,4 @@ def _described(reply: httpx.Response) -> str:
 
 
 def _quoted(text: str) -> str:
-    return clipped(one_line(redacted(text)), MAX_QUOTED_CHARS)
+    return clipped(one_line(without_token(text)), MAX_QUOTED_CHARS)

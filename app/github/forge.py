@@ -9,7 +9,6 @@ from contextlib import closing, contextmanager, suppress
 import httpx
 
 from fusewatch.app.github.client import Client, Purpose, RefusedError, parsed
-from fusewatch.app.github.redaction import current_token, redacted
 from fusewatch.app.github.replies import (
     CombinedStatus,
     Comment,
@@ -20,6 +19,7 @@ from fusewatch.app.github.replies import (
     User,
     ViewerReply,
 )
+from fusewatch.app.github.token import current_token, without_token
 from fusewatch.db.errors import InputError, JobError
 
 log = logging.getLogger(__name__)
@@ -137,7 +137,7 @@ def open_forge(sleep: Callable[[float], None]) -> Iterator[Forge]:
 def web_address(text: str, name: str) -> httpx.URL:
     """Without its credentials."""
     with suppress(httpx.InvalidURL, ValueError):
-        url = httpx.URL(redacted(text))
+        url = httpx.URL(without_token(text))
         if url.scheme in ("http", "https") and url.host and len(str(url)) <= MAX_ADDRESS_CHARS:
             return url
     raise InputError(

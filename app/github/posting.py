@@ -13,13 +13,13 @@ from fusewatch.app.github.failed_job import follows_failed_job, post_failed_job
 from fusewatch.app.github.forge import Forge, open_forge, web_address
 from fusewatch.app.github.marker import Marker, zoo_hash
 from fusewatch.app.github.merge_queue import QueueEntry, queue_entry, was_accepted
-from fusewatch.app.github.redaction import redacted
 from fusewatch.app.github.replies import Comment, Pull
 from fusewatch.app.github.result_file import read_result
 from fusewatch.app.github.status import commit_status
 from fusewatch.app.github.summary import write_step_summary
 from fusewatch.app.github.target import OutdatedError, find_pull, measuring_job_page
 from fusewatch.app.github.thread import Thread
+from fusewatch.app.github.token import without_token
 from fusewatch.app.tables.text import one_line
 from fusewatch.db.document import Run
 from fusewatch.db.errors import InputError, JobError
@@ -79,7 +79,7 @@ def _post(forge: Forge, pull: Pull, run: Run, claimed: bool, dashboard_url: str 
     failures, link = [], None
     try:
         link = _comment(forge, pull, run, claimed, dashboard_url).html_url
-        log.info("Pull request %d has the comment. %s", pull.number, one_line(redacted(link or "")))
+        log.info("Pull request %d has the comment. %s", pull.number, one_line(without_token(link or "")))
     except JobError as error:
         failures.append(str(error))
     try:

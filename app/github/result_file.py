@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from fusewatch.app.github.redaction import redacted
+from fusewatch.app.github.token import without_token
 from fusewatch.app.transfer.untrusted import MAX_BYTES, parse_result
 from fusewatch.db.document import Run
 from fusewatch.db.errors import InputError
@@ -12,11 +12,11 @@ from fusewatch.db.errors import InputError
 def read_result(path: Path) -> Run:
     """Its text is redacted, and its verdict follows from its rows whatever the file says."""
     try:
-        return parse_result(_contents(path), redacted)
+        return parse_result(_contents(path), without_token)
     except OSError as error:
-        raise InputError(redacted(f"{path} cannot be read: {error.strerror}")) from error
+        raise InputError(without_token(f"{path} cannot be read: {error.strerror}")) from error
     except ValueError as error:
-        raise InputError(redacted(f"{path} cannot be posted: {error}.")) from error
+        raise InputError(without_token(f"{path} cannot be posted: {error}.")) from error
 
 
 def _contents(path: Path) -> bytes:

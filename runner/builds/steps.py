@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import IO
 
 from fusewatch.db.errors import JobError
-from fusewatch.runner.builds.credentials import without_credentials
-from fusewatch.runner.processes.child import LOG_TAIL_BYTES, kill_when_closed, tail
+from fusewatch.runner.processes.child import kill_when_closed
+from fusewatch.runner.processes.redaction import redacted_tail, secrets_in
 
 LOG_LINES_SHOWN = 40
 
@@ -68,11 +68,5 @@ def _kill_group(process: subprocess.Popen[bytes]) -> None:
 
 
 def _end_of(log: IO[bytes], environment: Mapping[str, str]) -> str:
-    text = tail(log)
-    if os.fstat(log.fileno()).st_size > LOG_TAIL_BYTES:
-        # The cut may have gone through a URL, whose password would no longer look like one.
-        text = "".join(text.split(maxsplit=1)[1:])
-    for name, value in environment.items():
-        if value and name.endswith(("_PASSWORD", "_TOKEN")):
-            text = text.replace(value, "***")
-    return without_credentials("\n".join(text.strip().splitlines()[-LOG_LINES_SHOWN:]))
+    text = redacted_tail(log, secrets_in(os.environ, environment))
+    return "\n".join(text.strip().splitlines()[-LOG_LINES_SHOWN:])

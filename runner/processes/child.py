@@ -12,13 +12,13 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import IO, Any, Literal, Self
+from typing import Any, Literal, Self
 
 from fusewatch.runner.processes.full_disk import FullDiskError, raise_if_disk_is_full
+from fusewatch.runner.processes.redaction import redacted, redacted_tail, secrets_in
 
 log = logging.getLogger(__name__)
 
-LOG_TAIL_BYTES = 8_000
 MAX_MESSAGE_CHARS = 2_000
 MAX_REPLY_BYTES = 64 << 20
 # How long a child that has hung up may take to end, and one that hangs to say where it is.
@@ -37,11 +37,16 @@ class ChildError(Exception):
 
 
 class Child:
-    """A process in a group of its own, which ends when this object is closed or this process dies."""
+    """A process in a group of its own, which ends when this object is closed or this process dies.
+
+    Its log, errors and warnings are redacted here, before anything cuts or keeps them.
+    """
 
     def __init__(self, command: Sequence[str | Path], environment: Mapping[str, str], timeout: float) -> None:
         self.timeout = timeout
         self._killed = False
+        # Ours too, since a child can come by one that it was not given, as from a file.
+        self._secrets = secrets_in(os.environ, environment)
         with ExitStack() as ours, ExitStack() as theirs:
             self._log = ours.enter_context(tempfile.TemporaryFile())
             self._socket, far_socket = socket.socketpair()
@@ -88,9 +93,9 @@ class Child:
             cause = overlong if len(line) == MAX_REPLY_BYTES else "sent a broken reply"
             raise ChildError("crash", command, cause, self.log()) from None
         for warning in reply.get("warnings", ()):
-            log.warning("%s", warning)
+            log.warning("%s", redacted(warning, self._secrets))
         if "error" in reply:
-            raise self._failure(command, reply["type"], reply["error"])
+            raise self._failure(command, reply["type"], redacted(reply["error"], self._secrets))
         return reply["value"]
 
     def pause(self) -> None:
@@ -104,7 +109,7 @@ class Child:
         return not self._killed
 
     def log(self) -> str:
-        return tail(self._log)
+        return redacted_tail(self._log, self._secrets)
 
     def close(self) -> None:
         self._resources.close()
@@ -158,12 +163,6 @@ class Child:
         if type_name.endswith("MemoryError") or "bad_alloc" in text or "Failed to allocate memory" in text:
             return ChildError("memory", command, f"out of memory: {text}", self.log())
         return ChildError("error", command, text, self.log())
-
-
-def tail(file: IO[bytes]) -> str:
-    """The end of a file that another process may still be writing through the same offset."""
-    start = max(0, os.fstat(file.fileno()).st_size - LOG_TAIL_BYTES)
-    return os.pread(file.fileno(), LOG_TAIL_BYTES, start).decode(errors="replace")
 
 
 def kill_when_closed(far_lifeline: int, group: int) -> None:

@@ -4,20 +4,11 @@ import os
 import re
 
 from fusewatch.runner.processes.cache_root import cache_root
+from fusewatch.runner.processes.redaction import KNOWN_TOKEN, SECRET_NAME
 
-_SECRET_NAME = re.compile(
-    r"""
-    (^|[_-]) (TOKEN|SECRET|PASS|PASSWD|PASSWORD|PASSPHRASE|KEY|APIKEY|PAT|JWT|CREDENTIAL|AUTH|AUTHORIZATION
-              |COOKIE|WEBHOOK|DSN|(DATABASE|DB)_UR[IL]|CONNECTION_STRING) S? ([_-]|$)
-    | (TOKEN|SECRET|PASSWORD|_PWD)$
-    | ^(FUSEWATCH|DATABASE|DB|POSTGRES|GIT_CONFIG)_ | ^PG[A-Z]+$
-    """,
-    re.IGNORECASE | re.VERBOSE,
-)
-# Whatever the name: a URL with a login, a database address, or a token of GitHub or Hugging Face.
-_SECRET_VALUE = re.compile(
-    r"://[^/\s]*@|^(postgres(ql)?|sqlite)(\+\w+)?://|\bpassword=|\b(gh[pousr]|github_pat|hf)_[A-Za-z0-9]{20}"
-)
+_PRIVATE_NAME = re.compile(r"^(FUSEWATCH|DATABASE|DB|POSTGRES|GIT_CONFIG)_|^PG[A-Z]+$", re.IGNORECASE)
+# Whatever the name: a URL with a login, or a database address.
+_PRIVATE_VALUE = re.compile(r"://[^/\s]*@|^(postgres(ql)?|sqlite)(\+\w+)?://|\bpassword=")
 
 
 def without_secrets() -> dict[str, str]:
@@ -25,7 +16,8 @@ def without_secrets() -> dict[str, str]:
     kept = {
         name: value
         for name, value in os.environ.items()
-        if not _SECRET_NAME.search(name) and not _SECRET_VALUE.search(value)
+        if not (SECRET_NAME.search(name) or _PRIVATE_NAME.search(name))
+        and not (KNOWN_TOKEN.search(value) or _PRIVATE_VALUE.search(value))
     }
     return kept | {
         # Absolute, since a child may work in another folder.

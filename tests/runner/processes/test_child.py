@@ -13,7 +13,8 @@ import pytest
 from fusewatch.db.errors import JobError
 from fusewatch.runner.processes import full_disk
 from fusewatch.runner.processes.cache_root import cache_root
-from fusewatch.runner.processes.child import LOG_TAIL_BYTES, Child, ChildError
+from fusewatch.runner.processes.child import Child, ChildError
+from fusewatch.runner.processes.redaction import LOG_TAIL_CHARS
 from fusewatch.runner.worker import channel
 
 # A child that evaluates what it is sent, through the real channel.
@@ -53,7 +54,7 @@ def ends(pid):
 def test_printing_goes_to_the_log_of_which_the_end_is_kept(child):
     assert child.call("evaluate", code="print('x' * 500_000) or os.write(2, b'\\xff last')") == 6
     assert child.log().endswith("x\n\ufffd last")
-    assert len(child.log()) == LOG_TAIL_BYTES
+    assert len(child.log()) == LOG_TAIL_CHARS
 
 
 def test_an_exception_is_reported_and_the_child_goes_on(child):
