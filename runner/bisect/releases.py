@@ -12,6 +12,7 @@ from uv import find_uv_bin
 from fusewatch.db.errors import InputError, JobError
 from fusewatch.runner.bisect.outcome import Candidate
 from fusewatch.runner.builds.environments import OLDEST_MINOR
+from fusewatch.runner.builds.indexes import NEWEST_MATCH, extra_indexes_are_partial, may_ask_every_index
 from fusewatch.runner.builds.steps import StepError, run_step
 from fusewatch.runner.builds.variables import installer_variables
 
@@ -26,8 +27,9 @@ def releases_between(good: str, bad: str, timeout: float) -> list[Candidate]:
     if oldest >= newest:
         raise InputError("--good is the earlier release, and --bad the later one.")
     between: list[Version] = []
+    strategy = _strategy(package, [oldest, newest], timeout)
     # uv has no command that lists versions, so it is asked for the newest below the last, again and again.
-    version = _newest(f"{package}<={newest}", timeout)
+    version = _newest(f"{package}<={newest}", strategy, timeout)
     if version is None:
         raise JobError(f"The index has no release of {package} up to {newest}.")
     while version is not None and version > oldest:
@@ -35,7 +37,7 @@ def releases_between(good: str, bad: str, timeout: float) -> list[Candidate]:
             raise InputError(f"More than the limit of {MAX_RELEASES:,} releases lie between the ends.")
         if version < newest:
             between.append(version)
-        version = _newest(f"{package}<={version},!={version}", timeout)
+        version = _newest(f"{package}<={version},!={version}", strategy, timeout)
     names = [good, *(f"{package}=={version}" for version in reversed(between)), bad]
     return [Candidate(build=name) for name in names]
 
@@ -49,8 +51,17 @@ def _release(name: str) -> tuple[str, Version]:
         raise InputError(f"{name} is not one release. Name it in full, as in onnxruntime==1.23.2.") from None
 
 
-def _newest(requirement: str, timeout: float) -> Version | None:
-    with tempfile.TemporaryDirectory() as scratch:
+def _strategy(package: str, ends: list[Version], timeout: float) -> dict[str, str]:
+    """A package that may be private is sought beyond the first index only where installing it would be."""
+    if may_ask_every_index([package]):
+        return NEWEST_MATCH
+    if extra_indexes_are_partial() and not all(_newest(f"{package}=={end}", {}, timeout) for end in ends):
+        return NEWEST_MATCH
+    return {}
+
+
+def _newest(requirement: str, strategy: dict[str, str], timeout: float) -> Version | None:
+    with tempfile.TemporaryDirectory() as scratch, installer_variables() as variables:
         wanted, found = Path(scratch, "wanted.in"), Path(scratch, "found.txt")
         wanted.write_text(requirement)
         # As for an install, uv starts from the root, where it finds no project's settings.
@@ -60,7 +71,7 @@ def _newest(requirement: str, timeout: float) -> Version | None:
         command += ["--universal", "--fork-strategy", "requires-python", "--python", sys.executable]
         command += ["--python-version", f"3.{OLDEST_MINOR}"]
         try:
-            run_step(f"Looking up {requirement}", command, installer_variables(), timeout)
+            run_step(f"Looking up {requirement}", command, variables | strategy, timeout)
         except StepError as error:
             if "No solution found" in error.log:
                 return None

@@ -12,6 +12,7 @@ from fusewatch.runner.builds.build import Build
 from fusewatch.runner.builds.checkouts import check_out, checkout_in
 from fusewatch.runner.builds.environments import Environment, own_runtime_version
 from fusewatch.runner.builds.git import ask_git
+from fusewatch.runner.builds.indexes import FIRST_MATCH, extra_indexes_are_partial
 from fusewatch.runner.builds.packages import installed_build
 from fusewatch.runner.builds.steps import run_step
 from fusewatch.runner.builds.variables import installer_variables
@@ -42,13 +43,16 @@ def commit_recipe(name: str, commit: str, setup: str, python: str | None, timeou
     def fill(folder: Path) -> None:
         check_out(commit, folder)
         log.info("Running the set-up command of %s.", name)
-        environment = Environment(name, folder, installer_variables(), timeout)
-        environment.create(python)
-        environment.install("pip")
+        # It cannot be tried again with another strategy, as an install can.
+        strategy = FIRST_MATCH if extra_indexes_are_partial(checkout_in(folder)) else {}
         command = ["bash", "-e", "-o", "pipefail", "-c", setup]
-        what = f"The set-up command of {name}"
-        run_step(what, command, _activated(environment), timeout, checkout_in(folder))
-        environment.install(*environment.what_the_worker_lacks())
+        with installer_variables() as variables, installer_variables(checkout_in(folder)) as of_project:
+            environment = Environment(name, folder, variables, timeout)
+            environment.create(python)
+            environment.install("pip")
+            activated = of_project | strategy | _activation(environment)
+            run_step(f"The set-up command of {name}", command, activated, timeout, checkout_in(folder))
+            environment.install(*environment.what_the_worker_lacks())
 
     def open_build(folder: Path) -> Build:
         build, checkout = installed_build(name, folder), checkout_in(folder)
@@ -58,14 +62,13 @@ def commit_recipe(name: str, commit: str, setup: str, python: str | None, timeou
     return Recipe(label, "git", [commit, setup, python, own_runtime_version()], fill, open_build)
 
 
-def _activated(environment: Environment) -> dict[str, str]:
+def _activation(environment: Environment) -> dict[str, str]:
     # The folder that holds our uv also holds our own python and pip, so uv gets a folder to itself.
     tools = environment.folder / "tools"
     tools.mkdir()
     (tools / "uv").symlink_to(find_uv_bin())
     scripts = environment.python.parent
     return {
-        **environment.variables,
         "PATH": os.pathsep.join([str(scripts), str(tools), *os.get_exec_path()]),
         "VIRTUAL_ENV": str(scripts.parent),
         "UV_PROJECT_ENVIRONMENT": str(scripts.parent),

@@ -14,6 +14,13 @@ from uv import find_uv_bin
 
 from fusewatch.db.errors import JobError
 from fusewatch.runner.builds.build import START_TIMEOUT_S
+from fusewatch.runner.builds.indexes import (
+    FIRST_MATCH,
+    NEWEST_MATCH,
+    extra_indexes_are_partial,
+    may_ask_every_index,
+)
+from fusewatch.runner.builds.requirements import LINK_OPTIONS, split_options
 from fusewatch.runner.builds.steps import StepError, run_step
 
 log = logging.getLogger(__name__)
@@ -55,7 +62,19 @@ class Environment:
         self._uv("venv", "--clear", "--no-project", *request, self.python.parents[1], search=bool(python))
 
     def install(self, *arguments: str) -> None:
-        self._uv("pip", "install", "--python", self.python, "--no-sources", *arguments)
+        requirements, options = split_options(arguments)
+        if set(options) & set(LINK_OPTIONS):
+            # To uv an option replaces its variable, while to pip it adds to it.
+            links = self.variables.get("UV_FIND_LINKS", "").split(",")
+            options += [f"--find-links={link}" for link in links if link]
+        command = ["pip", "install", "--python", str(self.python), "--no-sources", *options, *requirements]
+        try:
+            self._uv(*command, strategy=NEWEST_MATCH if may_ask_every_index(requirements) else None)
+        except StepError as error:
+            # uv names that option when a later index may have the release that the first one lacks.
+            if not ("--index-strategy" in error.log and extra_indexes_are_partial()):
+                raise
+            self._uv(*command, strategy=FIRST_MATCH)
 
     def install_on_fitting_python(self, arguments: Sequence[str]) -> None:
         self.create()
@@ -97,7 +116,7 @@ class Environment:
         fitting = []
         for minor in sorted(minors, key=lambda minor: (abs(minor - ours), -minor)):
             try:
-                self.install("--dry-run", "--python-version", f"3.{minor}", *arguments)
+                self.install("--dry-run", f"--python-version=3.{minor}", *arguments)
             except StepError:
                 continue
             fitting.append(f"3.{minor}")
@@ -110,8 +129,10 @@ class Environment:
             return False
         return True
 
-    def _uv(self, *arguments: str | Path, search: bool = False) -> None:
-        variables = dict(self.variables)
+    def _uv(
+        self, *arguments: str | Path, search: bool = False, strategy: Mapping[str, str] | None = None
+    ) -> None:
+        variables = {**self.variables, **(strategy or {})}
         if search:
             # uv sees only pyenv's shims, which refuse to start any version but the selected one.
             pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")

@@ -9,6 +9,7 @@ from pathlib import Path
 from fusewatch.db.errors import JobError
 from fusewatch.runner.builds.build import Build, NoRuntimeError, runtime_of
 from fusewatch.runner.builds.environments import Environment, own_runtime_version, python_in
+from fusewatch.runner.builds.indexes import index_identity
 from fusewatch.runner.builds.names import Packages
 from fusewatch.runner.builds.requirements import stamp_of
 from fusewatch.runner.builds.variables import ISOLATED, installer_variables
@@ -26,8 +27,11 @@ def packages_recipe(name: str, packages: Packages, timeout: float) -> Recipe[Bui
 
     def fill(folder: Path) -> None:
         log.info("Installing %s.", name)
-        with _fresh_setuptools_folders(folder, requirements.paths) as setuptools:
-            environment = Environment(name, folder, installer_variables() | setuptools, timeout)
+        with (
+            installer_variables() as variables,
+            _fresh_setuptools_folders(folder, requirements.paths) as setuptools,
+        ):
+            environment = Environment(name, folder, variables | setuptools, timeout)
             environment.install_on_fitting_python([*requirements.arguments, "numpy"])
             if (lacking := environment.what_the_worker_lacks()) != ["numpy"]:
                 environment.install(*requirements.arguments, *lacking)
@@ -40,7 +44,7 @@ def packages_recipe(name: str, packages: Packages, timeout: float) -> Recipe[Bui
 
     # A wheel is the same wherever it lies.
     arguments = [requirements.paths[0].name] if packages.kind == "wheel" else requirements.arguments
-    identity = [arguments, list(stamps.values()), own_runtime_version()]
+    identity = [arguments, list(stamps.values()), own_runtime_version(), index_identity()]
     keeps_for_s = float("inf") if requirements.pinned else UNPINNED_KEEPS_FOR_S
     return Recipe(name, packages.kind, identity, fill, open_build, keeps_for_s)
 

@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import zipfile
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from fnmatch import fnmatch
 from pathlib import Path
@@ -18,8 +19,8 @@ from fusewatch.db.errors import InputError
 from fusewatch.runner.processes.cache_root import cache_root
 
 _SWITCHES = ("--pre", "--no-index")
-_LINK_OPTIONS = ("--find-links", "-f")
-_OPTIONS = ("--index-url", "-i", "--extra-index-url", *_LINK_OPTIONS)
+LINK_OPTIONS = ("--find-links", "-f")
+_OPTIONS = ("--index-url", "-i", "--extra-index-url", *LINK_OPTIONS)
 _ARCHIVES = (".whl", ".tar.gz", ".zip")
 _NOT_SOURCE = (".git", "__pycache__", "*.egg-info", ".fusewatch*", ".*_cache")
 _URL = re.compile(r"[a-z][a-z0-9+]*://", re.IGNORECASE)
@@ -47,7 +48,7 @@ def parse_requirements(spec: str) -> Requirements:
         elif option in _OPTIONS:
             if not (value := value or next(words, "")):
                 raise InputError(f"{option} needs a value.")
-            if option in _LINK_OPTIONS and not _URL.match(value):
+            if option in LINK_OPTIONS and not _URL.match(value):
                 parsed.paths.append(_existing(value))
                 value = str(parsed.paths[-1])
             parsed.arguments += [option, value]
@@ -59,6 +60,17 @@ def parse_requirements(spec: str) -> Requirements:
     if not named_any:
         raise InputError("pip: needs something to install, as in pip:onnxruntime.")
     return parsed
+
+
+def split_options(arguments: Iterable[str]) -> tuple[list[str], list[str]]:
+    """The requirements among these arguments, and the options with their values."""
+    requirements, options = [], []
+    for word in (words := iter(arguments)):
+        if word.startswith("-"):
+            options += [word, next(words)] if word in _OPTIONS else [word]
+        else:
+            requirements.append(word)
+    return requirements, options
 
 
 def wheel_requirements(path: str) -> Requirements:

@@ -2,7 +2,12 @@
 
 import os
 import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
+from fusewatch.runner.builds.indexes import index_variables
 from fusewatch.runner.processes.environment import without_secrets
 
 # Python reads an empty variable as one that is not set.
@@ -23,21 +28,26 @@ REPOSITORY_VARIABLE = re.compile(
     r"GIT_(DIR|COMMON_DIR|(IMPLICIT_)?WORK_TREE|INDEX_FILE|PREFIX|NAMESPACE|SHALLOW_FILE|GRAFT_FILE"
     r"|OBJECT_DIRECTORY|ALTERNATE_OBJECT_DIRECTORIES|QUARANTINE_PATH)"
 )
+_FIXED = {
+    "UV_COMPILE_BYTECODE": "1",
+    # Through uv's usual hard links, damage to one environment would reach its cache and every later one.
+    "UV_LINK_MODE": "copy",
+    "GIT_TERMINAL_PROMPT": "0",
+    "NO_COLOR": "1",
+}
 
 
-def installer_variables() -> dict[str, str]:
+@contextmanager
+def installer_variables(project: Path | None = None) -> Iterator[dict[str, str]]:
+    """`project` is the folder in which a set-up command runs."""
+    with tempfile.TemporaryDirectory() as scratch:
+        yield _inherited() | index_variables(Path(scratch), project) | _FIXED
+
+
+def _inherited() -> dict[str, str]:
     variables = {
         name: value
         for name, value in without_secrets().items()
         if not _DIVERSION.fullmatch(name) and not REPOSITORY_VARIABLE.fullmatch(name)
     }
-    variables |= {name: value for name, value in os.environ.items() if _INDEX_SETTING.fullmatch(name)}
-    if "PIP_INDEX_URL" in variables and "UV_DEFAULT_INDEX" not in variables:
-        variables.setdefault("UV_INDEX_URL", variables["PIP_INDEX_URL"])
-    return variables | {
-        "UV_COMPILE_BYTECODE": "1",
-        # Through uv's usual hard links, damage to one environment would reach its cache and every later one.
-        "UV_LINK_MODE": "copy",
-        "GIT_TERMINAL_PROMPT": "0",
-        "NO_COLOR": "1",
-    }
+    return variables | {name: value for name, value in os.environ.items() if _INDEX_SETTING.fullmatch(name)}

@@ -5,6 +5,8 @@ import json
 import os
 import re
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import IO
 from urllib.parse import quote, quote_plus, unquote
 
@@ -90,12 +92,18 @@ def _secret_parts(name: str, value: str) -> Iterator[str]:
         if SECRET_NAME.search(key):
             yield argument
     # SSH_AUTH_SOCK and the like only say where a secret is.
-    if SECRET_NAME.search(name) and not (value.startswith("/") and os.path.exists(value)):  # noqa: PTH110
+    if SECRET_NAME.search(name) and not _is_path(value):
         yield value
         yield from (line.strip() for line in value.splitlines())
         # A webhook's secret is its path, and `Bearer TOKEN` is printed without its first word too.
         yield from _URL_PATH.findall(value)
         yield from re.findall(r"(?i)^(?:bearer|basic|token) +(\S+)$", value)
+
+
+def _is_path(value: str) -> bool:
+    with suppress(OSError):  # A secret may be too long for a file's name.
+        return value.startswith("/") and Path(value).exists()
+    return False
 
 
 def _spellings(secret: str) -> set[str]:

@@ -1,0 +1,194 @@
+"""Points uv, and the pip of a fresh environment, at the package indexes that the user's pip has."""
+
+import os
+import re
+import ssl
+import tomllib
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from packaging.utils import canonicalize_name
+
+from fusewatch.db.errors import InputError
+from fusewatch.runner.builds.credentials import without_credentials
+from fusewatch.runner.builds.pip_config import YES, is_on, pip_options
+from fusewatch.runner.builds.requirements import as_requirement
+
+# By default uv asks only the first index that has a name, which keeps a private name from the public index.
+# These ask every index, as pip does, and take the newest release or that of the first index that has one.
+NEWEST_MATCH = {"UV_INDEX_STRATEGY": "unsafe-best-match"}
+FIRST_MATCH = {"UV_INDEX_STRATEGY": "unsafe-first-match"}
+
+_PUBLIC_INDEX = "https://pypi.org/simple"
+_PUBLIC_HOSTS = ("pypi.org", "test.pypi.org", "pypi.python.org", "download.pytorch.org", "pypi.nvidia.com")
+# No stranger can publish under these names, and asking for them gives nothing away.
+_PUBLIC_PACKAGES = (
+    *("onnxruntime", "onnxruntime-gpu", "onnxruntime-openvino", "numpy", "pip"),
+    *("onnx", "onnxslim", "openvino", "iree-base-compiler", "iree-base-runtime"),
+)
+_LOCATIONS = ("index-url", "extra-index-url", "find-links")
+_FILES = ("cert", "client-cert")
+_OTHERS = ("no-index", "trusted-host", "proxy", "keyring-provider")
+
+
+def may_ask_every_index(requirements: Iterable[str]) -> bool:
+    """Whether pip's extra indexes are the only ones, and all these packages are known to be public."""
+    return bool(_pips_extra_indexes(None)) and all(
+        (parsed := as_requirement(each))
+        and not parsed.url
+        and canonicalize_name(parsed.name) in _PUBLIC_PACKAGES
+        for each in requirements
+    )
+
+
+def extra_indexes_are_partial(project: Path | None = None) -> bool:
+    """Whether all are folders or public. These hold a few releases, and must not hide the others."""
+    extras = _pips_extra_indexes(project)
+    return bool(extras) and all(url.startswith("file:") or _is_public(url) for url in extras)
+
+
+def index_identity() -> dict[str, str]:
+    """Changes when a name may have come to mean another package, and not with a password."""
+    options = _index_options()
+    return {key: without_credentials(options[key]) for key in (*_LOCATIONS, "no-index") if key in options}
+
+
+def index_variables(scratch: Path, project: Path | None) -> dict[str, str]:
+    """They refer to files in `scratch`. `project` is a folder whose own settings uv will read."""
+    options = _index_options()
+    for_pip = {f"PIP_{_as_variable(key)}": value for key, value in options.items()}
+    for_uv = _sources(options, scratch, project) | _connection(options, scratch)
+    return for_pip | {name: value for name, value in for_uv.items() if value}
+
+
+def _index_options() -> dict[str, str]:
+    """With absolute paths, since a set-up command runs in another folder."""
+    options = pip_options()
+    return (
+        {key: " ".join(map(_as_url, options[key].split())) for key in _LOCATIONS if key in options}
+        | {key: str(Path(options[key]).expanduser().absolute()) for key in _FILES if key in options}
+        | {key: options[key] for key in _OTHERS if key in options}
+    )
+
+
+def _as_url(location: str) -> str:
+    return location if ":/" in location else Path(location).expanduser().absolute().as_uri()
+
+
+def _in_order(options: dict[str, str]) -> list[str]:
+    """The indexes as uv should ask them: the extra ones first, as is its custom, but the public ones last."""
+    named = [*options.get("extra-index-url", "").split(), options.get("index-url", _PUBLIC_INDEX)]
+    return [] if is_on(options, "no-index") else sorted(dict.fromkeys(named), key=_is_public)
+
+
+def _is_public(url: str) -> bool:
+    return any(re.match(rf"https?://{re.escape(host)}[:/]", f"{url}/") for host in _PUBLIC_HOSTS)
+
+
+def _pips_extra_indexes(project: Path | None) -> list[str]:
+    """Those ahead of the last. None where uv has indexes or a strategy of its own, which are left alone."""
+    keys = ("index", "extra-index-url", "index-strategy")
+    if any(os.environ.get(f"UV_{_as_variable(key)}") for key in keys):
+        return []
+    if any(key in table for table in _uv_tables(project) for key in keys):
+        return []
+    return _in_order(_index_options())[:-1]
+
+
+def _as_variable(key: str) -> str:
+    return key.upper().replace("-", "_")
+
+
+def _sources(options: dict[str, str], scratch: Path, project: Path | None) -> dict[str, str]:
+    # uv has no variable for no-index. An index that holds nothing does the same.
+    (empty := scratch / "no-index").mkdir()
+    *first, last = _in_order(options) or [empty.as_uri()]
+    # pip passes over a folder of links that is not there, where uv would fail.
+    links = [link for link in options.get("find-links", "").split() if not _is_missing(link)]
+    return {
+        # Not UV_EXTRA_INDEX_URL and UV_DEFAULT_INDEX: a build's own options would replace the one, and
+        # could not replace the other.
+        "UV_INDEX": _added("UV_INDEX", first),
+        "UV_INDEX_URL": "" if last == _PUBLIC_INDEX or _uv_has_a_default_index(project) else last,
+        "UV_FIND_LINKS": _added("UV_FIND_LINKS", links, ","),
+    }
+
+
+def _connection(options: dict[str, str], scratch: Path) -> dict[str, str]:
+    proxy = options.get("proxy", "")
+    defaults = {
+        "SSL_CLIENT_CERT": options.get("client-cert", ""),
+        "UV_KEYRING_PROVIDER": "subprocess" if options.get("keyring-provider") == "subprocess" else "",
+    }
+    return {name: os.environ.get(name) or value for name, value in defaults.items()} | {
+        "UV_INSECURE_HOST": _added("UV_INSECURE_HOST", options.get("trusted-host", "").split()),
+        "SSL_CERT_FILE": str(_bundle(Path(options["cert"]), scratch)) if "cert" in options else "",
+        **dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY"), proxy),
+    }
+
+
+def _added(variable: str, values: list[str], separator: str = " ") -> str:
+    return separator.join(filter(None, [os.environ.get(variable), *values]))
+
+
+def _is_missing(url: str) -> bool:
+    return url.startswith("file:") and not Path(unquote(urlsplit(url).path)).exists()
+
+
+def _bundle(cert: Path, scratch: Path) -> Path:
+    """pip's certificates with the system's, since SSL_CERT_FILE also rules every other download."""
+    system = ssl.get_default_verify_paths().cafile
+    files = [*(filter(Path.is_file, cert.iterdir()) if cert.is_dir() else [cert]), *filter(None, [system])]
+    try:
+        certificates = b"\n".join(Path(file).read_bytes() for file in files)
+    except OSError as error:
+        raise InputError(
+            f"pip's setting cert names {cert}, which cannot be read: {error.strerror}."
+        ) from None
+    (bundle := scratch / "certificates.pem").write_bytes(certificates)
+    return bundle
+
+
+def _uv_has_a_default_index(project: Path | None) -> bool:
+    """Whether uv's own settings name one, and come first. Any variable comes before any file."""
+    if os.environ.get("UV_DEFAULT_INDEX") or os.environ.get("UV_INDEX_URL"):
+        return True
+    if os.environ.get("PIP_INDEX_URL") or _is_set("PIP_NO_INDEX"):
+        return False
+    return any(
+        "index-url" in table or any(index.get("default") for index in table.get("index", []))
+        for table in _uv_tables(project)
+    )
+
+
+def _uv_tables(project: Path | None) -> list[dict[str, Any]]:
+    return [table for settings in _uv_settings(project) for table in (settings, settings.get("pip", {}))]
+
+
+def _uv_settings(project: Path | None) -> Iterator[dict[str, Any]]:
+    if named := os.environ.get("UV_CONFIG_FILE"):
+        yield _toml(Path(named))
+    elif not _is_set("UV_NO_CONFIG"):
+        yield _toml(Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "uv/uv.toml"))
+        folders = [*(os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(os.pathsep), "/etc"]
+        system = [path for folder in folders if (path := Path(folder, "uv/uv.toml")).is_file()]
+        if system and not _is_set("UV_NO_SYSTEM_CONFIG"):
+            yield _toml(system[0])
+        if project:
+            yield _toml(project / "uv.toml") or _toml(project / "pyproject.toml").get("tool", {}).get(
+                "uv", {}
+            )
+
+
+def _is_set(switch: str) -> bool:
+    return os.environ.get(switch, "").lower() in YES
+
+
+def _toml(path: Path) -> dict[str, Any]:
+    """Empty if the file is missing or broken. uv says what is wrong with it."""
+    with suppress(OSError, ValueError):
+        return tomllib.loads(path.read_text())
+    return {}
