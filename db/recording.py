@@ -14,6 +14,7 @@ from fusewatch.db.engines import Connections
 from fusewatch.db.errors import InputError, JobError
 from fusewatch.db.schema import comparisons, details, shards
 from fusewatch.db.stored_json import from_json
+from fusewatch.db.writes.documents import refuse_differing_rows
 from fusewatch.db.writes.rows import RowWriter
 from fusewatch.db.writes.runs import StoredRun, derive_state_from_shards, store_run, store_shard
 
@@ -30,10 +31,15 @@ class Recorder:
         self.stored_ids = stored_ids
 
     def add(self, row: Comparison) -> None:
-        """Commits the row, as one of this shard. If its id is stored already, the first stays."""
+        """Commits the row, as one of this shard. Of a row that is added twice, the first stays.
+
+        Raises InputError if another job has stored a different one under its id meanwhile.
+        """
         rows = [row.model_copy(update={"shard": self._shard.index})]
         part = self._run.model_copy(update={"rows": rows, "shards": [self._shard]})
         with self._connections.writing() as connection:
+            if row.id not in self.stored_ids:
+                refuse_differing_rows(connection, part)
             RowWriter(connection).add(self._stored, part)
         self.stored_ids.add(row.id)
 

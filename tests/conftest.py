@@ -22,6 +22,7 @@ def _own_cache_and_locks(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FUSEWATCH_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("FUSEWATCH_LOCK_DIR", str(tmp_path_factory.mktemp("locks")))
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
         for name in list(os.environ):
             if name.startswith("GITHUB_") or name in USERS_SETTINGS:
                 patch.delenv(name)

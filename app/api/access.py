@@ -8,21 +8,17 @@ from dataclasses import dataclass, field
 
 from flask import Flask, current_app, has_request_context, request
 from werkzeug.datastructures import WWWAuthenticate
-from werkzeug.exceptions import Forbidden, Unauthorized
+from werkzeug.exceptions import Unauthorized
 
-COOKIE = "fusewatch_login"
 LOGIN_LASTS_S = 30 * 24 * 3600
-HOW_TO_SET_A_TOKEN = "Start `fusewatch serve` with FUSEWATCH_TOKEN set to a long secret."
 _FORWARDING_HEADERS = re.compile(r"forwarded|via|x-real-ip|x-forwarded-.*", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Access:
-    token: str | None = field(default=None, repr=False)
-    # Reading needs the token too.
-    private: bool = False
-    # It listens off loopback, or was told that a proxy is in front.
-    exposed: bool = False
+    token: str = field(repr=False)
+    # Whether reading needs the token too. With None, it does for a request that came through a proxy.
+    private: bool | None = None
     # The names that a request may call it by. None allows any.
     hosts: frozenset[str] | None = None
 
@@ -31,7 +27,7 @@ class Access:
 
     def is_token(self, offered: str) -> bool:
         # Digests, so that the time does not tell the length either.
-        return self.token is not None and hmac.compare_digest(_digest(offered), _digest(self.token))
+        return hmac.compare_digest(_digest(offered), _digest(self.token))
 
     def new_login(self) -> str:
         """A cookie's value: when it ends, signed by the token. Changing the token ends every login."""
@@ -39,41 +35,39 @@ class Access:
 
     def is_login(self, offered: str) -> bool:
         found = re.fullmatch(r"([0-9]{1,12})\.[0-9a-f]{64}", offered)
-        if self.token is None or found is None or int(found[1]) < time.time():
+        if found is None or int(found[1]) < time.time():
             return False
         return hmac.compare_digest(offered, self._login_until(int(found[1])))
 
     def _login_until(self, end: int) -> str:
-        assert self.token is not None
         return f"{end}.{hmac.new(self.token.encode(), f'login until {end}'.encode(), 'sha256').hexdigest()}"
 
 
 def current_access() -> Access:
-    access: Access = current_app.extensions.get(__name__, Access())
+    access: Access = current_app.extensions[__name__]
     return access
+
+
+def may_read() -> bool:
+    private = current_access().private
+    return not (_is_forwarded() if private is None else private) or has_token()
 
 
 def may_write() -> bool:
     """Whether whoever sent this request may triage or upload. A caller in this process always may."""
-    if not has_request_context():
-        return True
-    access = current_access()
-    # A token that is set always counts, since a tunnel or a quiet proxy looks like a local visitor.
-    return has_token() if access.token else not (access.exposed or _is_forwarded())
+    return not has_request_context() or (__name__ in current_app.extensions and has_token())
 
 
 def require_writer() -> None:
-    if may_write():
-        return
-    if current_access().token:
+    if not may_write():
         raise token_needed()
-    raise Forbidden(f"Others can reach this server, so writes need a token. {HOW_TO_SET_A_TOKEN}")
 
 
 def token_needed() -> Unauthorized:
     return Unauthorized(
         "This needs the server's token, which is missing or wrong. "
-        "Set FUSEWATCH_TOKEN, send `Authorization: Bearer TOKEN`, or log in.",
+        "Set FUSEWATCH_TOKEN, send `Authorization: Bearer TOKEN`, or log in. "
+        "A server that was given no token has printed the one that it made.",
         www_authenticate=WWWAuthenticate("bearer"),
     )
 
@@ -84,7 +78,13 @@ def has_token() -> bool:
     scheme, _, offered = request.headers.get("Authorization", "").partition(" ")
     if scheme.lower() == "bearer" and access.is_token(offered.strip()):
         return True
-    return access.is_login(request.cookies.get(COOKIE, ""))
+    return access.is_login(request.cookies.get(login_cookie(), ""))
+
+
+def login_cookie() -> str:
+    """The cookie's name. Browsers keep cookies by host alone, so servers on two ports would share one."""
+    port = re.search(r":([0-9]{1,5})$", request.headers.get("Host", ""))
+    return f"fusewatch_login_{port[1]}" if port else "fusewatch_login"
 
 
 def _is_forwarded() -> bool:

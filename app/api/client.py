@@ -8,11 +8,13 @@ from collections.abc import Callable
 import httpx
 from pydantic import ValidationError
 
+from fusewatch.app.api.local_servers import find_local_server
 from fusewatch.app.api.replies import Receipt, Refusal
 from fusewatch.app.api.token import configured_token
-from fusewatch.app.tables.text import clipped, one_line
+from fusewatch.app.tables.text import clipped, count, one_line
 from fusewatch.db.document import Run
 from fusewatch.db.errors import InputError, JobError
+from fusewatch.runner.processes.redaction import redacted
 
 log = logging.getLogger(__name__)
 
@@ -24,10 +26,14 @@ MAX_QUOTED_CHARS = 500
 MAX_REPLY_BYTES = 4 << 20
 
 
+class ConflictError(JobError):
+    """The server holds another run under this id, so sending it again would not help."""
+
+
 class Server:
     def __init__(self, address: str, sleep: Callable[[float], None] = time.sleep) -> None:
         self._url = _upload_url(address)
-        self._token = configured_token()
+        self._configured_token = self._token = configured_token()
         self._sleep = sleep
 
     def upload(self, run: Run) -> Receipt:
@@ -43,6 +49,8 @@ class Server:
                 if reply.is_success:
                     return _receipt(reply, content)
                 cause = self._refusal(reply, content)
+                if reply.status_code == 409:
+                    raise ConflictError(cause)
                 if not (reply.status_code in (408, 429) or reply.is_server_error):
                     break
                 if (asked := reply.headers.get("retry-after", "")).isdecimal():
@@ -54,13 +62,16 @@ class Server:
         raise JobError(cause)
 
     def _post(self, body: bytes) -> tuple[httpx.Response, bytes]:
-        headers = {"Content-Type": "application/json", "Content-Encoding": "gzip"}
+        # For each attempt, since the server may have been restarted, or another taken its port.
+        url, self._token = find_local_server(self._url) or (self._url, self._configured_token)
+        host = self._url.netloc.decode()
+        headers = {"Host": host, "Content-Type": "application/json", "Content-Encoding": "gzip"}
         if self._token:
             headers["Authorization"] = f"Bearer {self._token}"
         # The environment's proxy could read the token in a plain request, but only tunnels an encrypted one.
         encrypted = self._url.scheme == "https"
         with httpx.stream(
-            "POST", self._url, content=body, headers=headers, timeout=TIMEOUT, trust_env=encrypted
+            "POST", url, content=body, headers=headers, timeout=TIMEOUT, trust_env=encrypted
         ) as reply:
             content = bytearray()
             for piece in reply.iter_bytes():
@@ -82,15 +93,19 @@ class Server:
             return f"{answered}."
 
     def _quoted(self, text: str) -> str:
-        line = one_line(text)
-        return clipped(line.replace(self._token, "[hidden]") if self._token else line, MAX_QUOTED_CHARS)
+        return clipped(one_line(redacted(text, [self._token or ""])), MAX_QUOTED_CHARS)
 
 
 def _receipt(reply: httpx.Response, content: bytes) -> Receipt:
     try:
-        return Receipt.model_validate_json(content)
+        receipt = Receipt.model_validate_json(content)
     except ValidationError:
         raise JobError(f"what answered {reply.status_code} there is no Fusewatch server.") from None
+    if receipt.differing_rows:
+        raise ConflictError(
+            f"the server left out {count(receipt.differing_rows, 'row')} that it holds another result for."
+        )
+    return receipt
 
 
 def _upload_url(address: str) -> httpx.URL:

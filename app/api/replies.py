@@ -7,8 +7,8 @@ class Receipt(BaseModel):
     run: str
     new_rows: int
     known_rows: int
-    # Stored already with another rate or verdict, as when a shard's job is run again. The first stays.
-    differing_rows: int
+    # Always 0 from this release, which refuses an upload rather than leave a row out.
+    differing_rows: int = 0
     new_alerts: list[str]
     recovered_alerts: list[str]
 

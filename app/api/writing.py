@@ -48,7 +48,6 @@ def writing_routes(database: Database, webhook: httpx.URL | None) -> Blueprint:
             run=run.run,
             new_rows=tally.new_rows,
             known_rows=tally.known_rows,
-            differing_rows=tally.conflicts,
             new_alerts=[alert.id for alert in news.new],
             recovered_alerts=[alert.id for alert in news.recovered],
         )
@@ -78,7 +77,7 @@ def _uploaded_run() -> Run:
 
 def _store(database: Database, run: Run) -> Tally:
     with database.importing() as importing:
-        store = Store(importing, keep_stored=True)
+        store = Store(importing, keep_stored=False, remedy="The server took none of its rows.")
         with refused_as(Conflict if importing.stored_run(run.run) else BadRequest):
             store.add(run, lambda _: "The upload")
     return store.tally

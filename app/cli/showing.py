@@ -58,11 +58,18 @@ def serve(
         list[str] | None,
         Option(metavar="NAME", help="Also answer to this name, such as a proxy's. Repeatable."),
     ] = None,
-    private: Annotated[bool, Option("--private", help="Reading needs the token too.")] = False,
+    private: Annotated[
+        bool | None,
+        Option(
+            "--private/--public",
+            help="Whether reading needs the token too.",
+            show_default="private off loopback or behind a proxy",
+        ),
+    ] = None,
     webhook: Webhook = None,
     db: options.Db = options.DEFAULT_DB,
 ) -> None:
-    """Serve the dashboard and the API. Where others can reach it, writes need FUSEWATCH_TOKEN."""
+    """Serve the dashboard and the API. Writes need FUSEWATCH_TOKEN, or else a token that it makes."""
     from fusewatch.app.api.token import configured_token
     from fusewatch.app.dashboard import server
     from fusewatch.db import Database

@@ -12,12 +12,17 @@ if TYPE_CHECKING:
     from fusewatch.app.api.replies import Receipt
     from fusewatch.db.document import Run
 
+_HOW_TO_KEEP_APART = (
+    "The run is stored locally. Shards that are measured again, or are another job's, "
+    "need a FUSEWATCH_PIPELINE of their own to become a run of their own."
+)
+
 
 def upload_run(run: "Run", db: str, address: str | None) -> bool:
     """Does nothing without an address. Returns whether the server raised a new alert."""
     if address is None:
         return False
-    from fusewatch.app.api.client import Server
+    from fusewatch.app.api.client import ConflictError, Server
     from fusewatch.app.api.companions import companions_of
     from fusewatch.db import Database
 
@@ -27,6 +32,8 @@ def upload_run(run: "Run", db: str, address: str | None) -> bool:
             stored = database.run(run_id)
             try:
                 receipt = server.upload(stored)
+            except ConflictError as error:
+                raise JobError(f"The upload failed: {error}\n{_HOW_TO_KEEP_APART}") from None
             except JobError as error:
                 raise JobError(f"The upload failed: {error}\n{_how_to_retry(run, db, address)}") from None
             say(_summary(run_id, receipt))
@@ -36,8 +43,6 @@ def upload_run(run: "Run", db: str, address: str | None) -> bool:
 
 def _summary(run_id: str, receipt: "Receipt") -> str:
     sentences = [f"Uploaded {run_id}: {count(receipt.new_rows, 'new row')}."]
-    if receipt.differing_rows:
-        sentences.append(f"For {count(receipt.differing_rows, 'row')} the server keeps an earlier result.")
     if receipt.new_alerts:
         sentences.append(f"The server raised {count(len(receipt.new_alerts), 'new alert')}.")
     return " ".join(sentences)

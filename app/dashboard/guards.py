@@ -8,7 +8,7 @@ from flask import Flask, Response, redirect, request
 from flask.typing import ResponseReturnValue
 from werkzeug.exceptions import BadRequest, Forbidden
 
-from fusewatch.app.api.access import Access, has_token, token_needed
+from fusewatch.app.api.access import Access, may_read, token_needed
 from fusewatch.app.api.errors import refusal
 
 # The login form, its styles and the health route tell nothing of what is stored.
@@ -25,7 +25,7 @@ def guard(server: Flask, access: Access, prefix: str) -> None:
             return refusal(BadRequest(wrong))
         if _comes_from_another_site():
             return refusal(Forbidden("Another site's page may not use this server."))
-        if not access.private or request.blueprint in _OPEN_BLUEPRINTS or has_token():
+        if request.blueprint in _OPEN_BLUEPRINTS or may_read():
             return None
         if request.method == "GET" and "text/html" in request.accept_mimetypes.values():
             return redirect(f"{prefix}login?{urlencode({'next': _wanted(prefix)})}")

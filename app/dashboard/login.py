@@ -1,11 +1,11 @@
-"""The form that trades the token for a cookie."""
+"""The link and the form that trade the token for a cookie."""
 
 import re
 
 from flask import Blueprint, redirect, render_template_string, request
 from flask.typing import ResponseReturnValue
 
-from fusewatch.app.api.access import COOKIE, HOW_TO_SET_A_TOKEN, LOGIN_LASTS_S, current_access, has_token
+from fusewatch.app.api.access import LOGIN_LASTS_S, current_access, has_token, login_cookie
 
 _PAGE = """<!DOCTYPE html>
 <html lang="en">
@@ -19,15 +19,13 @@ _PAGE = """<!DOCTYPE html>
 <body>
 <header><nav><a class="brand" href="{{ prefix }}">Fusewatch</a></nav></header>
 <main class="login">
-{% if not has_a_token %}
-<h1>Log in</h1>
-<p>This server has no token. {{ how_to_set_a_token }}</p>
-{% elif logged_in %}
+{% if logged_in %}
 <h1>You are logged in</h1>
 <form method="post" action="{{ prefix }}logout"><button>Log out</button></form>
 {% else %}
 <h1>Log in</h1>
-<p class="muted">With the FUSEWATCH_TOKEN that this server was started with.</p>
+<p class="muted">With the FUSEWATCH_TOKEN that this server was started with, or else the token in the link
+that it printed.</p>
 <form method="post">
 <label for="token">Token</label>
 <input id="token" name="token" type="password" autocomplete="current-password" required autofocus>
@@ -45,29 +43,27 @@ def login_routes(prefix: str) -> Blueprint:
 
     def page(refused: bool) -> str:
         return render_template_string(
-            _PAGE,
-            prefix=prefix,
-            has_a_token=current_access().token is not None,
-            how_to_set_a_token=HOW_TO_SET_A_TOKEN,
-            logged_in=has_token() and not refused,
-            refused=refused,
+            _PAGE, prefix=prefix, logged_in=has_token() and not refused, refused=refused
         )
 
     @routes.get("/login")
-    def form() -> str:
-        return page(refused=False)
+    def form_or_link() -> ResponseReturnValue:
+        return log_in(request.args["token"]) if "token" in request.args else page(refused=False)
 
     @routes.post("/login")
-    def log_in() -> ResponseReturnValue:
+    def submitted() -> ResponseReturnValue:
+        return log_in(request.form.get("token", ""))
+
+    def log_in(token: str) -> ResponseReturnValue:
         access = current_access()
-        if not access.is_token(request.form.get("token", "").strip()):
+        if not access.is_token(token.strip()):
             return page(refused=True), 403
         response = redirect(_destination(prefix), 303)
-        # The browser says what it used, even where the proxy does not.
-        secure = (request.origin or "").startswith("https:")
+        # With a form the browser says what it used. With a link only the proxy does.
+        secure = (request.origin or request.headers.get("X-Forwarded-Proto", "")).startswith("https")
         # Lax, so that a link in a review opens without logging in again.
         response.set_cookie(
-            COOKIE,
+            login_cookie(),
             access.new_login(),
             LOGIN_LASTS_S,
             path=prefix,
@@ -80,7 +76,7 @@ def login_routes(prefix: str) -> Blueprint:
     @routes.post("/logout")
     def log_out() -> ResponseReturnValue:
         response = redirect(f"{prefix}login", 303)
-        response.delete_cookie(COOKIE, path=prefix)
+        response.delete_cookie(login_cookie(), path=prefix)
         return response
 
     return routes

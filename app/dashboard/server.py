@@ -4,13 +4,15 @@ import gc
 import ipaddress
 import logging
 import re
+import secrets
 import socket
 from collections.abc import Collection
-from dataclasses import replace
+from contextlib import ExitStack
 
 from waitress.server import BaseWSGIServer, create_server
 
-from fusewatch.app.api.access import HOW_TO_SET_A_TOKEN, Access
+from fusewatch.app.api.access import Access
+from fusewatch.app.api.local_servers import registered
 from fusewatch.app.dashboard.body_limits import LimitedChannel
 from fusewatch.app.dashboard.site import create_site
 from fusewatch.app.webhook.client import parse_webhook
@@ -33,32 +35,36 @@ def serve(
     prefix: str | None = None,
     allowed_hosts: Collection[str] = (),
     token: str | None = None,
-    private: bool = False,
+    private: bool | None = None,
     webhook: str | None = None,
 ) -> None:
-    """Prints the address, then serves until interrupted. Port 0 picks a free one."""
-    if private and token is None:
-        raise InputError(f"--private needs a token. {HOW_TO_SET_A_TOKEN}")
+    """Prints the address, then serves until interrupted. Port 0 picks a free one, and no token makes one."""
     root, names = _checked_prefix(prefix or "/"), {_checked_name(name) for name in allowed_hosts}
-    with _listen(host, port) as listener:
+    with _listen(host, port) as listener, ExitStack() as stack:
         address, port = listener.getsockname()[:2]
-        access = replace(access_at(host, address, prefix, names), token=token, private=private)
+        access = access_at(host, address, prefix, names, token or secrets.token_hex(24), private)
         server = create_server(
             create_site(database, access, root, parse_webhook(webhook) if webhook else None),
             sockets=[listener],
             threads=THREADS,
             # It takes the prefix off a path, unless the proxy already has.
             url_prefix=root.rstrip("/"),
-            # They are never trusted, but they give a proxy away.
+            # They never let anybody in, but they give a proxy away.
             clear_untrusted_proxy_headers=False,
         )
         assert isinstance(server, BaseWSGIServer)
         server.channel_class = LimitedChannel
         # A browser asks for all of a page's scripts at once, and waitress would warn of each that waits.
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)
-        authority = f"[{address}]" if listener.family == socket.AF_INET6 else address
-        print(f"The dashboard is at http://{authority}:{port}{root}", flush=True)
-        _warn_about(access)
+        lines = [f"The dashboard is at {_origin(address, port)}{root}"]
+        if token is None:
+            stack.enter_context(registered(address, port, access.token))
+            lines.append(f"Log in with {_origin(_to_visit(address), port)}{root}login?token={access.token}")
+        elif len(token) < SAFE_TOKEN_CHARS:
+            log.warning("FUSEWATCH_TOKEN has under %d characters, so it could be guessed.", SAFE_TOKEN_CHARS)
+        print("\n".join(lines), flush=True)
+        if access.private and private is None:
+            log.info("Others can reach this server, so reading needs the token too. --public opens it.")
         collect_garbage_seldom()
         server.run()
 
@@ -69,21 +75,24 @@ def collect_garbage_seldom() -> None:
     gc.set_threshold(250_000)
 
 
-def access_at(host: str, address: str, prefix: str | None, names: Collection[str]) -> Access:
-    """Who can reach a server that was given `host` and listens on `address`, and by which names."""
+def access_at(
+    host: str, address: str, prefix: str | None, names: Collection[str], token: str, private: bool | None
+) -> Access:
+    """Who may read a server that was given `host` and listens on `address`, and by which names."""
     on_loopback = ipaddress.ip_address(address).is_loopback
+    if private is None and (not on_loopback or prefix is not None or names):
+        private = True
     own_names = {"localhost", "127.0.0.1", "::1", host.lower(), address}
-    return Access(
-        exposed=not on_loopback or prefix is not None or bool(names),
-        hosts=frozenset({*names, *own_names}) if on_loopback or names else None,
-    )
+    return Access(token, private, frozenset({*names, *own_names}) if on_loopback or names else None)
 
 
-def _warn_about(access: Access) -> None:
-    if access.exposed and access.token is None:
-        log.warning("With no token, triage and uploads are refused. %s", HOW_TO_SET_A_TOKEN)
-    elif access.token and len(access.token) < SAFE_TOKEN_CHARS:
-        log.warning("FUSEWATCH_TOKEN has under %d characters, so it could be guessed.", SAFE_TOKEN_CHARS)
+def _origin(address: str, port: int) -> str:
+    return f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
+
+
+def _to_visit(address: str) -> str:
+    """Browsers refuse the addresses that mean all of a machine's."""
+    return {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, address)
 
 
 def _checked_prefix(prefix: str) -> str:

@@ -5,8 +5,9 @@ import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import Any
 
-from fusewatch.app.tables.text import count
+from fusewatch.app.tables.text import count, one_line
 from fusewatch.app.transfer.source import quoted
 from fusewatch.db.document import Comparison, Run
 from fusewatch.db.errors import InputError
@@ -15,6 +16,9 @@ from fusewatch.db.writes.importing import Importing
 # A spreadsheet writes back fewer digits than it read.
 SAME_RATE_WITHIN = 1e-6
 CONFLICTS_NAMED = 10
+_HOW_TO_IMPORT = "Pass --keep-stored to import the rest without such rows."
+# A sheet numbers its rows by their lines, and knows only part of a machine.
+_WHEREABOUTS = {"position", "machine"}
 
 log = logging.getLogger(__name__)
 
@@ -51,10 +55,11 @@ def _runs(ids: Collection[str], noun: str) -> str:
 
 
 class Store:
-    def __init__(self, transaction: Importing, keep_stored: bool) -> None:
+    def __init__(self, transaction: Importing, keep_stored: bool, remedy: str = _HOW_TO_IMPORT) -> None:
+        """A row that contradicts a stored one is refused with `remedy`, or with `keep_stored` left out."""
         self.transaction = transaction
         self.tally = Tally()
-        self._keep_stored = keep_stored
+        self._keep_stored, self._remedy = keep_stored, remedy
 
     def add(
         self,
@@ -73,7 +78,7 @@ class Store:
         for row in run.rows:
             if row.id not in known:
                 self.tally.new_rows += 1
-            elif cause := difference(row, known[row.id]):
+            elif cause := difference(row, known[row.id]) or _other_detail(row, known[row.id]):
                 self._conflict(f"{place_of(row)}: {quoted(row.case)} has {cause} in run {run.run}.")
             else:
                 self.tally.known_rows += 1
@@ -92,7 +97,7 @@ class Store:
 
     def _conflict(self, message: str) -> None:
         if not self._keep_stored:
-            raise InputError(f"{message} Pass --keep-stored to import the rest without such rows.")
+            raise InputError(f"{message} {self._remedy}")
         self.tally.conflicts += 1
         if self.tally.conflicts <= CONFLICTS_NAMED:
             log.warning(message)
@@ -110,3 +115,26 @@ def difference(row: Comparison, stored: Comparison) -> str | None:
         if not (same_rate(here, there) if name.startswith("rate") else here == there):
             return f"{name} {here or 'none'}, but {there or 'none'} is stored"
     return None
+
+
+def _other_detail(row: Comparison, stored: Comparison) -> str | None:
+    """Names a field that both give, with different values. A sheet leaves most of them out."""
+    if row == stored:
+        return None
+    here, there = (each.model_dump(exclude_defaults=True, exclude=_WHEREABOUTS) for each in (row, stored))
+    return next(
+        (f"another {name} than is stored" for name in here if _clash(here[name], there.get(name))), None
+    )
+
+
+def _clash(here: Any, there: Any) -> bool:
+    match here, there:
+        case _, None:
+            return False
+        case dict(), dict():
+            return any(_clash(value, there.get(key)) for key, value in here.items())
+        case float(), float():
+            return not same_rate(here, there)
+        case str(), str():
+            return one_line(here) != one_line(there)
+    return bool(here != there)

@@ -1,18 +1,16 @@
 """One import's transaction, in which what arrives can first be compared with what is stored."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 
-from sqlalchemy import ColumnElement, Connection, delete, func, select
+from sqlalchemy import Connection, delete, func, select
 
-from fusewatch.db.batches import in_batches
 from fusewatch.db.document import Comparison, Run
 from fusewatch.db.document.alert import Alert
-from fusewatch.db.document.base import fingerprint
 from fusewatch.db.schema import comparisons, details, runs
 from fusewatch.db.stored_json import from_json
 from fusewatch.db.writes.alerts import AlertWriter
-from fusewatch.db.writes.documents import add_run
+from fusewatch.db.writes.documents import add_run, chosen_rows, stored_rows
 from fusewatch.db.writes.rows import RowWriter
 
 
@@ -27,16 +25,10 @@ class Importing:
         return None if document is None else from_json(Run, document)
 
     def stored_rows(self, run_id: str, row_ids: Sequence[str]) -> dict[str, Comparison]:
-        query = select(details.c.document).join(comparisons)
-        rows = (
-            from_json(Comparison, document)
-            for chosen in _chosen_rows(run_id, row_ids)
-            for document in self._connection.scalars(query.where(chosen))
-        )
-        return {row.id: row for row in rows}
+        return stored_rows(self._connection, run_id, row_ids)
 
     def remove_rows(self, run_id: str, row_ids: Sequence[str]) -> None:
-        for chosen in _chosen_rows(run_id, row_ids):
+        for chosen in chosen_rows(run_id, row_ids):
             ids = select(comparisons.c.id).where(chosen)
             self._connection.execute(delete(details).where(details.c.comparison_id.in_(ids)))
             self._connection.execute(delete(comparisons).where(chosen))
@@ -56,9 +48,3 @@ class Importing:
             select(func.max(runs.c.dated_at)).where(runs.c.kind == "import", within)
         )
         return second if last is None else last + timedelta(microseconds=1)
-
-
-def _chosen_rows(run_id: str, row_ids: Sequence[str]) -> Iterator[ColumnElement[bool]]:
-    of_run = comparisons.c.run_id == select(runs.c.id).where(runs.c.run == run_id).scalar_subquery()
-    for part in in_batches(row_ids):
-        yield of_run & comparisons.c.fingerprint.in_([fingerprint(row_id) for row_id in part])

@@ -7,6 +7,7 @@ from sqlalchemy import Connection, delete, func, insert, select, update
 
 from fusewatch.db.document import Run, Shard
 from fusewatch.db.errors import InputError
+from fusewatch.db.platforms import platform_of
 from fusewatch.db.schema import runs, shards
 from fusewatch.db.stored_json import from_json, to_json
 
@@ -62,8 +63,22 @@ def _join(connection: Connection, run_id: int, stored: Run, run: Run) -> None:
                 f"Run {run.run!r} is stored with {field} {getattr(stored, field)!r}, "
                 f"so one with {getattr(run, field)!r} cannot join it."
             )
+    _refuse_another_platform(connection, run_id, stored, run)
     known = set(stored.notes)
     if notes := [note for note in run.notes if note not in known]:
         stored.notes += notes
         document = to_json(stored, exclude={"rows"})
         connection.execute(update(runs).where(runs.c.id == run_id).values(document=document))
+
+
+def _refuse_another_platform(connection: Connection, run_id: int, stored: Run, run: Run) -> None:
+    documents = connection.scalars(select(shards.c.document).where(shards.c.run_id == run_id))
+    known = _platforms(stored, [from_json(Shard, document) for document in documents])
+    if known and (others := _platforms(run, run.shards) - known):
+        raise InputError(
+            f"Run {run.run!r} was measured on {min(known)!r}, so a part from {min(others)!r} cannot join it."
+        )
+
+
+def _platforms(run: Run, parts: list[Shard]) -> set[str]:
+    return set(filter(None, map(platform_of, [run.machine, *(shard.machine for shard in parts)])))

@@ -11,7 +11,7 @@ from pydantic import AwareDatetime, PositiveFloat, ValidationError
 
 from fusewatch.db import InputError, Run
 from fusewatch.db.batches import BATCH_SIZE
-from fusewatch.db.document import Shard
+from fusewatch.db.document import Machine, Shard
 from fusewatch.db.document.base import Record
 from support.runs import STARTED_AT, make_row, make_run
 
@@ -127,6 +127,36 @@ def test_uploaded_shards_join_and_a_stale_upload_undoes_nothing(db):
     assert (run.state, run.complete, run.finished_at) == ("finished", True, STARTED_AT + timedelta(minutes=2))
     assert [row.case for row in run.rows] == list("abcd")
     assert run.notes == ["shared", "of shard 1", "of shard 2"]
+
+
+def on(index, **machine):
+    part = upload(index, "finished", "abc"[index - 1])
+    part.machine = part.shards[0].machine = Machine(**{"system": "Linux 6.8 x86_64", "cpu": "One"} | machine)
+    return part
+
+
+@pytest.mark.parametrize(
+    "machine", [{"system": "Linux 6.8 aarch64"}, {"system": "Darwin 24.1 x86_64"}, {"device": "A GPU"}]
+)
+def test_a_shard_joins_from_another_cpu_but_not_from_another_platform(db, machine):
+    db.add_runs([on(1)])
+    with pytest.raises(InputError, match="was measured on 'Linux x86_64', so a part from"):
+        db.add_runs([on(2, **machine)])
+    db.add_runs([on(2, system="Linux 6.11-azure x86_64", cpu="Another")])
+    assert db.run().complete
+
+
+def test_a_stored_run_of_two_platforms_can_still_be_added_twice(db):
+    mixed = on(1)
+    mixed.shards += on(2, system="Linux 6.8 aarch64").shards
+    assert [db.add_runs([mixed]), db.add_runs([mixed])] == [1, 0]
+
+
+def test_a_differing_row_is_refused_and_not_dropped(db):
+    db.add_runs([first := make_run([make_row()])])
+    with pytest.raises(InputError, match="another result for 'resnet'"):
+        db.add_runs([make_run([make_row(case="added"), make_row(accuracy="failed")])])
+    assert db.run() == first
 
 
 def test_a_run_that_was_exported_while_running_does_not_run_for_good(db, sql):

@@ -66,6 +66,14 @@ def test_the_latest_attempt_decides_the_state(db):
     assert db.run().state == "finished"
 
 
+def test_a_row_that_another_job_stored_meanwhile_is_not_dropped(db):
+    with db.recording(make_run(), SHARD) as first, db.recording(make_run(), SHARD) as second:
+        first.add(make_row())
+        with pytest.raises(InputError, match="another result"):
+            second.add(make_row(accuracy="failed"))
+        second.add(make_row())
+
+
 def test_on_this_host_the_process_counts_and_a_reused_pid_does_not(db, sql):
     with db.recording(make_run(), SHARD):
         sql(SILENCE)

@@ -1,7 +1,6 @@
 """A real dashboard process on loopback, and headless Chromium to visit it."""
 
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -11,11 +10,13 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import sync_playwright
 
-SERVE = """
+from support.serving import TOKEN, printed_address
+
+SERVE = f"""
 import sys
 from fusewatch.app.dashboard.server import serve
 from fusewatch.db import Database
-serve(Database(sys.argv[1]), "127.0.0.1", 0)
+serve(Database(sys.argv[1]), "127.0.0.1", 0, token={TOKEN!r})
 """
 AXE = Path(__file__).parents[2] / "build/tools/node_modules/axe-core/axe.min.js"
 # Without these Chromium calls home on its own account.
@@ -28,9 +29,7 @@ def dashboard(database_path):
     command = [sys.executable, "-c", SERVE, str(database_path)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
-            printed = re.search(r"(http://\S+)/$", server.stdout.readline())
-            assert printed, "the server printed no address"
-            yield printed[1]
+            yield printed_address(server)
         finally:
             server.terminate()
 
@@ -48,7 +47,7 @@ def chromium():
 
 
 @contextmanager
-def visit(browser, address, path, width=1280, theme="light"):
+def visit(browser, address, path, width=1280, theme="light", logged_in=True):
     """Yields a page, and fails afterwards if it logged an error or asked for another host."""
     faults = []
 
@@ -58,6 +57,8 @@ def visit(browser, address, path, width=1280, theme="light"):
 
     with browser.new_context(viewport={"width": width, "height": 900}, color_scheme=theme) as context:
         context.route(lambda url: not url.startswith(f"{address}/"), refuse)
+        if logged_in:
+            context.request.get(f"{address}/login", params={"token": TOKEN}, max_redirects=0)
         page = context.new_page()
         page.on("pageerror", lambda error: faults.append(str(error)))
         page.on("console", lambda message: message.type == "error" and faults.append(message.text))

@@ -16,7 +16,11 @@ BEARER = {"Authorization": f"Bearer {TOKEN}"}
 
 
 def site(database, prefix="/", **access):
-    return Client(create_site(database, Access(**access), prefix))
+    """Its client is logged in, unless a `token` is given."""
+    client = Client(create_site(database, Access(**{"token": TOKEN} | access), prefix))
+    if "token" not in access:
+        client.get("/login", query_string={"token": TOKEN})
+    return client
 
 
 def upload(client, run, headers=None):
@@ -25,14 +29,24 @@ def upload(client, run, headers=None):
 
 
 @contextmanager
-def served(database_path, *options, token=""):
-    """Yields the address that it printed, without its last slash."""
+def server_process(database_path, *options, token=""):
     command = [FUSEWATCH, "serve", "--port", "0", "--db", str(database_path), *options]
     environment = os.environ | {"FUSEWATCH_TOKEN": token, "FUSEWATCH_WEBHOOK": "", "no_proxy": "127.0.0.1"}
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as server:
         try:
-            printed = re.search(r"(http://\S+)/$", server.stdout.readline())
-            assert printed, "the server printed no address"
-            yield printed[1]
+            yield server
         finally:
             server.terminate()
+
+
+def printed_address(server):
+    """From the next line that it prints, without a last slash."""
+    printed = re.search(r"(http://\S+?)/?$", server.stdout.readline())
+    assert printed, "the server printed no address"
+    return printed[1]
+
+
+@contextmanager
+def served(database_path, *options, token=""):
+    with server_process(database_path, *options, token=token) as server:
+        yield printed_address(server)

@@ -5,12 +5,13 @@ import time
 
 import pytest
 
-from fusewatch.app.api.access import COOKIE, LOGIN_LASTS_S, Access
+from fusewatch.app.api.access import LOGIN_LASTS_S, Access
 from fusewatch.app.dashboard.server import access_at, serve
 from fusewatch.db import InputError
 from support.runs import make_row, make_run
 from support.serving import BEARER, TOKEN, site, upload
 
+COOKIE = "fusewatch_login"
 RUN = make_run([make_row()])
 HOSTS = frozenset({"localhost", "::1"})
 ROUTES = [
@@ -28,29 +29,26 @@ def statuses(client, routes, headers=None):
 
 
 @pytest.mark.parametrize(
-    ("access", "headers", "status"),
+    ("headers", "status"),
     [
-        ({}, {}, 201),
-        ({"exposed": True}, {}, 403),
-        ({"exposed": True}, {"Authorization": "Bearer "}, 403),
-        *(({}, {name: "x"}, 403) for name in ("Forwarded", "Via", "X-Real-IP", "X-Forwarded-Proto")),
-        ({"token": TOKEN}, {}, 401),
-        ({"token": TOKEN}, {"Authorization": f"Bearer {TOKEN}é"}, 401),
-        ({"token": TOKEN}, {"Cookie": f"{COOKIE}={TOKEN}"}, 401),
-        ({"token": TOKEN, "exposed": True}, BEARER, 201),
+        ({}, 401),
+        ({"Authorization": "Bearer "}, 401),
+        ({"Authorization": f"Bearer {TOKEN}é"}, 401),
+        ({"Cookie": f"{COOKIE}={TOKEN}"}, 401),
+        (BEARER, 201),
     ],
 )
-def test_who_may_write(database, access, headers, status):
-    reply = upload(site(database, **access), RUN, headers)
+def test_who_may_write(database, headers, status):
+    reply = upload(site(database, token=TOKEN, private=False), RUN, headers)
     assert (reply.status_code, database.run_count()) == (status, status == 201)
     assert status == 201 or "FUSEWATCH_TOKEN" in reply.json["error"]
 
 
 @pytest.mark.parametrize(
-    ("address", "prefix", "names", "exposed", "any_host"),
+    ("address", "prefix", "names", "private", "any_host"),
     [
-        ("127.0.0.1", None, [], False, False),
-        ("::1", None, [], False, False),
+        ("127.0.0.1", None, [], None, False),
+        ("::1", None, [], None, False),
         ("127.0.0.1", "/", [], True, False),
         ("127.0.0.1", None, ["perf.example.invalid"], True, False),
         ("0.0.0.0", None, [], True, True),
@@ -58,10 +56,18 @@ def test_who_may_write(database, access, headers, status):
         ("192.0.2.1", None, ["perf.example.invalid"], True, False),
     ],
 )
-def test_only_plain_loopback_counts_as_local(address, prefix, names, exposed, any_host):
-    access = access_at(address, address, prefix, names)
-    assert (access.exposed, access.hosts is None) == (exposed, any_host)
+def test_only_plain_loopback_is_open_to_readers_unasked(address, prefix, names, private, any_host):
+    access = access_at(address, address, prefix, names, TOKEN, None)
+    assert (access.private, access.hosts is None) == (private, any_host)
     assert any_host or access.hosts >= {address, "localhost", *names}
+    assert access_at(address, address, prefix, names, TOKEN, False).private is False
+
+
+@pytest.mark.parametrize("header", ["Forwarded", "Via", "X-Real-IP", "X-Forwarded-Proto"])
+@pytest.mark.parametrize(("private", "status"), [(None, 401), (False, 200)])
+def test_a_proxy_that_gives_itself_away_reads_only_a_public_server(database, header, private, status):
+    client = site(database, token=TOKEN, private=private)
+    assert client.get("/api/v1/runs", headers={header: "x"}).status_code == status
 
 
 def test_the_constant_time_comparison_alone_decides(monkeypatch):
@@ -73,7 +79,7 @@ def test_the_constant_time_comparison_alone_decides(monkeypatch):
 
 
 def test_reading_is_open_and_triage_is_not(database):
-    client = site(database, token=TOKEN, exposed=True)
+    client = site(database, token=TOKEN)
     assert client.get("/api/v1/runs").status_code == 200
     assert client.post("/api/v1/alerts/any/triage", json={"triage": "dismissed"}).status_code == 401
 
@@ -162,10 +168,15 @@ def test_logging_in_never_leads_to_another_site(database):
         assert client.post("/login", query_string={"next": wanted}, data={"token": TOKEN}).location == "/"
 
 
-def test_without_a_token_nobody_logs_in(client):
-    reply = client.post("/login", data={"token": ""})
-    assert reply.status_code == 403
-    assert "FUSEWATCH_TOKEN" in reply.text
+def test_only_the_right_link_logs_in_and_each_port_keeps_its_own_login(database):
+    client = site(database, token=TOKEN)
+    for wrong in ("", "wrong"):
+        assert client.get("/login", query_string={"token": wrong}).status_code == 403
+    assert upload(client, RUN).status_code == 401
+    for port in (8050, 8051):
+        reply = client.get("/login", query_string={"token": TOKEN}, base_url=f"http://localhost:{port}")
+        assert reply.location == "/"
+    assert client.get_cookie(f"{COOKIE}_8050") and client.get_cookie(f"{COOKIE}_8051")
 
 
 def test_a_login_ends_with_its_time_or_its_token(monkeypatch):
@@ -184,7 +195,6 @@ def test_a_login_ends_with_its_time_or_its_token(monkeypatch):
     [
         ({"port": 70000}, "--port"),
         ({"host": "a..b"}, "--host"),
-        ({"private": True}, "FUSEWATCH_TOKEN"),
         ({"prefix": "/a/../b"}, "--prefix"),
         ({"prefix": "https://example.invalid/perf"}, "--prefix"),
         ({"allowed_hosts": ["example.invalid:443"]}, "--allow-host"),

@@ -37,6 +37,8 @@ def test_it_tries_again_and_sends_the_run_under_the_prefix(stand_in):
         ((401, {}, {"error": "wrong\n::error::token"}), 1, "401: wrong ::error"),
         ((307, {"Location": "/elsewhere"}, ""), 1, "redirect to /elsewhere"),
         ((405, {}, "the dashboard's own page"), 1, "405.*with its prefix"),
+        ((409, {}, {"error": "another result"}), 1, "409: another result"),
+        ((200, {}, RECEIPT[2] | {"differing_rows": 2}), 1, "left out 2 rows"),
         ((200, {}, "a proxy's own page"), 1, "no Fusewatch server"),
         ((200, {}, "x" * MAX_REPLY_BYTES), 1, "larger than the limit of 4 MiB"),
     ],

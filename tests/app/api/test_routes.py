@@ -123,9 +123,24 @@ def test_an_upload_is_stored_whole_and_once(client, database):
     assert upload(client, run).status_code == 201
     again = upload(client, run)
     assert (again.status_code, again.json["new_rows"], again.json["known_rows"]) == (200, 0, 1)
-    run_again = make_run([make_row(case="<b>é</b>", rate_new=5)])
-    assert upload(client, run_again).json["differing_rows"] == 1
     assert database.run() == run == Run(**get(client, f"runs/{run.run}"))
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"rate_new": 5}, "rate_new 5.0, but"),
+        ({"accuracy": "failed"}, "accuracy failed, but"),
+        ({"message": "another cause"}, "another message than is stored"),
+        ({"new": make_result(p95_ms=9.0)}, "another new than is stored"),
+    ],
+)
+def test_an_upload_with_a_differing_row_is_refused_whole(client, database, change, cause):
+    fields = {"message": "a cause", "new": make_result(p95_ms=1.0)}
+    upload(client, first := make_run([make_row(**fields)]))
+    reply = upload(client, make_run([make_row(case="added"), make_row(**fields | change)]))
+    assert (reply.status_code, database.run()) == (409, first)
+    assert cause in reply.json["error"]
 
 
 def test_shards_join_and_a_stranger_does_not(client, database):

@@ -27,7 +27,7 @@ pytestmark = pytest.mark.integration
 @pytest.fixture(scope="module")
 def address(tmp_path_factory):
     path = tmp_path_factory.mktemp("served") / "results.db"
-    with served(path, "--prefix", "/perf", "--private", token=TOKEN) as address:
+    with served(path, "--prefix", "/perf", token=TOKEN) as address:
         yield address
 
 
@@ -121,7 +121,7 @@ def test_each_measuring_command_uploads_what_it_printed(address, web, tmp_path, 
 
 def test_a_browser_logs_in_behind_the_prefix(address, web):
     web.post("api/v1/runs", json=make_run([make_row()], run="seen").model_dump(mode="json"))
-    with chromium() as browser, visit(browser, address, "/runs") as page:
+    with chromium() as browser, visit(browser, address, "/runs", logged_in=False) as page:
         page.get_by_label("Token").fill(TOKEN)
         page.keyboard.press("Enter")
         page.wait_for_selector("a[href^='/perf/runs/seen']")
@@ -147,6 +147,3 @@ def test_the_server_raises_and_announces_the_same_alerts(tmp_path, stand_in, mon
             here, there = ([a.model_dump(exclude=times) for a in db.alerts()] for db in (database, server))
             assert (here, database.run_count()) == (there, server.run_count())
         assert (raised, nights.alarms, len(stand_in.requests)) == ([12], [12], 1)
-        # With no token, a header that gives a proxy away ends the writing.
-        forwarded = {"X-Forwarded-For": "192.0.2.1"}
-        assert httpx.post(f"{address}/api/v1/runs", headers=forwarded, trust_env=False).status_code == 403

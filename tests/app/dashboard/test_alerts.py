@@ -95,8 +95,8 @@ def test_a_wrong_form_saves_nothing(database, fields):
     assert database.alerts() == before
 
 
-def test_an_exposed_server_takes_triage_only_with_the_token(database):
-    client = site(database, token=TOKEN, exposed=True)
+def test_triage_needs_the_token(database):
+    client = site(database, token=TOKEN)
     request = {"key": stored(database)["a"].id, "action": "acknowledged"}
     assert "Log in" in send(client, **request)
     assert stored(database)["a"].state == "open"

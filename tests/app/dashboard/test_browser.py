@@ -66,8 +66,8 @@ def test_two_runs_are_chosen_by_keyboard_and_a_running_one_fills_in(browser, pat
 
 def test_behind_a_prefix_triage_needs_a_login_and_notes_stay_text(browser, path):
     with (
-        served(path, "--prefix", "/perf", token=TOKEN) as address,
-        visit(browser, address, "/alerts") as page,
+        served(path, "--prefix", "/perf", "--public", token=TOKEN) as address,
+        visit(browser, address, "/alerts", logged_in=False) as page,
     ):
         expect(page.locator(".alert-case").first).to_contain_text(MARKUP)
         expect(page.locator("form")).to_have_count(0)

@@ -1,6 +1,7 @@
 """How shards find their run. The rows are synthetic, since nothing here depends on a timing."""
 
 import dataclasses
+import platform
 from datetime import timedelta
 from pathlib import Path
 
@@ -103,6 +104,20 @@ def test_a_shard_of_another_pipeline_does_not_join(monkeypatch):
     first = execute(1, 2)
     monkeypatch.setenv("GITHUB_RUN_ID", "7")
     assert execute(2, 2).run != first.run
+
+
+@PIPELINES
+@pytest.mark.parametrize(
+    ("other", "joins"),
+    [({"machine": "riscv64"}, False), ({"system": "Plan9"}, False), ({"release": "0.1", "node": "b"}, True)],
+)
+def test_only_a_shard_of_the_same_platform_joins(monkeypatch, pipeline, other, joins):
+    monkeypatch.setenv("FUSEWATCH_PIPELINE", pipeline)
+    first = execute(1, 2)
+    for name, value in other.items():
+        monkeypatch.setattr(platform, name, lambda value=value: value)
+    second = execute(2, 2)
+    assert (second.run == first.run, second.complete) == (joins, joins)
 
 
 def test_a_retried_shard_measures_only_what_it_lacks(measured):
