@@ -7,6 +7,7 @@ from plotly.io.json import to_json_plotly
 from fusewatch.app.dashboard.application import ROUTES, create_app, page_at
 from fusewatch.db import Database, JobError
 from fusewatch.db.document import Comparison
+from support.serving import site
 from support.showcase import interrupted_with_two_pairs
 
 
@@ -79,7 +80,7 @@ def test_a_database_that_is_away_is_named_only_in_the_log(database, monkeypatch,
     def away(*_):
         raise JobError("Cannot use db.example.invalid")
 
-    client = create_app(database).server.test_client()
+    client = site(database)
     monkeypatch.setattr("fusewatch.db.engines.Connections._begin", away)
     triage = ("triage-request.data", {"key": "a", "action": "dismissed"})
     replies = [
