@@ -207,7 +207,11 @@ class _Drafter:
                 for chosen in zip(*choices, strict=True):
                     yield from self._resized(dict(zip(changing, chosen, strict=True)), dims[0])
         yield from self._resized({dim: 1 for dim in batch if sizes[dim] > 1}, "a batch of one")
-        yield from self._resized({dim: 1 for dim in others if sizes[dim] > 4}, "sizes of one")
+        # One element of the user's own sentence or recording is no input that they would feed.
+        given = {dim for name in self._feeder.given for dim in self._timed.named[name]}
+        yield from self._resized(
+            {dim: 1 for dim in others if sizes[dim] > 4 and dim not in given}, "sizes of one"
+        )
         for small in (7, 32, 64):
             yield from self._resized({dim: small for dim in others if sizes[dim] > small}, "small sizes")
 
