@@ -1,11 +1,17 @@
 """Where a build finds the files that a variant names."""
 
+import itertools
 import os
 from pathlib import Path
+from typing import Any
 
 from fusewatch.runner.builds.build import Build
 from fusewatch.runner.builds.git import is_tracked, repository_root
 from fusewatch.runner.config.variant_schema import VariantSettings
+
+
+class StandingBuild(Build):
+    """One that must not follow the working tree, although it has no commit's files in its place."""
 
 
 def working_tree() -> Path:
@@ -41,17 +47,32 @@ def located(settings: VariantSettings, build: Build) -> VariantSettings:
 
 def files_named_by(settings: VariantSettings) -> list[str]:
     """Those of the working tree, as far as can be told without running anything."""
-    transform = settings.transform
-    paths = [*settings.custom_op_libraries, *(transform if isinstance(transform, list) else ())]
-    for name in (settings.backend, transform):
+    words = settings.transform if isinstance(settings.transform, list) else []
+    modules = [word for flag, word in itertools.pairwise(words) if flag == "-m"]
+    paths = [*settings.custom_op_libraries, *words]
+    for name in (settings.backend, settings.transform):
         if isinstance(name, str) and (where := name.rpartition(":")[0]):
-            module = where.replace(".", "/")
-            paths += [where] if where.endswith(".py") else [f"{module}.py", f"{module}/__init__.py"]
+            (paths if where.endswith(".py") else modules).append(where)
+    for module in modules:
+        paths += [module.replace(".", "/") + ending for ending in (".py", "/__init__.py", "/__main__.py")]
     root = working_tree() if paths else Path()
     # Not Path.is_file, which raises for a word of a command that is too long to be a name.
     return [path for path in paths if not Path(path).is_absolute() and os.path.isfile(root / path)]  # noqa: PTH113
 
 
-def whereabouts(build: Build) -> dict[str, Path | None]:
+def whereabouts(build: Build) -> dict[str, Any]:
     """What a worker must know to load a variant's code."""
-    return {"home": home_of(build), "off_limits": working_tree() if build.name.startswith("git:") else None}
+    return {"home": home_of(build), "off_limits": off_limits(build)}
+
+
+def off_limits(build: Build) -> dict[str, Any] | None:
+    """The working tree, as a worker's `WorkingTree` takes it, for a build that stands for another commit."""
+    checkout = build.built_in or build.checkout
+    if not (checkout or isinstance(build, StandingBuild)) or not (root := repository_root()):
+        return None
+    return {
+        "folder": root,
+        "checkout": checkout,
+        "commit": build.commit if checkout else None,
+        "prebuilt": not build.name.startswith("git:"),
+    }

@@ -12,10 +12,12 @@ from fusewatch.db.document import Comparison, Machine, Run, Shard
 from fusewatch.runner.builds.git import commit_title, commit_url, head_commit
 from fusewatch.runner.cluster.address import check_address
 from fusewatch.runner.measure.case import measure_case
+from fusewatch.runner.measure.ignored_settings import SettingsCheck
 from fusewatch.runner.measure.plan import Plan
 from fusewatch.runner.measure.runtimes import Runtimes
 from fusewatch.runner.measure.shards import CaseRows, Part, identify
 from fusewatch.runner.measure.storing import storing
+from fusewatch.runner.measure.yardstick_rows import with_standing_yardstick
 from fusewatch.runner.prepare.client import Preparer
 from fusewatch.runner.timing.machine import describe_machine, timing_cores
 
@@ -44,13 +46,16 @@ class Station:
     progress: Progress = field(default_factory=Progress)
     part: Part = field(default_factory=Part)
     cluster: str | None = None
+    settings_check: SettingsCheck = field(default_factory=SettingsCheck)
 
     def __post_init__(self) -> None:
         if self.cluster is not None:
             check_address(self.cluster)
 
     def execute(self, plan: Plan) -> Run:
+        self.settings_check.refuse_ignored(plan)
         if self.cluster is None:
+            plan = with_standing_yardstick(plan)
             run = self._describe(plan, _this_machine(plan), len(timing_cores(plan.config.threads)))
             return self._record(plan, run, partial(self._measure, plan))
         from fusewatch.runner.cluster.connection import open_cluster

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fusewatch.runner.builds.build import Build
-from fusewatch.runner.builds.repository_files import whereabouts
+from fusewatch.runner.builds.repository_files import off_limits, whereabouts
 from fusewatch.runner.config.variant_schema import VariantSettings
 from fusewatch.runner.processes.child import Child
 from fusewatch.runner.timing.slices import Slice
@@ -26,7 +26,8 @@ class Launch:
         return self.build.start_worker(self.timeout, self.variant.environment, self.variant.is_onnx_runtime)
 
     def load_backend(self, worker: Child) -> None:
-        where = {} if self.variant.is_onnx_runtime else whereabouts(self.build)
+        is_ours = self.variant.is_onnx_runtime
+        where = {"off_limits": off_limits(self.build)} if is_ours else whereabouts(self.build)
         worker.call("load_backend", backend=self.variant.backend, **where)
 
     def compile(self, worker: Child, profile_to: Path | None = None) -> float:

@@ -23,6 +23,7 @@ from .tensors import Tensors, flattened, load_tensors, save_tensors
 from .terms import PRELOAD_VARIABLE
 from .transforming import command_as_function
 from .watching import Watcher
+from .working_tree import WorkingTree
 
 # The arguments by which the parent passes files of its own.
 _MODELS = ("model", "source", "target", "path")
@@ -33,6 +34,7 @@ class Worker:
     def __init__(self) -> None:
         self._watcher, self._started_at = Watcher(), time.time()
         self._home: Path | None = None
+        self._off_limits: WorkingTree | None = None
         if os.environ.pop(PRELOAD_VARIABLE, None):
             # The call that needs it reports what is wrong.
             with contextlib.suppress(Exception):
@@ -43,7 +45,13 @@ class Worker:
         for name in (*_MODELS, *_TENSORS):
             if isinstance(path := arguments.get(name), str):
                 self._watcher.leave_out(path, is_model=name in _MODELS)
-        yield
+        try:
+            yield
+        finally:
+            # Also after a failure, which that code may have caused. Between timed slices there is no time.
+            if self._off_limits and command != "time":
+                with self._watcher.paused() as files:
+                    self._off_limits.refuse_any_of(files)
 
     def watch_files(self) -> None:
         """Makes `files_used` cover data files and child processes. Not for a worker whose calls are timed."""
@@ -64,23 +72,26 @@ class Worker:
     def release(self) -> str | None:
         return _onnx_runtime().published_release() if _has_onnx_runtime() else None
 
-    def load_transform(self, transform: str | list[str], home: str, off_limits: str | None) -> None:
+    def load_transform(
+        self, transform: str | list[str], home: str, off_limits: dict[str, Any] | None
+    ) -> None:
         self.watch_files()
-        self._home = move_to(home)
+        self._settle(home, off_limits)
         if isinstance(transform, list):
             self._transform = command_as_function(transform)
         else:
-            self._transform = load(transform, TRANSFORMS, off_limits)
+            self._transform = load(transform, TRANSFORMS)
 
     def transform(self, source: str, target: str) -> str | None:
         """Returns the tool's name and version, if it gives them."""
         tool = self._transform(source, target)
         return tool if isinstance(tool, str) and tool != target else None
 
-    def load_backend(self, backend: str, home: str | None = None, off_limits: str | None = None) -> None:
-        if home:
-            self._home = move_to(home)
-        self._kind, self._is_onnx_runtime = load(backend, BACKENDS, off_limits), backend == ONNX_RUNTIME
+    def load_backend(
+        self, backend: str, home: str | None = None, off_limits: dict[str, Any] | None = None
+    ) -> None:
+        self._settle(home, off_limits)
+        self._kind, self._is_onnx_runtime = load(backend, BACKENDS), backend == ONNX_RUNTIME
 
     def describe(self, options: dict[str, Any]) -> tuple[str, str | None, bool]:
         backend = Backend(self._kind, options, threads=1)
@@ -89,6 +100,8 @@ class Worker:
     def set_up(self, options: dict[str, Any], cores: list[int]) -> None:
         _pin_to(cores)
         self._backend = Backend(self._kind, options, len(cores))
+        if self._is_onnx_runtime:
+            self._backend.own.start()
 
     def compile(self, model: str, profile_to: str | None) -> float:
         """Returns the seconds that it took."""
@@ -137,6 +150,9 @@ class Worker:
     def transformers(self, model: str, variant: dict[str, Any]) -> dict[str, bool]:
         return dict(_onnx_runtime().OnnxRuntime(variant, threads=1).transformers(model))
 
+    def ignored_settings(self, variant: dict[str, Any]) -> list[Any]:
+        return list(importlib.import_module(".onnx_runtime_audit", __package__).Audit(variant).faults())
+
     def rule_names(self) -> list[str]:
         return list(_onnx_runtime().rule_names())
 
@@ -148,6 +164,12 @@ class Worker:
 
     def peak_memory_mb(self) -> float:
         return peak_memory_mb()
+
+    def _settle(self, home: str | None, off_limits: dict[str, Any] | None) -> None:
+        if home:
+            self._home = move_to(home)
+        if off_limits:
+            self._off_limits = WorkingTree(**off_limits)
 
 
 def _has_onnx_runtime() -> bool:

@@ -20,15 +20,13 @@ def move_to(home: str) -> Path:
     return Path(home)
 
 
-def load(name: str, known: dict[str, str], off_limits: str | None) -> Any:
-    """`name` is a key of `known`, MODULE:NAME or FILE.py:NAME. No module may come from `off_limits`."""
+def load(name: str, known: dict[str, str]) -> Any:
+    """`name` is a key of `known`, MODULE:NAME or FILE.py:NAME."""
     where, _, attribute = known.get(name, name).rpartition(":")
     if name in known:
         module = importlib.import_module(where, shipped.__name__)
     else:
         module = _import_file(Path(where)) if where.endswith(".py") else importlib.import_module(where)
-        if off_limits and not where.endswith(".py"):
-            _refuse_working_tree(module, Path(off_limits))
     if not hasattr(module, attribute):
         raise LookupError(f"{Path(where).name} has no {attribute}")
     return getattr(module, attribute)
@@ -44,14 +42,3 @@ def _import_file(path: Path) -> ModuleType:
         sys.modules[name] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(sys.modules[name])
     return sys.modules[name]
-
-
-def _refuse_working_tree(module: ModuleType, working_tree: Path) -> None:
-    """An editable install would give every commit the same code, and so hide any change to it."""
-    file = Path(module.__file__ or os.devnull).resolve()
-    elsewhere = (Path.cwd(), Path(sys.prefix).resolve())
-    if file.is_relative_to(working_tree) and not any(map(file.is_relative_to, elsewhere)):
-        raise ImportError(
-            f"{module.__name__} comes from the working tree, not from the commit. "
-            "Give [build] a `setup` that installs it, or name its file instead"
-        )

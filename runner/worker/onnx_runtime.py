@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import onnxruntime
 
 from . import onnx_runtime_internals as internals
+from .onnx_runtime_options import CPU, CUDA, TENSORRT, provider_options, session_options
 from .tensors import Tensors, unflattened
-from .terms import FELL_BACK
+from .terms import CannotStartError
 
-LEVELS = {
-    "off": "ORT_DISABLE_ALL",
-    "basic": "ORT_ENABLE_BASIC",
-    "extended": "ORT_ENABLE_EXTENDED",
-    "all": "ORT_ENABLE_ALL",
-}
+# y = Relu(x), on one float, at opset 13. A build need not have the onnx package that could write it.
+TRIVIAL_MODEL = (
+    b'\x08\x07:3\n\x0c\n\x01x\x12\x01y"\x04Relu\x12\x01g'
+    b"Z\x0f\n\x01x\x12\n\n\x08\x08\x01\x12\x04\n\x02\x08\x01"
+    b"b\x0f\n\x01y\x12\n\n\x08\x08\x01\x12\x04\n\x02\x08\x01B\x02\x10\r"
+)
 # What the runtime calls the memory of each provider's device.
 DEVICE_TYPES = {
     "CUDAExecutionProvider": "cuda",
@@ -75,6 +77,23 @@ class OnnxRuntime:
         self._variant, self._threads = options, threads
         self._profile_to: str | None = None
         self._binding: Any = None
+        self._provider_options = provider_options(
+            provider, options["provider_options"], onnxruntime.__version__
+        )
+
+    def start(self) -> None:
+        """Refuses a missing library, or a provider with no device or a bad option, before a model is blamed."""
+        provider = self._variant["provider"]
+        for library in self._variant["custom_op_libraries"]:
+            if not Path(library).is_file():
+                raise LookupError(f"there is no library {library}")
+        if provider in (CUDA, TENSORRT) and hasattr(onnxruntime, "preload_dlls"):
+            # Otherwise CUDA's libraries are not found where pip put them.
+            onnxruntime.preload_dlls()
+        if provider != CPU or self._provider_options:
+            # Some session settings suit only the real model.
+            plain = {**self._variant, "session": {}, "custom_op_libraries": []}
+            self._try_trivial_model(lambda: session_options(plain, 1), f"{provider} cannot start")
 
     def version(self) -> str:
         return runtime_version()
@@ -83,10 +102,18 @@ class OnnxRuntime:
         self._profile_to = prefix
 
     def compile(self, model: str) -> None:
-        self._model, options = model, self._options()
+        try:
+            options = self._options()
+        except Exception as error:
+            raise CannotStartError(str(error)) from error
         if self._profile_to:
             options.enable_profiling, options.profile_file_prefix = True, self._profile_to
-        self._session = self._open(options)
+        try:
+            self._session = self._open(model, options)
+        except Exception:
+            if self._variant["session"]:
+                self._try_trivial_model(self._options, "no model loads with these `session` settings")
+            raise
 
     def upload(self, inputs: Tensors) -> dict[str, Any]:
         feed = unflattened(inputs, {value.name: value.type for value in self._session.get_inputs()})
@@ -106,22 +133,22 @@ class OnnxRuntime:
     def save_graph(self, model: str, path: str) -> None:
         """Write the graph as compiled. Saving costs time, so it gets a session of its own."""
         self._session = self._binding = None
-        self._model, options = model, self._options()
+        options = self._options()
         save_while_loading(options, path)
-        self._open(options)
+        self._open(model, options)
 
     def output_types(self, model: str) -> dict[str, Any]:
-        self._model, options = model, self._options()
+        options = self._options()
         only_load(options)
-        return output_types(self._open(options))
+        return output_types(self._open(model, options))
 
     def op_times_ms(self) -> dict[str, float]:
         return internals.op_times_ms(Path(self._session.end_profiling()))
 
-    def transformers(self, model: str) -> dict[str, bool]:
-        self._model, options = model, self._options()
+    def transformers(self, model: str | bytes) -> dict[str, bool]:
+        options = self._options()
         options.log_severity_level = 0
-        return internals.logged_transformers(lambda: self._open(options))
+        return internals.logged_transformers(lambda: self._open(model, options))
 
     def _binds(self) -> bool:
         if self._variant["io_binding"] is not None:
@@ -146,28 +173,27 @@ class OnnxRuntime:
         return binding
 
     def _options(self) -> Any:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = self._threads
-        options.inter_op_num_threads = 1
-        level = LEVELS[self._variant["optimization"]]
-        options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
-        for key, value in self._variant["session"].items():
-            options.add_session_config_entry(key, value)
-        for library in self._variant["custom_op_libraries"]:
-            options.register_custom_ops_library(library)
-        return options
+        return session_options(self._variant, self._threads)
 
-    def _open(self, options: Any) -> Any:
+    def _try_trivial_model(self, options: Callable[[], Any], failing: str) -> None:
+        try:
+            self._open(TRIVIAL_MODEL, options())
+        except CannotStartError:
+            raise
+        except Exception as error:
+            raise CannotStartError(f"{failing}: {error}") from error
+
+    def _open(self, model: str | bytes, options: Any) -> Any:
         provider = self._variant["provider"]
         session = onnxruntime.InferenceSession(
-            self._model,
+            model,
             options,
-            providers=[(provider, self._variant["provider_options"])],
+            providers=[(provider, self._provider_options)],
             disabled_optimizers=set(self._variant["disabled_optimizers"]),
             enable_fallback=0,
         )
         session.disable_fallback()
-        # A provider that fails to start silently becomes the CPU.
+        # A provider whose library does not load silently becomes the CPU.
         if provider not in session.get_providers():
-            raise LookupError(f"{provider} {FELL_BACK}")
+            raise CannotStartError(f"{provider} did not start, and the runtime fell back to the CPU")
         return session

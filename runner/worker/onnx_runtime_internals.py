@@ -10,7 +10,7 @@ import re
 import statistics
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,23 @@ _RULE_NAME = re.compile(
 _SHORT_RULE_NAMES = (
     "CastElimination ConvAddFusion ConvBNFusion ConvMulFusion DivMulFusion EliminateSlice FuseReluClip "
     "GemmSumFusion NoopElimination NotWhereFusion Pad_Fusion"
+)
+# Any optimizer's name, as opposed to that of an op or a function.
+_OPTIMIZER_NAME = re.compile(
+    r"(Eliminate|Fuse)[A-Z]\w+|[A-Z]\w+(Fusion|Elimination|Rewrite|Transformer|Optimizer|Remover|Approximation"
+    r"|Replacement|Quantization|Folding|Recompute)(L\d)?"
+)
+# Base classes, and classes whose optimizers go by other names.
+_ONLY_A_CLASS = re.compile(
+    r"(Pad|MatmulBN|ClipQuant|ReluQuant)Fusion|(\w*Graph|SelectorAction|InsertCast|FuseInitializers)Transformer"
+)
+_SESSION_KEY = re.compile(rb"\0((?:session|optimization|ep|mlas)\.[a-z\d_.]*[a-z\d])(?=\0)")
+_REST_OF_TEXT = re.compile(rb"[a-z\d_.]*\0")
+_BLOCK_BYTES = 16
+# Published keys that some releases hold in blocks only.
+_KEYS_IN_BLOCKS = (
+    "session.allow_released_opsets_only session.model_external_initializers_file_folder_path "
+    "session.use_ort_model_bytes_directly"
 )
 # Our scratch file's path, and the place and signature of the C++ function that threw.
 _PREAMBLE = re.compile(r"Load model from .*? failed:|/\S+\.(?:h|cc):\d+ [^()]*\([^()]*\) (?:const )?")
@@ -66,8 +83,57 @@ def logged_transformers(compile_verbosely: Callable[[], Any]) -> dict[str, bool]
 
 def possible_rule_names(package: Path) -> list[str]:
     """Some are no rules. That does no harm: the runtime ignores unknown names, and each cure is verified."""
-    names = set(_SHORT_RULE_NAMES.split())
+    return sorted({*_SHORT_RULE_NAMES.split(), *_texts(package, _RULE_NAME)})
+
+
+def possible_session_keys(package: Path) -> list[str]:
+    return sorted({*_KEYS_IN_BLOCKS.split(), *_texts(package, _SESSION_KEY)})
+
+
+def may_name_optimizer(name: str, libraries: list[Path], logged: Collection[str]) -> bool:
+    """For a name that the log lacks: that of a rule, or of a transformer for another machine or provider."""
+    if name in _SHORT_RULE_NAMES.split():
+        return True
+    # GeluFusion is the class of GeluFusionL1 and GeluFusionL2, in the releases that have those.
+    if not _OPTIMIZER_NAME.fullmatch(name) or _ONLY_A_CLASS.fullmatch(name) or f"{name}L1" in logged:
+        return False
+    # Where the name has left no text, that of its class has.
+    texts = (name, f"N11onnxruntime{len(name)}{name}E")
+    return any(holds_text(library, text) for library in libraries for text in texts)
+
+
+def holds_text(library: Path, text: str) -> bool:
+    with _mapped(library) as content:
+        return any(not 32 <= content[at - 1] < 127 for at in _places(content, text.encode() + b"\0"))
+
+
+def holds_blocks_of(library: Path, text: str) -> bool:
+    """A compiler may copy a string from aligned blocks, and take what is left over from immediates."""
+    wanted = text.encode()
+    starts = range(0, len(wanted) - _BLOCK_BYTES + 1, _BLOCK_BYTES)
+    with _mapped(library) as content:
+
+        def is_block(piece: bytes) -> bool:
+            aligned = (at for at in _places(content, piece) if at % _BLOCK_BYTES == 0)
+            return any(not _REST_OF_TEXT.match(content, at + _BLOCK_BYTES) for at in aligned)
+
+        # Narrower immediates would be found anywhere.
+        has_end = len(wanted) % _BLOCK_BYTES < 8 or content.find(wanted[-8:], 0) >= 0
+        return bool(starts) and has_end and all(is_block(wanted[at : at + _BLOCK_BYTES]) for at in starts)
+
+
+def _texts(package: Path, pattern: re.Pattern[bytes]) -> Iterator[str]:
     for library in package.glob("capi/onnxruntime_pybind11_state*.so"):
-        with library.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-            names.update(name.decode() for name in _RULE_NAME.findall(content))
-    return sorted(names)
+        with _mapped(library) as content:
+            yield from (text.decode() for text in pattern.findall(content))
+
+
+def _places(content: mmap.mmap, piece: bytes) -> Iterator[int]:
+    at = -1
+    while (at := content.find(piece, at + 1)) >= 0:
+        yield at
+
+
+def _mapped(library: Path) -> mmap.mmap:
+    with library.open("rb") as file:
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)

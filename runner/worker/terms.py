@@ -4,3 +4,7 @@
 PRELOAD_VARIABLE = "FUSEWATCH_PRELOAD"
 # How the error ends for a provider that is there but does not work.
 FELL_BACK = "did not start, and the runtime fell back to the CPU"
+
+
+class CannotStartError(Exception):
+    """The side is not what its build and variant say, whatever the model. The parent knows it by its name."""

@@ -60,7 +60,7 @@ def test_a_commit_never_borrows_a_module_from_the_working_tree(repository):
     arguments = ["compare", "--old", "git:main", "--new", "git:main", "--variant", "toy"]
     commit(repository, {"tools/__init__.py": ""})
     [row] = fusewatch_json(*arguments, cwd=repository, env={"PYTHONPATH": str(repository)}, status=1)["rows"]
-    assert "tools.toy comes from the working tree" in row["message"]
+    assert "comes from the working tree" in row["message"]
 
 
 def test_a_yardstick_keeps_its_own_code(repository):

@@ -119,6 +119,7 @@ def test_a_transform_that_fails_fails_its_side_with_its_log(try_side, transform,
     [
         ("transform = 'absent-tool {input} {output}'", "there is no program absent-tool"),
         ("transform = 'rewriter.py:absent'", "rewriter.py has no absent"),
+        ("custom_op_libraries = 'libabsent.so'", "there is no library"),
         ("provider = 'AbsentExecutionProvider'", "has no AbsentExecutionProvider"),
     ],
 )
