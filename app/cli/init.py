@@ -31,9 +31,9 @@ def init(
         check_transform,
         configuration_text,
         repository_models,
-        setup_command,
     )
     from fusewatch.app.scaffold.files import write_new
+    from fusewatch.app.scaffold.project import find_projects, setup_command
     from fusewatch.app.scaffold.source import check_source, own_source
     from fusewatch.app.scaffold.workflows import workflow_files
     from fusewatch.app.tables.output import print_text
@@ -46,7 +46,8 @@ def init(
     if transform is not None:
         check_transform(transform)
     root, config_file = working_tree(), Path(CONFIG_NAME)
-    models, setup = repository_models(root), setup_command(root) if transform else None
+    models, projects = repository_models(root), find_projects(root)
+    setup = setup_command(root, projects, transform)
     listed, workflows_source = models[:MAX_LISTED_MODELS], source or own_source()
     workflows = workflow_files(workflows_source)
     files = {config_file: configuration_text(listed, transform, setup)} | workflows
@@ -56,17 +57,36 @@ def init(
     lines += [f"  Wrote {path}" if path in written else f"  Kept {path}, which exists" for path in files]
     if config_file in written:
         lines.append(_about_models(len(listed), len(models)))
-    if transform:
-        lines.append(_about_transform(setup) if config_file in written else _unused("--transform"))
+        if transform:
+            lines.append(_about_transform(setup))
+        elif setup:
+            lines.append(f"Each commit is built with `{setup}`.")
+        else:
+            lines.append(_NO_PROJECT)
+    elif transform:
+        lines.append(_unused("--transform"))
     if written & workflows.keys():
         lines.append(_about_source(workflows_source))
     elif source:
         lines.append(_unused("--source"))
+    if config_file in written and not transform and projects and not projects[0].is_onnx_runtime:
+        lines.append(_STILL_TO_WRITE.format(name=projects[0].name))
     if written:
         lines.append(_NEXT_STEPS)
     print_text("".join(f"{line}\n" for line in log_lines("\n".join(lines))))
 
 
+_NO_PROJECT = """\
+There is no Python project here, so only changes to models are measured. If this repository builds a compiler,
+give [build] a `setup` in fusewatch.toml, and add a variant with `backend` or `transform`."""
+_STILL_TO_WRITE = """\
+No variant runs {name} yet, so a change to it is not measured. You must still add this to fusewatch.toml,
+where it stands as a comment:
+  variants = ["fused", "ours"]
+  [variant.ours]
+  transform = "MODULE:FUNCTION"   # for an optimiser: a function of two paths, from ONNX to ONNX, or else
+  backend = "MODULE:CLASS"        # for a compiler: a class with version(), compile(model) and run(inputs)
+If only the models matter, delete [build] instead."""
 _NEXT_STEPS = """\
 Next:
   1. Commit, and try it as the workflows will build it: `fusewatch run --build git:HEAD`, in that folder.

@@ -13,11 +13,6 @@ from fusewatch.runner.zoo.sources import MODEL_SUFFIXES
 
 # A compiler's repository can track thousands as test data, and every pull request would wait for them.
 MAX_LISTED_MODELS = 20
-_SETUP_BY_FILE = {
-    "setup.py": "uv pip install .",
-    "pyproject.toml": "uv pip install .",
-    "requirements.txt": "uv pip install -r requirements.txt",
-}
 
 
 def repository_models(root: Path) -> list[Path]:
@@ -38,10 +33,6 @@ def check_transform(transform: str) -> None:
     if not transform.isprintable():
         raise InputError("--transform holds a line break or another character that cannot be printed.")
     validate_config({"variant": {"ours": {"transform": transform}}}, "--transform")
-
-
-def setup_command(root: Path) -> str | None:
-    return next((command for name, command in _SETUP_BY_FILE.items() if (root / name).is_file()), None)
 
 
 def configuration_text(models: list[Path], transform: str | None = None, setup: str | None = None) -> str:

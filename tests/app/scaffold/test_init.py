@@ -56,6 +56,52 @@ def test_a_transform_is_defined_listed_and_built(tmp_path, init, file, setup):
     assert config.variant["ours"].transform == ["opt", "a\\b", "{input}", "-o", "{output}"]
 
 
+PROJECT = "[project]\nname = 'ours'\nversion = '1'\n"
+LINTERS = "[tool.ruff]\nline-length = 100\n"
+
+
+@pytest.mark.parametrize(
+    ("files", "setup"),
+    [
+        ({"pyproject.toml": PROJECT, "python/setup.py": ""}, "."),
+        ({"pyproject.toml": "[build-system]\nrequires = []"}, "."),
+        ({"setup.py": "", "requirements.txt": "onnx"}, ". -r requirements.txt"),
+        ({"pyproject.toml": LINTERS, "python/setup.py": ""}, "./python"),
+        (
+            {"bindings/python/pyproject.toml": PROJECT + "optional-dependencies.onnx = []"},
+            "'./bindings/python[onnx]'",
+        ),
+        ({"pyproject.toml": PROJECT + "[tool.uv]\npackage = false"}, "-r ./pyproject.toml"),
+        (
+            {"libs/a b/setup.py": "", "libs/c/setup.py": "", "third_party/d/setup.py": ""},
+            "'./libs/a b' ./libs/c",
+        ),
+        ({"pyproject.toml": LINTERS, "requirements.txt": "", "examples/demo/setup.py": ""}, None),
+        ({"pyproject.toml": "not TOML", "ours/__init__.py": "", "ours/setup.py": ""}, None),
+    ],
+)
+def test_a_project_is_built_and_the_missing_variant_is_asked_for(tmp_path, init, files, setup):
+    make_repository(tmp_path, files)
+    said = init()
+    assert Selection(folder=tmp_path).config().build.setup == (setup and f"uv pip install {setup}")
+    assert ("You must still add" if setup else "There is no Python project here") in said
+
+
+@pytest.mark.parametrize(
+    ("files", "start"), [([], "uv pip install ."), (["build.sh", "tools/ci_build/build.py"], "./build.sh")]
+)
+def test_onnx_runtime_itself_needs_no_variant(tmp_path, init, files, start):
+    make_repository(tmp_path, dict.fromkeys(["setup.py", "onnxruntime/__init__.py", *files], ""))
+    assert "You must still add" not in init()
+    assert start in Selection(folder=tmp_path).config().build.setup
+
+
+def test_a_transform_that_comes_with_fusewatch_gets_its_package(tmp_path, init):
+    (tmp_path / "pyproject.toml").write_text(PROJECT)
+    assert "You must still add" not in init(transform="onnxslim")
+    assert Selection(folder=tmp_path).config().build.setup == "uv pip install . onnxslim"
+
+
 def test_flags_that_come_too_late_are_said_to_do_nothing(init):
     init()
     said = init(transform="a:b", source="example/fusewatch@v1")
