@@ -82,7 +82,7 @@ class OnnxRuntime:
         )
 
     def start(self) -> None:
-        """Refuses a missing library, or a provider with no device or a bad option, before a model is blamed."""
+        """Refuses a missing library, a lost device or a bad provider option before a model is blamed."""
         provider = self._variant["provider"]
         for library in self._variant["custom_op_libraries"]:
             if not Path(library).is_file():
