@@ -63,7 +63,7 @@ class Checker:
         for side in (old, new):
             if side.launch:
                 self._probe(side)
-        if new.ready and old.launch and old.failure and old.failure.kind != "timeout":
+        if new.ready and old.launch and old.failure and old.failure.kind not in ("timeout", "cannot_start"):
             self._retry_old()
 
     def judge(self) -> Judgement:
@@ -72,6 +72,8 @@ class Checker:
             return Judgement("skipped", "The new side has no such case.")
         if new.ready is None:
             return self._judge_failure()
+        if old.failure and old.failure.kind == "cannot_start":
+            return Judgement("error", f"The old side {old.cause}")
         judgement = self._judge_outputs()
         if self._are_apart and old.prepared and judgement.accuracy != "failed":
             judgement = self._judge_against_old(judgement)

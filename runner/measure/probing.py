@@ -78,8 +78,7 @@ class Prober:
         probe, launch, worker = self._probe, self._launch, self._worker
         assert worker is not None
         with self._workers:
-            if order.files_used:
-                worker.call("watch_files")
+            worker.call("watch_files")
             launch.compile(worker)
             timed = probe.outcomes[TIMED] = probe.folder / "outputs.npz"
             worker.call("run", inputs=launch.inputs, outputs=timed)
@@ -140,6 +139,8 @@ class Prober:
             worker.timeout = min(self._launch.timeout, STUCK_S) if may_be_stuck else self._launch.timeout
             reply = worker.call(command, outputs=outputs, **arguments)
         except ChildError as error:
+            if error.kind == "cannot_start":
+                raise
             self._probe.outcomes[name] = error
             # The runtime refuses an input with an exception, and is none the worse for it.
             if error.kind != "error" or not self._launch.variant.is_onnx_runtime:

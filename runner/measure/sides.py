@@ -15,7 +15,6 @@ from fusewatch.runner.processes.child import ChildError
 from fusewatch.runner.timing.launch import Launch
 from fusewatch.runner.timing.rounds import SideName, SideRound
 from fusewatch.runner.worker.onnx_runtime_internals import plain_cause
-from fusewatch.runner.worker.terms import FELL_BACK
 from fusewatch.runner.zoo.hub import DownloadError
 from fusewatch.runner.zoo.sources import FileSource
 
@@ -60,7 +59,7 @@ class Attempt:
     def cannot_start(self) -> bool:
         """Whether the build lacks what the variant names, so that no model at all would run."""
         failure = self.failure
-        return failure is not None and (failure.command in _STARTING or str(failure).endswith(FELL_BACK))
+        return failure is not None and (failure.command in _STARTING or failure.kind == "cannot_start")
 
     @property
     def cause(self) -> str | None:

@@ -16,6 +16,7 @@ from typing import Any, Literal, Self
 
 from fusewatch.runner.processes.full_disk import FullDiskError, raise_if_disk_is_full
 from fusewatch.runner.processes.redaction import redacted, redacted_tail, secrets_in
+from fusewatch.runner.worker.terms import CannotStartError
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +26,7 @@ MAX_REPLY_BYTES = 64 << 20
 EXIT_GRACE_S = 5
 STACK_GRACE_S = 1
 
-FailureKind = Literal["error", "memory", "crash", "timeout"]
+FailureKind = Literal["error", "memory", "crash", "timeout", "cannot_start"]
 
 
 class ChildError(Exception):
@@ -160,6 +161,8 @@ class Child:
         if type_name == FullDiskError.__name__:
             raise FullDiskError(text)
         raise_if_disk_is_full(text)
+        if type_name == CannotStartError.__name__:
+            return ChildError("cannot_start", command, text, self.log())
         if type_name.endswith("MemoryError") or "bad_alloc" in text or "Failed to allocate memory" in text:
             return ChildError("memory", command, f"out of memory: {text}", self.log())
         return ChildError("error", command, text, self.log())

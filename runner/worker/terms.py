@@ -2,5 +2,7 @@
 
 # Set for a worker that is going to use ONNX Runtime, which it then imports while the parent is busy.
 PRELOAD_VARIABLE = "FUSEWATCH_PRELOAD"
-# How the error ends for a provider that is there but does not work.
-FELL_BACK = "did not start, and the runtime fell back to the CPU"
+
+
+class CannotStartError(Exception):
+    """The side is not what its build and variant say, whatever the model. The parent knows it by its name."""
