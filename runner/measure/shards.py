@@ -14,7 +14,6 @@ from fusewatch.db.document.base import fingerprint
 from fusewatch.db.errors import InputError
 from fusewatch.db.platforms import platform_of
 from fusewatch.runner.measure.plan import Plan, PlannedRow, Side
-from fusewatch.runner.timing.machine import describe_machine
 
 MAX_SHARDS = 1_000
 # Under a day, so that the next night starts afresh even if nothing was committed.
@@ -49,16 +48,13 @@ def parse_shard(text: str | None) -> Part:
 
 
 def identify(
-    plan: Plan, part: Part, commit: str | None, earlier: Sequence[Run], machine: Machine | None = None
+    plan: Plan, part: Part, commit: str | None, earlier: Sequence[Run], machine: Machine
 ) -> tuple[str, str]:
-    """The ids of the plan and of the run. A shard joins its run, and an interrupted night resumes.
-
-    `machine` is the one that measures, by default this one.
-    """
+    """The ids of the plan and of the run. A shard joins its run, and an interrupted night resumes."""
     now, split = datetime.now(UTC), part.count > 1
     pipeline = next(filter(None, map(os.environ.get, _PIPELINE_VARIABLES)), None) if split else None
     sides = [_essentials(side) for row in plan.rows for side in (row.old, row.new)]
-    platform = platform_of(machine or describe_machine())
+    platform = platform_of(machine)
     plan_id = fingerprint(plan.id, sides, plan.config.threshold, commit, part.count, pipeline, platform)
     alike = [run for run in earlier if run.plan_id == plan_id]
     if alike and (split or plan.kind == "nightly") and _awaits(alike[0], part.index, bool(pipeline), now):

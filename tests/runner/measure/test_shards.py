@@ -16,6 +16,7 @@ from fusewatch.runner.config.variants import find_variant
 from fusewatch.runner.measure.execution import Progress, Station
 from fusewatch.runner.measure.plan import Plan, PlannedRow, Side
 from fusewatch.runner.measure.shards import JOINS_WITHIN, Part, identify, parse_shard
+from fusewatch.runner.timing.machine import describe_machine
 from fusewatch.runner.zoo.cases import cases_of
 from support.runs import make_row, make_run
 
@@ -133,13 +134,13 @@ def test_in_a_pipeline_a_retry_does_not_wait_for_a_killed_shard_to_look_dead(mon
     monkeypatch.setenv("CI_PIPELINE_ID", "7")
     run = execute(1, 2)
     run.shards[0].state = "running"
-    assert identify(make_plan(), Part(1, 2), None, [run])[1] == run.run
+    assert identify(make_plan(), Part(1, 2), None, [run], describe_machine())[1] == run.run
 
 
 def test_a_pass_never_takes_the_name_of_one_that_is_stored():
     execute(1, 2)
     second = execute(1, 2)
-    assert identify(make_plan(), Part(1, 2), None, [second])[1].endswith("-3")
+    assert identify(make_plan(), Part(1, 2), None, [second], describe_machine())[1].endswith("-3")
 
 
 @pytest.mark.parametrize(("kind", "times_measured"), [("nightly", 6), ("compare", 7)])
@@ -155,9 +156,9 @@ def test_the_next_night_starts_afresh():
     plan = dataclasses.replace(make_plan(), kind="nightly")
     run = execute(1, 1, plan)
     run.shards[0].state = "interrupted"
-    assert identify(plan, Part(), None, [run])[1] == run.run
+    assert identify(plan, Part(), None, [run], describe_machine())[1] == run.run
     run.started_at -= JOINS_WITHIN + timedelta(minutes=1)
-    assert identify(plan, Part(), None, [run])[1] != run.run
+    assert identify(plan, Part(), None, [run], describe_machine())[1] != run.run
 
 
 def test_the_heading_names_the_machines_that_measured_the_rows():
