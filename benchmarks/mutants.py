@@ -38,8 +38,10 @@ LEAST_NOISE = 1e-3 / MULTIPLE
 
 PRECISIONS = ("fp32", "fp16", "int8")
 # How many mutants of each precision are to count. MiniLM is slow.
-QUOTAS = dict.fromkeys(("resnet", "mobilenet", "bert", "llama", "lstm", "gru", "dlrm", "unet"), 21)
+QUOTAS = dict.fromkeys(("resnet", "mobilenet", "bert", "llama", "lstm", "gru", "dlrm", "unet"), 22)
 QUOTAS["minilm"] = 12
+# Where int8 itself moves the outputs by a third, hardly any fault stands out, and the quota is never met.
+MOST_TRIES = 60
 CONVOLUTIONAL = ("resnet", "mobilenet", "unet")
 VOCABULARIES = {"bert": 4096, "llama": 2048, "lstm": 4096, "gru": 4096, "dlrm": 1000, "minilm": 30522}
 MINILM = ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx", "751bff37182d3f1213fa05d7196b954e230abad9")
@@ -460,7 +462,8 @@ class Sites:
 
     def _axes(self, node: onnx.NodeProto) -> Iterator[tuple]:
         attributes, rank = _attributes(node), len(self._shape(node.output[0]))
-        if "axis" in attributes and rank > 1:
+        # Scales along another axis have the wrong length, so the model would never run.
+        if "axis" in attributes and rank > 1 and node.op_type != "DequantizeLinear":
             yield from (
                 ("set attribute", "axis", to) for to in range(rank) if to != attributes["axis"] % rank
             )
@@ -606,7 +609,7 @@ def make_mutants(
     original = onnx.load(original_file(folder, name, precision))
     queues = shuffled_edits(original, name, random.Random(f"{seed} {name} {precision}"))
     examiner, counted, tried = None, Counter(), Counter()
-    while counted.total() < QUOTAS[name] and any(queues.values()):
+    while counted.total() < QUOTAS[name] and tried.total() < MOST_TRIES and any(queues.values()):
         # The kind that lags goes next, but one that seldom counts gives way.
         kind = min(
             (each for each in queues if queues[each]), key=lambda each: counted[each] + tried[each] / 4
