@@ -108,8 +108,10 @@ def write(options: argparse.Namespace) -> None:
 def in_empty_folder() -> Iterator[Path]:
     """Away from any fusewatch.toml, and from an active environment, which would be the `current` build."""
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), mock.patch.dict(os.environ):
-        for variable in ("VIRTUAL_ENV", "CONDA_PREFIX"):
+        for variable in ("VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONDONTWRITEBYTECODE"):
             os.environ.pop(variable, None)
+        # A row starts several processes, each of which might compile NumPy's source again.
+        os.environ["PYTHONPYCACHEPREFIX"] = str(Path(folder, "bytecode"))
         yield Path(folder)
 
 
@@ -295,6 +297,8 @@ def print_shares(counted: dict[str, dict], judges: dict[str, dict]) -> None:
     print()
     line("", "count", list(judges))
     caught("caught", list(counted))
+    caught("  shown when fused", [key for key, each in counted.items() if not each["hidden"]])
+    caught("  hidden by fusion", [key for key, each in counted.items() if each["hidden"]])
     originals = [
         [each for key, each in verdicts.items() if key not in counted] for verdicts in judges.values()
     ]
@@ -321,7 +325,8 @@ def print_mistakes(name: str, counted: dict[str, dict], verdicts: dict[str, dict
                 print(f"  {key:24}{accuracy:11}{verdict['message']}")
         elif accuracy not in CAUGHT:
             movement = f"{record['movement']:.1f}×" if record["movement"] else band_of(record)
-            print(f"  {key:20}{accuracy:11}{movement:>13} on input {record['input']:<3}{record['text']}")
+            text = record["text"] + (" (hidden by fusion)" if record["hidden"] else "")
+            print(f"  {key:20}{accuracy:11}{movement:>13} on input {record['input']:<3}{text}")
 
 
 def zoo(options: argparse.Namespace) -> None:

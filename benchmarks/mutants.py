@@ -15,6 +15,8 @@ spreads of float values.
   catches it.
 
 Grading stops at the first input that convicts, so the recorded movement is the least that the mutant can do.
+The runtime's fusions undo some faults, such as a wrong exponent in a LayerNorm. Such a graph is still wrong
+and counts, but is marked as hidden, since a tool that runs it only with optimisation on cannot see the fault.
 """
 
 import itertools
@@ -99,6 +101,8 @@ class Grade(NamedTuple):
     movement: float | None = None
     # The input that convicted it.
     input: int | None = None
+    # It counts, but would not with optimisation on.
+    hidden: bool = False
 
     @property
     def counts(self) -> bool:
@@ -265,10 +269,13 @@ class Examiner:
 
     def _grade(self, mutant: onnx.ModelProto) -> Grade:
         try:
-            session = load(mutant)
-            load(mutant, optimised=True)
+            plain, optimised = load(mutant), load(mutant, optimised=True)
         except Exception:
             return Grade("does not load")
+        grade = self._compare(plain)
+        return grade._replace(hidden=grade.counts and not self._compare(optimised).counts)
+
+    def _compare(self, session: onnxruntime.InferenceSession) -> Grade:
         largest = 0.0
         for number, sample in enumerate(self._samples):
             if (output := _run(session, sample)) is None:
