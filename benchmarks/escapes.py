@@ -340,10 +340,15 @@ def zoo(options: argparse.Namespace) -> None:
     path = options.work / f"zoo-{Path(options.zoo).stem}.jsonl"
     which = str(Path(options.zoo).absolute()) if Path(options.zoo).is_file() else options.zoo
 
+    def show(record: dict) -> None:
+        print(f"{record['row']:56} {record['accuracy']:9}{record['message']}", flush=True)
+
     class Recorder(Progress):
         def row_finished(self, row: Comparison) -> None:
-            append_record(path, {"id": row.id, "accuracy": row.accuracy, "message": row.message or ""})
-            print(f"{row.id:60} {row.accuracy:9}{row.message or ''}", flush=True)
+            label = f"{row.case}, batch {row.batch}, {row.precision}, {row.new.variant}"
+            record = {"id": row.id, "row": label, "accuracy": row.accuracy, "message": row.message or ""}
+            append_record(path, record)
+            show(record)
 
     settled = set() if options.again else set(read_records(path))
     if options.failed:
@@ -356,9 +361,9 @@ def zoo(options: argparse.Namespace) -> None:
                 Station(preparer, database, Recorder()).execute(dataclasses.replace(plan, rows=left))
     records = read_records(path)
     print(f"\nAll {len(records)} rows so far: {dict(Counter(each['accuracy'] for each in records.values()))}")
-    for key, each in records.items():
+    for each in records.values():
         if each["accuracy"] != "passed":
-            print(f"{key:60} {each['accuracy']:9}{each['message']}")
+            show(each)
 
 
 def parse_arguments() -> argparse.Namespace:
