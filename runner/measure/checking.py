@@ -77,6 +77,8 @@ class Checker:
         judgement = self._judge_outputs()
         if self._are_apart and old.prepared and judgement.accuracy != "failed":
             judgement = self._judge_against_old(judgement)
+        elif judgement.accuracy == "passed":
+            judgement = self._judge_new_graph() or judgement
         if judgement.loss is None and not self._held_to_old:
             judgement = dataclasses.replace(judgement, loss=self._loss_by_conversion())
         return judgement
@@ -183,11 +185,13 @@ class Checker:
             verdicts, key=lambda name: (_GRAVEST_FIRST.index(verdicts[name][0]), name not in _TELLING)
         )
         accuracy, message = verdicts[checks[0]]
+        if accuracy == "unstable" and self._is_out_as_before(old, new):
+            accuracy, message = "known", f"Both sides give the same outputs. {message}"
         doubt: Doubt | None = "unstable" if accuracy == "unstable" else None
         if (
             accuracy == "known"
             and self._settings.known_failure is None
-            and not self._is_wrong_as_before(old, new)
+            and not self._is_out_as_before(old, new)
         ):
             doubt = "wrong"
         return Judgement(accuracy, message, _worst(old, checks), _worst(new, checks), list(verdicts), doubt)
@@ -232,18 +236,35 @@ class Checker:
             verdicts[check] = judge_outputs(before, found, self._settings.known_failure, new_nans)
         return verdicts
 
-    def _is_wrong_as_before(self, old: Findings | None, new: Findings) -> bool:
-        """Whether a change left the wrong values as they were. Two variants are no change to clear."""
+    def _is_out_as_before(self, old: Findings | None, new: Findings) -> bool:
+        """Whether a change left what is out as it was. Two variants are no change to clear."""
         return (
             old is not None
             and self._row.between != "variants"
+            and new.by_check.keys() <= old.by_check.keys()
             and all(
                 each.passed
-                for check in {check for check, name in new.missed if name}
+                for check, found in new.by_check.items()
+                if any(not each.passed and each.fault != "error" for each in found)
                 for each in check_outputs(new.outputs(check), old.outputs(check), new.limits)
             )
             and new.missed <= old.missed
         )
+
+    def _judge_new_graph(self) -> Judgement | None:
+        """A changed model must be right as written, even where this compiler's rewrites hide its fault."""
+        old, new, reference = self._old, self._new, self.reference_for(self._new)
+        if old.prepared is None or old.prepared.digest == _of(new).digest or reference.is_a_side:
+            return None
+        probe = self._bench.probe(untouched(new, self._bench), Order(self._order(new).checks))
+        if isinstance(probe, ChildError):
+            return None
+        findings = Findings(probe, reference, self.limits_for(new), {})
+        if not (missed := findings.allow_for_noise(self._bench, findings.missed).missed):
+            return None
+        checks = sorted(findings.by_check, key=lambda name: name not in dict(missed))
+        message = "That is the new model with optimisation off. As compiled here, it gives the old outputs."
+        return Judgement("failed", message, new=_worst(findings, checks), checks=checks)
 
     def _judge_against_old(self, own: Judgement) -> Judgement:
         """Each side is right by its own reference. What remains is how the two differ."""

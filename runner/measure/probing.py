@@ -98,15 +98,14 @@ class Prober:
     def _run_checks(self, order: Order) -> None:
         done: set[str] = set()
         for check in order.checks:
-            if order.chooses and check.group in done:
-                continue
-            outcome = self._call(check.name, order.chooses, "run", inputs=check.inputs)
-            if isinstance(outcome, ChildError) and outcome.kind == "timeout" and not order.chooses:
-                return
+            if check.name not in self._probe.outcomes and not (order.chooses and check.group in done):
+                outcome = self._call(check.name, order.chooses, "run", inputs=check.inputs)
+                if outcome and outcome.kind == "timeout" and not order.chooses:
+                    return
+                if order.chooses and check.repadded and not outcome:
+                    self._call(repadded(check.name), True, "run", inputs=check.repadded)
             if self._probe.ran(check.name):
                 done.add(check.group)
-                if order.chooses and check.repadded:
-                    self._call(repadded(check.name), True, "run", inputs=check.repadded)
 
     def _repeat(self, name: str, launch: Launch, repeats: Repeats) -> None:
         seconds, calls = LONG_SPELL if repeats == "long" else SHORT_SPELLS[name]
@@ -131,13 +130,13 @@ class Prober:
         else:
             self._repeat(THREADS, self._launch, repeats)
 
-    def _call(self, name: str, may_be_stuck: bool, command: str, **arguments: object) -> object:
-        """Returns the reply, or the error. Either way the probe has the outcome."""
+    def _call(self, name: str, may_be_stuck: bool, command: str, **arguments: object) -> ChildError | None:
+        """Gives the probe the call's outcome, and returns that if it is an error."""
         outputs = self._probe.folder / f"outputs-{len(self._probe.outcomes)}.npz"
         try:
             worker = self._compiled()
             worker.timeout = min(self._launch.timeout, STUCK_S) if may_be_stuck else self._launch.timeout
-            reply = worker.call(command, outputs=outputs, **arguments)
+            worker.call(command, outputs=outputs, **arguments)
         except ChildError as error:
             if error.kind == "cannot_start":
                 raise
@@ -147,7 +146,7 @@ class Prober:
                 self._discard_worker()
             return error
         self._probe.outcomes[name] = outputs
-        return reply
+        return None
 
     def _compiled(self) -> Child:
         if self._worker is None:

@@ -56,6 +56,10 @@ def write_checks(feeder: Feeder, feed: Feed, folder: Path, shared: Sequence[Chec
     checks: list[Check] = []
     room = 2 * MAX_TENSOR_BYTES
     for draft in drafts:
+        # Two groups may come to the same sizes.
+        if namesake := next((each for each in checks if each.name == draft.name), None):
+            checks.append(namesake.model_copy(update={"group": draft.group}))
+            continue
         tensors = flattened(feeder.packed(draft.items))
         digest, size = _digest(tensors), sum(tensor.nbytes for tensor in tensors.values())
         if size > min(room, MAX_TENSOR_BYTES) or (not shared and digest in {each.digest for each in checks}):

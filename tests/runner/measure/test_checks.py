@@ -214,3 +214,18 @@ def test_int8_keeps_the_small_columns_of_its_weights(judge):
     model = product(scale=columns)
     model.graph.node[0].attribute[0].t.CopyFrom(onnx.numpy_helper.from_array(1 / columns))
     assert judge(model, convert="int8").loss.cosine > 0.999
+
+
+def test_a_wrong_node_fails_even_where_a_fusion_hides_it(judge):
+    def norm(power):
+        return f"""g (float[4,16] x, float[16] gain) => (float[4,16] y)
+          <float n = {{{power}}}, float e = {{1e-5}}> {{
+          p = Pow(x, n) m = ReduceMean<axes = [-1]>(p) a = Add(m, e)
+          s = Sqrt(a) d = Div(x, s) y = Mul(d, gain) }}"""
+
+    assert judge(norm(2.0), norm(4.0)).accuracy == "failed"
+
+
+def test_two_groups_of_checks_that_come_to_the_same_size_share_it(judge):
+    judgement = judge(reshaped([0, 0, 8]), reshaped([0, -1, 8]), dims={"seq": 13})
+    assert (judgement.accuracy, judgement.checks.count("seq = 7")) == ("passed", 1)
