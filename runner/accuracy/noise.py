@@ -22,6 +22,8 @@ WORST_FACTOR, RMS_FACTOR, PART_FACTOR = 3, 2, 16
 HOPELESS = 4
 # So few elements may have fallen on the other side of a rounding, a threshold or a tie.
 FEW_ELEMENTS, FEW_SHARE = 4, 0.01
+# A relative error at which the reference's runs have little in common.
+CHAOTIC = 0.25
 # Noise up to these multiples of the limits is the precision's own. Beyond them the output is unstable.
 ROUNDING_OF_RELATIVE, ROUNDING_OF_LARGEST = 8, 3
 
@@ -36,6 +38,8 @@ class Excess:
     is_sparse: bool = False
     # The largest error over the largest magnitude.
     of_largest: float = math.inf
+    # The reference moves so far that it hardly has an answer.
+    is_chaotic: bool = False
 
     @property
     def is_excused(self) -> bool:
@@ -75,11 +79,14 @@ def excess_over_noise(
         )
         largest = float(np.abs(wanted[np.isfinite(wanted)]).max(initial=0)) if wanted.dtype.kind == "f" else 0
         relative = (limits.relative or math.inf) if largest else 0
-        rms = [_over(_rms(distance / size), relative, [_rms(each / size) for each in moves])]
+        noise = [_rms(each / size) for each in moves]
+        rms = [_over(_rms(distance / size), relative, noise)]
         if largest:
             rms.append(_over(_rms(distance), limits.rms * largest, [_rms(each) for each in moves]))
         of_largest = float(_distance(got, wanted).max()) / largest if largest else math.inf
-    return Excess(float(over.max()), max(rms), bool(is_sparse), of_largest)
+    return Excess(
+        float(over.max()), max(rms), bool(is_sparse), of_largest, bool(largest) and max(noise) > CHAOTIC
+    )
 
 
 def excused(check: OutputCheck, excess: Excess, limits: Limits) -> OutputCheck:
@@ -87,6 +94,7 @@ def excused(check: OutputCheck, excess: Excess, limits: Limits) -> OutputCheck:
     defaults = DEFAULTS[limits.precision]
     is_rounding = (
         limits.are_default
+        and excess.is_excused
         and excess.of_largest <= ROUNDING_OF_LARGEST * defaults.rtol
         and (check.relative_error or 0) <= ROUNDING_OF_RELATIVE * defaults.relative
         and (check.rms_error or 0) <= limits.rms

@@ -26,6 +26,7 @@ class Findings:
         """`later` are outputs that the side gave outside its probe, by the name of the check."""
         self._probe, self.reference, self.limits = probe, reference, limits
         self._outcomes = {**probe.outcomes, **later}
+        self._of_other_values = {check.name for check in reference.checks if check.kind == "values"}
         self.by_check = {name: self._compare(name) for name in self._outcomes}
 
     def outputs(self, check: str) -> Tensors:
@@ -76,7 +77,7 @@ class Findings:
                     excess = excess_over_noise(
                         outputs[each.name], wanted[each.name], plain, larger, self.limits
                     )
-                    if excess.is_excused:
+                    if excess.is_excused or (excess.is_chaotic and check in self._of_other_values):
                         found[index] = excused(each, excess, self.limits)
                     else:
                         left.append((each, excess))
@@ -84,9 +85,8 @@ class Findings:
 
     def _drop_unstable_values(self) -> None:
         """On values far from its usual ones a sound model may be chaotic, and then has no answer to give."""
-        for check in self.reference.checks:
-            if check.kind == "values" and check.name in self.by_check:
-                self.by_check[check.name] = [each for each in self.by_check[check.name] if not each.unstable]
+        for check in self._of_other_values & self.by_check.keys():
+            self.by_check[check] = [each for each in self.by_check[check] if not each.unstable]
 
     @property
     def _all(self) -> list[OutputCheck]:

@@ -52,7 +52,31 @@ class Nudge:
             size = math.prod(tensor.dims)
             if tensor.data_type in _FLOATS and size >= (1 if name in scales else LEAST_WEIGHT):
                 self._move_weight(tensor, nudged.parent, name in scales)
+        for graph in list(all_graphs(model))[::-1]:
+            self._round_spectra(graph)
         nudged.write_bytes(model.SerializeToString())
+
+    def _round_spectra(self, graph: onnx.GraphProto) -> None:
+        """Adds one rounding of the largest bin to every bin of a Fourier transform.
+
+        The imaginary part of the first bin is zero but for rounding, whose sign no nudge of the signal turns.
+        Another compiler's may be the other, and the phase then jumps from π to −π.
+        """
+        make, step = onnx.helper.make_node, self._boost * float(np.finfo(np.float32).eps)
+        for index, node in reversed(list(enumerate(graph.node))):
+            if node.op_type in ("STFT", "DFT"):
+                name, seed = node.output[0], float(self._random.integers(1 << 20))
+                exact, size, top, draw, noise = (f"{name}/nudge-{number}" for number in range(5))
+                node.output[0] = exact
+                steps = [
+                    make("Abs", [exact], [size]),
+                    make("ReduceMax", [size], [top], keepdims=0),
+                    make("RandomUniformLike", [exact], [draw], low=-step, high=step, seed=seed),
+                    make("Mul", [draw, top], [noise]),
+                    make("Add", [exact, noise], [name]),
+                ]
+                for offset, each in enumerate(steps, 1):
+                    graph.node.insert(index + offset, each)
 
     def _move_weight(self, tensor: onnx.TensorProto, folder: Path, is_scale: bool) -> None:
         size = math.prod(tensor.dims)

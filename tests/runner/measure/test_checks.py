@@ -229,3 +229,11 @@ def test_a_wrong_node_fails_even_where_a_fusion_hides_it(judge):
 def test_two_groups_of_checks_that_come_to_the_same_size_share_it(judge):
     judgement = judge(reshaped([0, 0, 8]), reshaped([0, -1, 8]), dims={"seq": 13})
     assert (judgement.accuracy, judgement.checks.count("seq = 7")) == ("passed", 1)
+
+
+def test_the_sign_of_a_bin_that_is_zero_but_for_rounding_is_unstable(judge):
+    def sign(tiny):
+        return f"""g (float[1,64,1] x) => (float[1,64,2] y) {{
+          {constant("e", tiny)} bins = DFT(x) moved = Add(bins, e) y = Sign(moved) }}"""
+
+    assert judge(sign(1e-12), sign(-1e-12)).accuracy == "unstable"
