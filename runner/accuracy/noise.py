@@ -103,7 +103,7 @@ def excused(check: OutputCheck, excess: Excess, limits: Limits) -> OutputCheck:
         return check.model_copy(update={"unstable": True})
     relative = check.relative_error or 0
     within = {"passed": True, "fault": None, "element_error": excess.worst}
-    within["relative_limit"] = max(defaults.relative, relative / (excess.rms or 1))
+    within["relative_limit"] = max(limits.relative or 0, relative / (excess.rms or 1))
     return check.model_copy(update=within | {"detail": "limits widened to the reference's own rounding"})
 
 

@@ -1,8 +1,9 @@
 """One side's outputs against the reference. Pure functions."""
 
+import dataclasses
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,7 +39,9 @@ DEFAULTS = {
     "int8": _QUANTISED,
     "int4": _QUANTISED,
 }
-QUANTISED = ("int8", "int4")
+QUANTISED, HALF = ("int8", "int4"), ("fp16", "bf16")
+# A compiler's error may grow by this factor, and to twice what computing every op in half precision gives.
+HEADROOM, LEAST_SHARE = 3, 0.35
 # A sum in fp32 may be off by this share of its terms, however near zero it ends.
 SUM_ROUNDING = 2**-18
 
@@ -52,6 +55,8 @@ class Limits:
     precision: str
     # Those that the case sets for itself.
     own: Tolerance
+    # The share of the default limits, and of a nudge, that applies.
+    share: float = 1
 
     @property
     def are_default(self) -> bool:
@@ -67,7 +72,20 @@ class Limits:
 
     @property
     def relative(self) -> float | None:
-        return DEFAULTS[self.precision].relative if self.are_default else None
+        return self.share * DEFAULTS[self.precision].relative if self.are_default else None
+
+    def after(self, earlier: Iterable[OutputCheck]) -> "Limits":
+        """The limits for a compiler that has shown such errors before.
+
+        Those of half precision suit any device. Most CPUs compute it in fp32, and keep to a fraction of them.
+        """
+        if self.precision not in HALF or not self.are_default:
+            return self
+        used = (
+            max((each.relative_error or 0 for each in earlier), default=math.inf)
+            / DEFAULTS[self.precision].relative
+        )
+        return dataclasses.replace(self, share=min(max(HEADROOM * used, LEAST_SHARE), 1))
 
     def errors(self, got: NDArray[Any], wanted: NDArray[Any]) -> Iterator["Errors"]:
         """Piece by piece. Where either has no finite value, the error is zero."""
@@ -91,7 +109,9 @@ class Limits:
     def _default_rtol(self) -> float:
         """A quantised case that allows a larger RMS error means its elements too."""
         defaults = DEFAULTS[self.precision]
-        return defaults.rtol * (max(self.rms / defaults.rms, 1) if self.precision in QUANTISED else 1)
+        return defaults.rtol * (
+            max(self.rms / defaults.rms, 1) if self.precision in QUANTISED else self.share
+        )
 
 
 @dataclass(frozen=True)

@@ -60,6 +60,8 @@ class Checker:
         self._settings, self._held_to_old = row.case.settings, held_to_old
         self._are_apart = not held_to_old and (self._settings.reference == "own" or self._changes_precision)
         self._references: dict[str, Reference] = {}
+        # The old side's errors, where the new side is a later form of the same compiler.
+        self._earlier: list[OutputCheck] = []
         for side in (old, new):
             if side.launch:
                 self._probe(side)
@@ -100,7 +102,8 @@ class Checker:
         precision = owner.prepared.precision
         if self._changes_precision:
             precision = coarsest(precision, owner.prepared.graph_precision)
-        return Limits(self._held_to_old or precision, self._settings.tolerance)
+        limits = Limits(self._held_to_old or precision, self._settings.tolerance)
+        return limits.after(self._earlier) if side is self._new else limits
 
     def examine(self, launch: Launch, check: str | None) -> tuple[Probe | ChildError, bool]:
         """Runs another form of the new side on the timed inputs and `check`, and says if it is right."""
@@ -172,6 +175,8 @@ class Checker:
     def _judge_findings(self) -> Judgement:
         has_old = self._old.ready is not None and self.reference_for(self._old).exists
         old = self._findings(self._old).allow_for_noise(self._bench) if has_old else None
+        if old and self._row.between != "variants" and not self._changes_precision:
+            self._earlier = old.all
         new = self._findings(self._new)
         new.allow_for_noise(self._bench, new.missed - (old.missed if old else set()))
         verdicts = self._verdicts(old, new)

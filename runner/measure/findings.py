@@ -35,18 +35,20 @@ class Findings:
     @property
     def missed(self) -> set[tuple[str, str]]:
         """Each check and output that is out of tolerance with no excuse."""
-        return {(each.check or "", each.name) for each in self._all if not each.passed and not each.unstable}
+        return {(each.check or "", each.name) for each in self.all if not each.passed and not each.unstable}
 
     def allow_for_noise(self, bench: Workbench, settling: Collection[tuple[str, str]] = ()) -> "Findings":
         """It stops early once one of `settling` is beyond excuse, since the verdict is then certain."""
         reference, precision = self.reference, self.limits.precision
-        pending = [each for each in self._all if each.fault in ("values", "shape")]
+        pending = [each for each in self.all if each.fault in ("values", "shape")]
         is_random = reference.prepared.draws_at_random
         reruns: dict[bool, list[Rerun]] = {False: [], True: []}
         for seeds, is_boosted in RANDOM_STAGES if is_random else STAGES:
             if not pending or isinstance(reference.probe, ChildError):
                 break
-            boost = (COARSE_BOOST if precision in ROUNDING else FINE_BOOST) if is_boosted else 1
+            boost = (
+                (COARSE_BOOST if precision in ROUNDING else FINE_BOOST) if is_boosted else self.limits.share
+            )
             checks = {fed_as(each.check or "") for each in pending}
             reruns[is_boosted] += [reference.rerun(checks, precision, seed, boost, bench) for seed in seeds]
             left = self._excuse(pending, reruns[False], reruns[True])
@@ -89,7 +91,7 @@ class Findings:
             self.by_check[check] = [each for each in self.by_check[check] if not each.unstable]
 
     @property
-    def _all(self) -> list[OutputCheck]:
+    def all(self) -> list[OutputCheck]:
         return [each for found in self.by_check.values() for each in found]
 
     def _compare(self, check: str) -> list[OutputCheck]:

@@ -69,7 +69,7 @@ class Reference:
         return merged
 
     def rerun(
-        self, checks: Collection[str], precision: str, seed: int, boost: int, bench: Workbench
+        self, checks: Collection[str], precision: str, seed: int, boost: float, bench: Workbench
     ) -> "Rerun":
         fed = [check for check in self.checks if check.name in checks]
         return Rerun(self, bench.probe_nudged(self.launch, fed, precision, seed, boost))

@@ -99,7 +99,7 @@ class Workbench:
             return error
 
     def probe_nudged(
-        self, launch: Launch, checks: Sequence[Check], precision: str, seed: int, boost: int
+        self, launch: Launch, checks: Sequence[Check], precision: str, seed: int, boost: float
     ) -> Probe | ChildError:
         """The timed inputs and the checks, with weights and inputs moved by `boost` roundings."""
         key = repr((launch, precision, seed, boost))

@@ -73,7 +73,7 @@ class Preparer:
         return pinned
 
     def nudge(
-        self, model: Path, inputs: Sequence[Path], folder: Path, precision: str, seed: int, boost: int
+        self, model: Path, inputs: Sequence[Path], folder: Path, precision: str, seed: int, boost: float
     ) -> tuple[Path, dict[Path, Path]]:
         """Copies of a model and of sets of inputs, each value moved by `boost` roundings."""
         nudged = folder / "fusewatch-nudged.onnx"

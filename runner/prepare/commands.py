@@ -115,7 +115,9 @@ class Preparation:
         pin(proto.graph, shapes)
         Path(pinned).write_bytes(proto.SerializeToString())
 
-    def nudge(self, model: list[str], inputs: list[list[str]], precision: str, seed: int, boost: int) -> None:
+    def nudge(
+        self, model: list[str], inputs: list[list[str]], precision: str, seed: int, boost: float
+    ) -> None:
         """The model and each set of inputs come as a pair: the file to read, and the one to write."""
         nudge = Nudge(precision, seed, boost)
         nudge.model(*map(Path, model))

@@ -25,8 +25,10 @@ _PIECE = 1 << 20
 class Nudge:
     """One seeded draw. `boost` multiplies its size."""
 
-    def __init__(self, precision: str, seed: int, boost: int) -> None:
-        self._coarse, self._boost = ROUNDING.get(precision, 0), boost
+    def __init__(self, precision: str, seed: int, boost: float) -> None:
+        self._coarse, self._boost = ROUNDING.get(precision, 0), max(boost, 1)
+        # No value can move by less than its last digit, so a smaller nudge moves fewer of them.
+        self._density = min(boost, 1) ** 2
         self._random = np.random.default_rng(seed)
 
     def inputs(self, source: Path, nudged: Path) -> None:
@@ -100,5 +102,7 @@ class Nudge:
                 return
             for piece in pieces:
                 signs = self._random.integers(2, size=piece.size, dtype=np.int8) * 2 - 1
+                if self._density < 1:
+                    signs *= self._random.random(piece.size, np.float32) < self._density
                 moved = (piece + piece * (signs * np.float32(step))).astype(piece.dtype)
                 np.copyto(piece, moved, where=np.isfinite(moved) & (is_scale | (np.abs(piece) != 1)))

@@ -237,3 +237,8 @@ def test_the_sign_of_a_bin_that_is_zero_but_for_rounding_is_unstable(judge):
           {constant("e", tiny)} bins = DFT(x) moved = Add(bins, e) y = Sign(moved) }}"""
 
     assert judge(sign(1e-12), sign(-1e-12)).accuracy == "unstable"
+
+
+def test_in_half_precision_a_compiler_is_held_to_the_accuracy_that_it_had(judge):
+    assert judge(halved(product()), halved(product(1.001))).accuracy == "passed"
+    assert judge(halved(product()), halved(product(1.006))).accuracy == "failed"
