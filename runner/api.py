@@ -1,12 +1,13 @@
 """The commands that measure, for Python programs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from fusewatch.db import Database, InputError, Run
 from fusewatch.runner.measure.compare_plan import plan_comparison
 from fusewatch.runner.measure.execution import Station
-from fusewatch.runner.measure.request import Request
+from fusewatch.runner.measure.plan import Dims
+from fusewatch.runner.measure.request import Request, parse_dims
 from fusewatch.runner.measure.variants_plan import plan_variants
 from fusewatch.runner.prepare.client import Preparer
 from fusewatch.runner.zoo.selection import Selection
@@ -22,11 +23,12 @@ def run(
     threshold: float | None = None,
     budget: float | None = None,
     threads: int | str | None = None,
+    dims: Mapping[str, int | Sequence[int]] | None = None,
 ) -> Run:
     """Measure each variant against the first and store the run, as `fusewatch run` does."""
     if isinstance(variants, str):
         raise InputError(f"`variants` is a list of names, not the text {variants!r}.")
-    request = Request(_selection(models, zoo, config), threshold, budget, threads)
+    request = Request(_selection(models, zoo, config), threshold, budget, threads, _dims(dims))
     with Preparer() as preparer, plan_variants(request, variants, build) as plan:
         return Station(preparer, database).execute(plan)
 
@@ -42,12 +44,18 @@ def compare(
     threshold: float | None = None,
     budget: float | None = None,
     threads: int | str | None = None,
+    dims: Mapping[str, int | Sequence[int]] | None = None,
 ) -> Run:
     """Measure two builds or two model files in turns and store the run, as `fusewatch compare` does."""
-    request = Request(_selection(models, zoo, config), threshold, budget, threads)
+    request = Request(_selection(models, zoo, config), threshold, budget, threads, _dims(dims))
     with Preparer() as preparer, plan_comparison(request, str(old), str(new), variant, "current") as plan:
         return Station(preparer, database).execute(plan)
 
 
 def _selection(models: Sequence[str | Path], zoo: str | Path | None, config: str | Path | None) -> Selection:
     return Selection([*map(str, models)], None if zoo is None else str(zoo), Path(config) if config else None)
+
+
+def _dims(dims: Mapping[str, int | Sequence[int]] | None) -> Dims:
+    listed = {dim: [sizes] if isinstance(sizes, int) else sizes for dim, sizes in (dims or {}).items()}
+    return parse_dims([f"{dim}={size}" for dim, sizes in listed.items() for size in sizes])

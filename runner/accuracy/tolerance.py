@@ -81,11 +81,15 @@ class Limits:
         """
         if self.precision not in HALF or not self.are_default:
             return self
-        used = (
-            max((each.relative_error or 0 for each in earlier), default=math.inf)
-            / DEFAULTS[self.precision].relative
-        )
-        return dataclasses.replace(self, share=min(max(HEADROOM * used, LEAST_SHARE), 1))
+        relative = DEFAULTS[self.precision].relative
+        shares = [
+            # Limits that the reference's rounding had to widen are not narrowed.
+            1
+            if each.detail
+            else max(HEADROOM * (each.relative_error or 0) / relative, 2 * (each.element_error or 0))
+            for each in earlier
+        ]
+        return dataclasses.replace(self, share=min(max([LEAST_SHARE, *shares]), 1) if shares else 1)
 
     def errors(self, got: NDArray[Any], wanted: NDArray[Any]) -> Iterator["Errors"]:
         """Piece by piece. Where either has no finite value, the error is zero."""

@@ -68,6 +68,24 @@ class Reference:
                 merged[name] = np.where(is_open, right, got)
         return merged
 
+    def blank_outputs(self) -> str | None:
+        """Says why agreeing with this reference shows nothing, if it does not."""
+        finite: dict[str, bool] = {}
+        for check in (TIMED, *(each.name for each in self.checks)):
+            for name, tensor in self.outputs(check).items():
+                if tensor.size:
+                    finite[name] = (
+                        finite.get(name) or tensor.dtype.kind != "f" or bool(np.isfinite(tensor).any())
+                    )
+            if finite and all(finite.values()):
+                return None
+        if not finite:
+            return "The reference gives no value: its outputs are empty or absent on every input."
+        name = next(name for name in finite if not finite[name])
+        return (
+            f"Output {name} is unchecked: the reference gives it no finite value. Set `ranges` or `inputs`."
+        )
+
     def rerun(
         self, checks: Collection[str], precision: str, seed: int, boost: float, bench: Workbench
     ) -> "Rerun":
@@ -103,8 +121,7 @@ def fed_as(check: str) -> str:
 def find_reference(owner: Attempt, heirs: Sequence[Attempt], limits: Limits, bench: Workbench) -> Reference:
     """The owner's untouched graph. If that does not run, or contradicts the stored outputs, each of `heirs`
     is tried: the owner itself as compiled, and any other side's untouched graph."""
-    assert owner.prepared is not None
-    stored = load_tensors(owner.prepared.stored_outputs) if owner.prepared.stored_outputs else {}
+    stored = load_tensors(owner.model.stored_outputs) if owner.model.stored_outputs else {}
     found = []
     for side, is_a_side in [(owner, False), *((heir, heir is owner) for heir in heirs)]:
         if side.prepared is None or (launch := side.launch if is_a_side else untouched(side, bench)) is None:
@@ -119,8 +136,7 @@ def find_reference(owner: Attempt, heirs: Sequence[Attempt], limits: Limits, ben
 
 
 def untouched(side: Attempt, bench: Workbench) -> Launch:
-    assert side.prepared is not None
-    return bench.reference_launch(side.side.build, side.side.variant, side.prepared)
+    return bench.reference_launch(side.side.build, side.side.variant, side.model)
 
 
 def _moved_alike(stored: NDArray[Any], before: NDArray[Any], after: NDArray[Any]) -> NDArray[Any]:

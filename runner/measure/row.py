@@ -11,6 +11,7 @@ import numpy as np
 from fusewatch.db.document import Comparison, Speed
 from fusewatch.runner.explain.profiles import profile_in_turns
 from fusewatch.runner.explain.reasons import reasons_for
+from fusewatch.runner.measure.changed_models import judge_row
 from fusewatch.runner.measure.checking import Checker
 from fusewatch.runner.measure.plan import PlannedRow
 from fusewatch.runner.measure.sides import Attempt, Ready, attempt
@@ -41,7 +42,7 @@ def measure_sides(
     notes: list[str] = []
     timing = _time(old, new, rule, notes, bench.new_folder(), tell)
     tell("checking outputs")
-    judgement = checker.judge()
+    judgement = judge_row(checker)
     prepared = new.prepared or old.prepared
     comparison = Comparison(
         id=row.id,

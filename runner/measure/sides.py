@@ -56,6 +56,12 @@ class Attempt:
         self.ready, self.failure = None, error
 
     @property
+    def model(self) -> Prepared:
+        """For a side that is known to have been prepared."""
+        assert self.prepared is not None
+        return self.prepared
+
+    @property
     def cannot_start(self) -> bool:
         """Whether the build lacks what the variant names, so that no model at all would run."""
         failure = self.failure

@@ -13,6 +13,7 @@ from fusewatch.runner.builds.build import Build
 from fusewatch.runner.builds.resolve import open_build
 from fusewatch.runner.config.schema import Config, ModelSettings
 from fusewatch.runner.config.variants import find_variant
+from fusewatch.runner.measure.changed_models import judge_row
 from fusewatch.runner.measure.checking import Checker
 from fusewatch.runner.measure.plan import PlannedRow, Side
 from fusewatch.runner.measure.sides import attempt
@@ -71,4 +72,4 @@ def _judge(build, old, new=None, variants=("unfused", "fused"), **settings):
         bench = Workbench(Preparer(), folder, [0], timeout=60)
         first = attempt("old", row.old, bench)
         second = attempt("new", row.new, bench, first.prepared)
-        return Checker(row, first, second, bench).judge(), bench.notes
+        return judge_row(Checker(row, first, second, bench)), bench.notes

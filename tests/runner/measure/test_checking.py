@@ -8,6 +8,7 @@ import pytest
 from fusewatch.runner.builds.resolve import open_build
 from fusewatch.runner.config.schema import Config, ModelSettings
 from fusewatch.runner.config.variants import find_variant
+from fusewatch.runner.measure.changed_models import judge_row
 from fusewatch.runner.measure.checking import Checker
 from fusewatch.runner.measure.plan import PlannedRow, Side
 from fusewatch.runner.measure.sides import attempt
@@ -59,7 +60,7 @@ def judge(preparer, tmp_path_factory):
         row = PlannedRow(sides[1].case, *sides, between or ("models" if new else "variants"), "")
         first = attempt("old", row.old, bench)
         shared = None if settings.get("reference") == "own" else first.prepared
-        return Checker(row, first, attempt("new", row.new, bench, shared), bench).judge()
+        return judge_row(Checker(row, first, attempt("new", row.new, bench, shared), bench))
 
     with open_build("current", CONFIG) as build:
         yield judge
