@@ -57,6 +57,11 @@ class Limits:
     own: Tolerance
     # The share of the default limits, and of a nudge, that applies.
     share: float = 1
+    # The outputs that are computed in fp32 all the way, whatever the precision of the others.
+    fine_outputs: frozenset[str] = frozenset()
+
+    def of(self, output: str) -> "Limits":
+        return Limits("fp32", self.own) if output in self.fine_outputs else self
 
     @property
     def are_default(self) -> bool:
@@ -88,6 +93,7 @@ class Limits:
             if each.detail
             else max(HEADROOM * (each.relative_error or 0) / relative, 2 * (each.element_error or 0))
             for each in earlier
+            if each.name not in self.fine_outputs
         ]
         return dataclasses.replace(self, share=min(max([LEAST_SHARE, *shares]), 1) if shares else 1)
 
@@ -131,7 +137,7 @@ class Errors:
 
 
 def check_outputs(outputs: Tensors, reference: Tensors, limits: Limits) -> list[OutputCheck]:
-    checks = [_check(name, outputs.get(name), wanted, limits) for name, wanted in reference.items()]
+    checks = [_check(name, outputs.get(name), wanted, limits.of(name)) for name, wanted in reference.items()]
     return checks + [
         OutputCheck(name=name, passed=False, fault="shape", detail="the reference's sequence is shorter")
         for name in outputs

@@ -1,10 +1,11 @@
 """What a row's verdict must add where its sides' models differ: in nodes, in weights or in precision."""
 
 import contextlib
+from collections.abc import Sequence
 from dataclasses import replace
 
-from fusewatch.db.document import Loss
-from fusewatch.db.document.comparison import TIMED
+from fusewatch.db.document import Loss, OutputCheck
+from fusewatch.db.document.comparison import TIMED, tolerance_used
 from fusewatch.runner.accuracy.loss import loss_of, size_of
 from fusewatch.runner.accuracy.tolerance import QUANTISED, coarsest
 from fusewatch.runner.measure.checking import Checker
@@ -13,6 +14,7 @@ from fusewatch.runner.measure.judgement import Judgement, judge_findings
 from fusewatch.runner.measure.probing import Order, Probe
 from fusewatch.runner.measure.reference import untouched
 from fusewatch.runner.measure.sides import attempt
+from fusewatch.runner.prepare.check_inputs import POSITIVE_VALUES
 from fusewatch.runner.processes.child import ChildError
 
 # No quantisation that anybody means leaves an output further than this from the old one, as a relative error.
@@ -51,12 +53,14 @@ def _against_old(checker: Checker, own: Judgement) -> Judgement:
     if not (is_same_model or checker.changes_precision or checker.row.reports_changed_outputs):
         return own
     precision = coarsest(*(checker.limits_for(side).precision for side in (old, new)))
-    if [each.digest for each in old.model.checks] != [each.digest for each in new.model.checks]:
+    if [each.digest for each in old.model.checks] != [
+        each.digest for each in new.model.checks if not each.is_new
+    ]:
         new = attempt("new", new.side, checker.bench, old.prepared)
     held = Checker(checker.row, replace(old), replace(new), checker.bench, precision)
     between = held.judge()
     if checker.changes_precision:
-        return _change_of_precision(checker, own, replace(between, loss=_loss_against_old(held)), precision)
+        return _change_of_precision(checker, own, held, between)
     if between.accuracy not in ("failed", "error"):
         return between if own.accuracy == "skipped" else own
     if is_same_model:
@@ -65,32 +69,64 @@ def _against_old(checker: Checker, own: Judgement) -> Judgement:
     return replace(own, accuracy="changed", message=message, doubt="changed", loss=_loss_against_old(held))
 
 
-def _change_of_precision(checker: Checker, own: Judgement, between: Judgement, precision: str) -> Judgement:
-    """`between` holds the new side to the old one's reference, within the limits of `precision`."""
-    old, new, settings, loss = checker.old, checker.new, checker.row.case.settings, between.loss
-    change = f"from {old.model.graph_precision} to {new.model.graph_precision}"
+def _change_of_precision(checker: Checker, own: Judgement, held: Checker, between: Judgement) -> Judgement:
+    """`held` holds the new side to the old one's reference at the coarser precision, and gave `between`."""
+    old, new, settings = checker.old, checker.new, checker.row.case.settings
+    precision, loss = held.limits_for(held.new).precision, _loss_against_old(held)
+    before, after = old.model.graph_precision, new.model.graph_precision
+    change = f"from {before} to {after}" + " in more places" * (before == after)
     is_converted = old.side.variant.settings.convert != new.side.variant.settings.convert
     if between.accuracy == "passed" and settings.precision == precision and not is_converted:
         return replace(own, loss=loss)
-    if between.accuracy in ("failed", "error") and settings.reference != "own":
-        is_plausible = precision in QUANTISED and loss is not None and size_of(loss) <= MOST_QUANTISATION_LOSS
-        only_values = all(each.passed or each.unstable or each.fault == "values" for each in between.new)
-        if not (only_values and (is_converted or is_plausible)):
-            return replace(between, message=between.message or f"Going {change} does not explain that.")
+    out = [each for each in between.new if not (each.passed or each.unstable or _is_only_cast(each))]
+    if (out or between.accuracy == "error") and settings.reference != "own":
+        is_excused = is_converted or (precision in QUANTISED and _is_plausibly_quantised(held))
+        varying = _of_varying_shape(held)
+        if not (
+            out
+            and is_excused
+            and all(each.fault == "values" or (each.fault, each.name) in varying for each in out)
+        ):
+            unexplained = f"Going {change} does not explain that."
+            if precision in QUANTISED and new.model.generated_inputs:
+                unexplained += " If the model was calibrated on other values, set `ranges` or `inputs`."
+            return replace(between, message=between.message or unexplained, loss=loss)
     return replace(
         own, accuracy="changed", message=f"The precision goes {change}.", doubt="changed", loss=loss
     )
 
 
-def _loss_against_old(held: Checker) -> Loss | None:
-    """The largest on the inputs that are like the timed ones, and on those of another size."""
+def _is_only_cast(check: OutputCheck) -> bool:
+    """Whether an output has another type of float, and the right values."""
+    return check.fault == "type" and check.relative_limit is not None and (tolerance_used([check]) or 0) <= 1
+
+
+def _is_plausibly_quantised(held: Checker) -> bool:
+    """Many models are calibrated on pixels between 0 and 1, and saturate on other values."""
+    losses = (_loss_against_old(held), _loss_against_old(held, [POSITIVE_VALUES]))
+    return any(loss and size_of(loss) <= MOST_QUANTISATION_LOSS for loss in losses)
+
+
+def _of_varying_shape(held: Checker) -> set[tuple[str | None, str]]:
+    """The faults of shape that other values alone can cause, as in a list of detections."""
+    reference = held.reference_for(held.new)
+    if not reference.exists:
+        return set()
+    shapes = {name: tensor.shape for name, tensor in reference.outputs().items()}
+    others = (reference.outputs(check.name) for check in reference.checks if check.kind == "values")
+    return {
+        ("shape", name) for outputs in others for name in outputs if outputs[name].shape != shapes.get(name)
+    }
+
+
+def _loss_against_old(held: Checker, checks: Sequence[str] = ()) -> Loss | None:
+    """The largest on these checks: by default the timed inputs, and those of other sizes or padding."""
     if held.new.ready is None or not (reference := held.reference_for(held.new)).exists:
         return None
     probe = held.new.ready.probe
     usual = [TIMED, *(each.name for each in reference.checks if each.kind != "values" and not each.repadded)]
-    losses = (
-        loss_of(probe.outputs(name), reference.outputs(name), "old") for name in usual if probe.ran(name)
-    )
+    ran = filter(probe.ran, checks or usual)
+    losses = (loss_of(probe.outputs(name), reference.outputs(name), "old") for name in ran)
     return max(filter(None, losses), key=size_of, default=None)
 
 

@@ -17,6 +17,8 @@ from fusewatch.runner.worker.onnx_runtime_internals import plain_cause
 
 # Fresh processes in which a side must pass again before it counts as mended, or as free of the other's race.
 CONFIRMATIONS = 2
+# A model with this many times the coarse weights has had further layers converted.
+MORE_COARSE = 1.01
 
 
 class Checker:
@@ -33,6 +35,10 @@ class Checker:
         self._references: dict[str, Reference] = {}
         # The old side's errors, where the new side is a later form of the same compiler.
         self._earlier: list[OutputCheck] = []
+        if old.prepared and new.prepared and not self.are_apart:
+            # The old side's reference says what is right where only the new graph branches.
+            added = [each for each in new.prepared.checks if each.is_new and each not in old.prepared.checks]
+            old.prepared = old.prepared.model_copy(update={"checks": [*old.prepared.checks, *added]})
         for side in (old, new):
             if side.launch:
                 self._probe(side)
@@ -63,7 +69,10 @@ class Checker:
         precision = owner.model.precision
         if self.changes_precision:
             precision = coarsest(precision, owner.model.graph_precision)
-        limits = Limits(self._held_to_old or precision, self._settings.tolerance)
+        fine = [] if self._held_to_old or self._settings.precision else owner.model.fine_outputs
+        limits = Limits(
+            self._held_to_old or precision, self._settings.tolerance, fine_outputs=frozenset(fine)
+        )
         return limits.after(self._earlier) if side is self.new else limits
 
     def examine(self, launch: Launch, check: str | None) -> tuple[Probe | ChildError, bool]:
@@ -80,8 +89,12 @@ class Checker:
 
     @property
     def changes_precision(self) -> bool:
-        precisions = {side.prepared.graph_precision for side in (self.old, self.new) if side.prepared}
-        return len(precisions) > 1 and precisions != {"fp32", "fp64"}
+        old, new = self.old.prepared, self.new.prepared
+        if old is None or new is None or {old.graph_precision, new.graph_precision} <= {"fp32", "fp64"}:
+            return False
+        rounds_more = new.coarse_weights > MORE_COARSE * old.coarse_weights + 1
+        reaches_more = not set(old.fine_outputs) <= set(new.fine_outputs)
+        return old.graph_precision != new.graph_precision or rounds_more or reaches_more
 
     def order(self, side: Attempt) -> Order:
         order = Order(census=True, files_used=self.row.must_differ)
@@ -143,7 +156,8 @@ class Checker:
             old = self._confirmed(self.old, old)
         elif not failed and any(accuracy == "fixed" for accuracy, _ in verdicts.values()):
             new = self._confirmed(self.new, new)
-        return judge_findings(old, new, self._settings.known_failure, is_a_change)
+        is_comparable = is_a_change and not self.new.model.draws_at_random
+        return judge_findings(old, new, self._settings.known_failure, is_comparable)
 
     def _findings(self, side: Attempt, probe: Probe | None = None) -> Findings:
         assert side.ready is not None

@@ -75,12 +75,15 @@ class Findings:
             found = self.by_check[check]
             for index, each in enumerate(found):
                 if each in pending and each.name in wanted:
+                    limits = self.limits.of(each.name)
                     plain, larger = ([one[each.name] for one in group if each.name in one] for group in again)
-                    excess = excess_over_noise(
-                        outputs[each.name], wanted[each.name], plain, larger, self.limits
+                    excess = excess_over_noise(outputs[each.name], wanted[each.name], plain, larger, limits)
+                    # On other values, a rare draw may be one that no rerun repeats.
+                    is_chance = excess.is_chaotic or (
+                        excess.is_sparse and self.reference.prepared.draws_at_random
                     )
-                    if excess.is_excused or (excess.is_chaotic and check in self._of_other_values):
-                        found[index] = excused(each, excess, self.limits)
+                    if excess.is_excused or (is_chance and check in self._of_other_values):
+                        found[index] = excused(each, excess, limits)
                     else:
                         left.append((each, excess))
         return left

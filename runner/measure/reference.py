@@ -70,21 +70,31 @@ class Reference:
 
     def blank_outputs(self) -> str | None:
         """Says why agreeing with this reference shows nothing, if it does not."""
-        finite: dict[str, bool] = {}
-        for check in (TIMED, *(each.name for each in self.checks)):
-            for name, tensor in self.outputs(check).items():
-                if tensor.size:
-                    finite[name] = (
-                        finite.get(name) or tensor.dtype.kind != "f" or bool(np.isfinite(tensor).any())
-                    )
-            if finite and all(finite.values()):
+        first, advice = self.outputs(), "Give it `inputs` or `ranges` on which it has something to say."
+        # A merged decoder hands back an empty cache for its encoder.
+        empty = {name for name, tensor in first.items() if not tensor.size and not name.startswith("present")}
+        nans = {name: np.isnan(tensor) for name, tensor in first.items() if tensor.dtype.kind == "f"}
+        others = [check.name for check in self.checks if check.kind == "values"]
+        is_constant = len(others) > 1
+        for outputs in map(self.outputs, others):
+            if not (empty or is_constant or any(map(np.any, nans.values()))):
                 return None
-        if not finite:
-            return "The reference gives no value: its outputs are empty or absent on every input."
-        name = next(name for name in finite if not finite[name])
-        return (
-            f"Output {name} is unchecked: the reference gives it no finite value. Set `ranges` or `inputs`."
-        )
+            empty -= {name for name, tensor in outputs.items() if tensor.size}
+            alike = {
+                name: each
+                for name, each in outputs.items()
+                if name in first and each.shape == first[name].shape
+            }
+            nans = {name: nan & np.isnan(alike[name]) for name, nan in nans.items() if name in alike}
+            is_constant &= all(name in alike and np.array_equal(alike[name], first[name]) for name in first)
+        if not first:
+            return "The reference gives no tensor: its outputs are empty or absent."
+        if empty:
+            return f"Output {min(empty)} is empty on every input. {advice}"
+        # Where the user chose all values, some NaN may be what the model is meant to give.
+        if blank := [name for name, nan in nans.items() if nan.any() and (others or nan.all())]:
+            return f"Output {blank[0]} has NaN in the same places on every input. {advice}"
+        return f"The model gives the same outputs on every input. {advice}" if is_constant else None
 
     def rerun(
         self, checks: Collection[str], precision: str, seed: int, boost: float, bench: Workbench

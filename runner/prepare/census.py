@@ -15,6 +15,10 @@ _FLOATS = {
     TensorProto.FLOAT: "fp32",
     TensorProto.DOUBLE: "fp64",
 }
+_COARSE = {
+    *(TensorProto.FLOAT16, TensorProto.BFLOAT16),
+    *(TensorProto.INT8, TensorProto.UINT8, TensorProto.INT4, TensorProto.UINT4),
+}
 _QUANTISED_OP_MARKS = ("Quantize", "Dequantize", "QLinear", "Integer", "QAttention", "QGemm", "NBits")
 _FOUR_BIT_OPS = ("MatMulNBits", "MatMulBnb4", "MatMulFpQ4")
 _ROUNDING_OPS = ("Cast", "Identity", "QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
@@ -56,15 +60,51 @@ def precision_of(graph: GraphProto) -> str:
 
 
 def draws_at_random(graph: GraphProto) -> bool:
-    """Whether each process gets other numbers from it."""
-    return any(
-        node.op_type.startswith(_RANDOM_OPS) and all(field.name != "seed" for field in node.attribute)
-        for node in all_nodes(graph)
-    )
+    """Whether two calls may give other numbers. A seed fixes only the first."""
+    return any(node.op_type.startswith(_RANDOM_OPS) or _drops_out(node) for node in all_nodes(graph))
+
+
+def fine_outputs(graph: GraphProto) -> list[str]:
+    """The outputs that no quantised op and no tensor of half precision leads to."""
+    coarse = {tensor.name for tensor in graph.initializer if tensor.data_type in _COARSE}
+    coarse |= {value.name for value in graph.input if value.type.tensor_type.elem_type in _COARSE}
+    # Converters leave nodes out of order.
+    readers = defaultdict(list)
+    for node in graph.node:
+        types = {each.i for each in node.attribute if each.name in ("to", "dtype")}
+        types |= {each.t.data_type for each in node.attribute if each.type == AttributeProto.TENSOR}
+        if (
+            types & _COARSE
+            or any(mark in node.op_type for mark in _QUANTISED_OP_MARKS)
+            or any(subgraphs(node))
+        ):
+            coarse.update(node.output)
+        for name in filter(None, node.input):
+            readers[name] += node.output
+    pending = list(coarse)
+    while pending:
+        reached = set(readers.pop(pending.pop(), ())) - coarse
+        coarse |= reached
+        pending += reached
+    return [value.name for value in graph.output if value.name not in coarse]
+
+
+def coarse_weights(graph: GraphProto) -> int:
+    """How many weights are stored in 16 bits or fewer."""
+    return sum(math.prod(tensor.dims) for tensor in graph.initializer if tensor.data_type in _COARSE)
 
 
 def scatters(graph: GraphProto) -> bool:
     return any(node.op_type.startswith(("Scatter", "Col2Im", "MaxUnpool")) for node in all_nodes(graph))
+
+
+def _drops_out(node: NodeProto) -> bool:
+    """Its third input can put it in training mode."""
+    return (
+        node.op_type == "Dropout"
+        and len(node.input) > 2
+        and any(each.name == "seed" for each in node.attribute)
+    )
 
 
 def _has_four_bit_weights(node: NodeProto) -> bool:

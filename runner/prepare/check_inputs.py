@@ -1,5 +1,6 @@
 """The inputs beyond the timed ones on which a case's outputs are checked: other values, padding and sizes."""
 
+import dataclasses
 import hashlib
 import itertools
 import re
@@ -16,12 +17,13 @@ from fusewatch.db.document.comparison import TIMED
 from fusewatch.db.errors import InputError
 from fusewatch.runner.prepare.dimensions import Dimensions
 from fusewatch.runner.prepare.inputs import Feed, Feeder, Items
-from fusewatch.runner.prepare.made_up import Spread, at_landmarks, is_length, is_mask, padding_value, varied
+from fusewatch.runner.prepare.landmarks import LandmarkFinder, at_landmarks
+from fusewatch.runner.prepare.made_up import Spread, is_length, is_mask, is_switch, padding_value, varied
 from fusewatch.runner.prepare.prepared import Check
-from fusewatch.runner.prepare.roles import Role
 from fusewatch.runner.worker.tensors import MAX_TENSOR_BYTES, flattened, load_tensors, save_tensors
 
-LARGE_VALUES, LANDMARKS = "large values", "values that the graph tests for"
+LARGE_VALUES, POSITIVE_VALUES = "large values", "positive values"
+LANDMARKS, NEW_LANDMARKS = "values that the graph tests for", "values that the new graph tests for"
 # Rows for a tree model's branches: in one call if the batch is free, and else in up to so many calls.
 LANDMARK_ROWS = 1024
 LANDMARK_CALLS = 64
@@ -33,7 +35,7 @@ _SPREADS: dict[str, Spread] = {
     "other values": "usual",
     LARGE_VALUES: "large",
     "small values": "small",
-    "positive values": "positive",
+    POSITIVE_VALUES: "positive",
 }
 
 
@@ -45,14 +47,14 @@ class _Draft:
     group: str | None = None
     repadded: Items | None = None
     is_exact: bool = False
+    is_new: bool = False
 
 
 def write_checks(feeder: Feeder, feed: Feed, folder: Path, shared: Sequence[Check] | None) -> list[Check]:
     """`shared` are the other side's checks. This side gets their tensors for every input that both have."""
     timed = _Draft(TIMED, "timed", feed.items)
-    drafts = itertools.chain([timed], _Drafter(feeder, feed).drafts())
-    if shared is not None:
-        drafts = itertools.chain([timed], _following(shared[1:], drafts, feeder, feed))
+    drafter = _Drafter(feeder, feed)
+    drafts = itertools.chain([timed], drafter.drafts() if shared is None else drafter.following(shared[1:]))
     checks: list[Check] = []
     room = 2 * MAX_TENSOR_BYTES
     for draft in drafts:
@@ -62,7 +64,8 @@ def write_checks(feeder: Feeder, feed: Feed, folder: Path, shared: Sequence[Chec
             continue
         tensors = flattened(feeder.packed(draft.items))
         digest, size = _digest(tensors), sum(tensor.nbytes for tensor in tensors.values())
-        if size > min(room, MAX_TENSOR_BYTES) or (not shared and digest in {each.digest for each in checks}):
+        is_own = shared is None or draft.is_new
+        if size > min(room, MAX_TENSOR_BYTES) or (is_own and digest in {each.digest for each in checks}):
             continue
         room -= size
         inputs = folder / f"inputs-{len(checks)}.npz"
@@ -78,31 +81,10 @@ def write_checks(feeder: Feeder, feed: Feed, folder: Path, shared: Sequence[Chec
                 group=draft.group or draft.name,
                 repadded=repadded or None,
                 is_exact=draft.is_exact,
+                is_new=draft.is_new,
             )
         )
     return checks
-
-
-def _following(
-    shared: Sequence[Check], own: Iterator[_Draft], feeder: Feeder, feed: Feed
-) -> Iterator[_Draft]:
-    """An input that the other side lacks keeps what this side's check of that name gives it."""
-    only_ours = feed.items.keys() - feed.shared
-    ours = {draft.name: {name: draft.items[name] for name in only_ours} for draft in own} if only_ours else {}
-
-    def taken(path: Path, name: str) -> Items:
-        theirs = feeder.items_in(load_tensors(path))
-        return feed.items | ours.get(name, {}) | {key: theirs[key] for key in feed.shared}
-
-    for check in shared:
-        repadded = taken(check.repadded, check.name) if check.repadded else None
-        draft = _Draft(
-            check.name, check.kind, taken(check.inputs, check.name), check.group, repadded, check.is_exact
-        )
-        # Their values may not fit this side's types.
-        with suppress(InputError):
-            feeder.packed(draft.items)
-            yield draft
 
 
 def _digest(tensors: Mapping[str, NDArray[Any]]) -> str:
@@ -117,13 +99,51 @@ class _Drafter:
     def __init__(self, feeder: Feeder, feed: Feed) -> None:
         self._feeder, self._feed, self._timed = feeder, feed, feed.dimensions
         self._seeds = itertools.count(1)
+        finder = LandmarkFinder(feeder.graph)
+        self._found = {name: finder.of(name) for name in feed.items}
 
     def drafts(self) -> Iterator[_Draft]:
         yield from self._other_values()
         yield from self._paddings()
         if self._feeder.settings.dynamic:
             yield from self._sizes()
-        yield from self._landmarks()
+        yield from self._landmarks(LANDMARKS)
+
+    def following(self, shared: Sequence[Check]) -> Iterator[_Draft]:
+        """The other side's checks, and then those for the values that this side's graph tests for."""
+        for check in shared:
+            repadded = self._taken(check.repadded) if check.repadded else None
+            draft = _Draft(
+                check.name, check.kind, self._taken(check.inputs), check.group, repadded, check.is_exact
+            )
+            # Their values may not fit this side's types.
+            with suppress(InputError):
+                self._feeder.packed(draft.items)
+                yield draft
+        for draft in self._landmarks(NEW_LANDMARKS):
+            yield dataclasses.replace(draft, is_new=True)
+
+    def _taken(self, inputs: Path) -> Items:
+        """An input that the other side lacks keeps its default, which is what that side must have assumed."""
+        feeder, feed, timed = self._feeder, self._feed, self._timed
+        theirs = {
+            name: items
+            for name, items in feeder.items_in(load_tensors(inputs)).items()
+            if name in feed.shared
+        }
+        pairs = (
+            pair for name in theirs for pair in zip(timed.named[name], theirs[name][0].shape, strict=True)
+        )
+        sizes = timed.sizes
+        dimensions = timed.resized(
+            {dim: size for dim, size in pairs if isinstance(dim, str) and size != sizes[dim]}
+        )
+        for name in feed.items.keys() - theirs.keys():
+            if name in feeder.given or dimensions.shapes[name] == timed.shapes[name]:
+                theirs[name] = [self._wrapped(name, item, dimensions) for item in feed.items[name]]
+            else:
+                theirs[name] = [feeder.made_up(name, dimensions, self._random()) for _ in feed.items[name]]
+        return theirs
 
     def _other_values(self) -> Iterator[_Draft]:
         has_numbers = any(self._has_a_spread(name) for name in self._feed.items)
@@ -144,8 +164,14 @@ class _Drafter:
         yield _Draft("padding on the right", "padding", self._padded(items, padded, "right"))
         if masks := [name for name in padded if not is_length(name)]:
             left = self._padded(items, masks, "left")
-            length = max(items[name][0].shape[-1] for name in masks)
+            length = max(items[name][0].shape[_mask_axis(items[name][0])] for name in masks)
             yield _Draft("padding on the left", "padding", left, repadded=self._repadded(left, masks, length))
+        if len(masks) > 1 or any(np.squeeze(items[name][0][0]).ndim > 1 for name in masks):
+            scattered = {
+                name: [_scattered(name, items[name][0].shape, self._random())] * len(items[name])
+                for name in masks
+            }
+            yield _Draft("scattered masks", "padding", items | scattered)
 
     def _takes_padding(self, name: str) -> bool:
         """A mask, whatever its name, or the lengths of padded sequences."""
@@ -154,7 +180,7 @@ class _Drafter:
             return False
         if is_length(name):
             return tensor.dtype.kind in "iu" and self._timed.length > 1
-        if not tensor.ndim or tensor.shape[-1] < 2:
+        if not tensor.ndim or tensor.shape[_mask_axis(tensor)] < 2:
             return False
         if is_mask(name):
             return bool(np.isin(tensor, (0, 1)).all())
@@ -166,7 +192,8 @@ class _Drafter:
         items = dict(items)
         for name in names:
             tensor = items[name][0]
-            length = int(tensor.max()) if is_length(name) else tensor.shape[-1]
+            axis = 0 if is_length(name) else _mask_axis(tensor)
+            length = int(tensor.max()) if is_length(name) else tensor.shape[axis]
             rows = np.arange(len(tensor) if tensor.ndim > (not is_length(name)) else 1)
             pads = np.minimum(_padding(length) * (1 + rows % 2 * (side != "left")), length - 1)
             pads = pads * (rows > 0) if side == "rows" else pads
@@ -174,7 +201,7 @@ class _Drafter:
             if is_length(name):
                 padded = np.maximum(tensor - pads, 1)
             else:
-                places = np.arange(length)
+                places = np.arange(length).reshape(-1, *[1] * (tensor.ndim - 1 - axis))
                 is_padding = places < pads if side == "left" else places >= length - pads
                 padded = np.where(is_padding, padding_value(name), 1 - padding_value(name))
             items[name] = [np.broadcast_to(padded, tensor.shape)] * len(items[name])
@@ -233,51 +260,82 @@ class _Drafter:
         name = ", ".join(named[:3]) + (f" and {len(named) - 3} more" if len(named) > 3 else "")
         yield _Draft(name, "size", items, group)
 
-    def _landmarks(self) -> Iterator[_Draft]:
-        feeder, dimensions = self._feeder, self._timed
-        free = [name for name in self._feed.items if name not in feeder.given and not is_mask(name)]
-        roles = {name: role for name in free if (role := feeder.role(name, dimensions)).landmarks}
-        roles = {name: role for name, role in roles.items() if not role.shapes_op}
-        calls = 1 if roles else 0
-        if any(role.in_a_tree for role in roles.values()):
-            if feeder.settings.dynamic and dimensions.batch_dims:
-                # Where one side is pinned, the calls at the timed size remain.
-                many = dimensions.resized(dict.fromkeys(dimensions.batch_dims, LANDMARK_ROWS))
-                if feeder.bytes_at(many) <= MAX_TENSOR_BYTES >> 6:
-                    yield _Draft(
-                        f"{LANDMARKS}, in {LANDMARK_ROWS:,} rows",
-                        "size",
-                        self._at(roles, many),
-                        is_exact=True,
-                    )
-            calls = min(LANDMARK_CALLS, -(-LANDMARK_ROWS // dimensions.batch))
+    def _landmarks(self, title: str) -> Iterator[_Draft]:
+        feeder, timed = self._feeder, self._timed
+        names = [
+            name
+            for name, found in self._found.items()
+            if found.by_column and not (name in feeder.settings.values or is_mask(name) or is_length(name))
+            if not feeder.role(name, timed).shapes_op
+        ]
+        calls = 1 if names else 0
+        if any(self._found[name].in_a_tree for name in names):
+            many = timed.resized(dict.fromkeys(timed.batch_dims, LANDMARK_ROWS))
+            if (
+                feeder.settings.dynamic
+                and timed.batch_dims
+                and feeder.bytes_at(many) <= MAX_TENSOR_BYTES >> 6
+            ):
+                yield _Draft(
+                    f"{title}, in {LANDMARK_ROWS:,} rows", "size", self._at(names, many), is_exact=True
+                )
+            # These also serve a side that is pinned.
+            calls = min(LANDMARK_CALLS, -(-LANDMARK_ROWS // timed.batch))
         for number in range(calls):
-            name = f"{LANDMARKS}, set {number + 1}" if calls > 1 else LANDMARKS
-            yield _Draft(name, "values", self._at(roles, dimensions), is_exact=True)
+            name = f"{title}, set {number + 1}" if calls > 1 else title
+            yield _Draft(name, "values", self._at(names, timed), is_exact=True)
 
-    def _at(self, roles: Mapping[str, Role], dimensions: Dimensions) -> Items:
-        items = self._drawn(dimensions)
-        for name, role in roles.items():
-            dtype, bounds = self._feeder.dtypes[name], self._feeder.settings.ranges.get(name)
-            items[name] = [at_landmarks(item, dtype, role, bounds, self._random()) for item in items[name]]
+    def _at(self, names: Sequence[str], dimensions: Dimensions) -> Items:
+        feeder, items = self._feeder, self._drawn(dimensions)
+        for name in names:
+            about = feeder.dtypes[name], self._found[name], feeder.role(name, dimensions)
+            bounds = feeder.settings.ranges.get(name)
+            items[name] = [at_landmarks(item, *about, bounds, self._random()) for item in items[name]]
         return items
 
     def _drawn(self, dimensions: Dimensions, spread: Spread = "usual") -> Items:
-        feeder, items = self._feeder, {}
-        for name, timed in self._feed.items.items():
-            shape, role, random = dimensions.shapes[name], feeder.role(name, dimensions), self._random()
-            if name in feeder.given:
-                # Shuffled, the user's values stay within their own range.
-                is_data = role.is_index or (name not in feeder.settings.values and timed[0].dtype.kind == "f")
-                shuffles = is_data and not is_mask(name) and "position" not in name.lower()
-                changes = [new != old for new, old in zip(shape, self._timed.shapes[name], strict=True)]
-                items[name] = [_wrapped(item, shape, changes, random if shuffles else None) for item in timed]
-                continue
-            items[name] = [feeder.made_up(name, dimensions, random) for _ in timed]
-            if name not in feeder.settings.ranges:
-                dtype = feeder.dtypes[name]
-                items[name] = [varied(name, item, dtype, role, spread, random) for item in items[name]]
-        return items
+        return {
+            name: [self._draw(name, item, dimensions, spread) for item in items]
+            for name, items in self._feed.items.items()
+        }
+
+    def _draw(self, name: str, timed: NDArray[Any], dimensions: Dimensions, spread: Spread) -> NDArray[Any]:
+        feeder, random = self._feeder, self._random()
+        role, dtype, is_chosen = (
+            feeder.role(name, dimensions),
+            feeder.dtypes[name],
+            name in feeder.settings.values,
+        )
+        if name not in feeder.given:
+            drawn = feeder.made_up(name, dimensions, random)
+            if name in feeder.settings.ranges:
+                return drawn
+            if (
+                (reach := self._found[name].reach)
+                and spread == "large"
+                and dtype.kind == "i"
+                and not is_switch(name)
+            ):
+                return random.integers(min(reach, np.iinfo(dtype).max), size=drawn.shape)
+            return varied(name, drawn, dtype, role, spread, random)
+        drawn = self._wrapped(name, timed, dimensions)
+        if is_switch(name):
+            return drawn if is_chosen else varied(name, drawn, dtype, role, spread, random)
+        is_data = role.is_index or (not is_chosen and dtype.kind in "fu")
+        is_repeated = drawn.size > timed.size > 1
+        if is_data and not is_mask(name) and (timed.size >= LEAST_DATA or is_repeated):
+            # Shuffled, the user's values stay within their own range.
+            return random.permutation(drawn.ravel()).reshape(drawn.shape)
+        return drawn
+
+    def _wrapped(self, name: str, tensor: NDArray[Any], dimensions: Dimensions) -> NDArray[Any]:
+        """Cut or repeated along the dimensions that have another size."""
+        for axis, (size, before) in enumerate(
+            zip(dimensions.shapes[name], self._timed.shapes[name], strict=True)
+        ):
+            if size != before and tensor.size:
+                tensor = np.take(tensor, np.arange(size), axis, mode="wrap")
+        return tensor
 
     def _random(self) -> np.random.Generator:
         return np.random.default_rng([self._feeder.settings.seed, 0, next(self._seeds)])
@@ -297,13 +355,15 @@ def _other_sizes(size: int, is_batch: bool) -> list[int]:
     return [size + 5 - size % 2, size + 32, max(size * 3 // 5, 1) | 1, max(size // 2, 1)]
 
 
-def _wrapped(
-    tensor: NDArray[Any], shape: Sequence[int], changes: Sequence[bool], random: np.random.Generator | None
-) -> NDArray[Any]:
-    """Cut or repeated to the sizes that change, and with `random` also shuffled."""
-    if random and tensor.size >= LEAST_DATA:
-        tensor = random.permutation(tensor.ravel()).reshape(tensor.shape)
-    for axis, size in enumerate(shape):
-        if changes[axis] and tensor.size:
-            tensor = np.take(tensor, np.arange(size), axis, mode="wrap")
-    return tensor
+def _mask_axis(mask: NDArray[Any]) -> int:
+    """The axis along which a mask is padded: its last that is longer than 1, the batch apart."""
+    return max((axis for axis in range(1, mask.ndim) if mask.shape[axis] > 1), default=mask.ndim - 1)
+
+
+def _scattered(name: str, shape: tuple[int, ...], random: np.random.Generator) -> NDArray[Any]:
+    """A mask that differs from every other, and by row. Each row keeps its first place and its own."""
+    is_on = random.random(shape) < 0.7
+    np.moveaxis(is_on, _mask_axis(is_on), 0)[0] = True
+    if len(shape) > 2 and shape[-1] == shape[-2]:
+        is_on |= np.eye(shape[-1], dtype=bool)
+    return np.where(is_on, 1 - padding_value(name), padding_value(name))

@@ -11,7 +11,14 @@ from fusewatch.db.document import Phase
 from fusewatch.db.errors import InputError
 from fusewatch.runner.config.fields import Conversion
 from fusewatch.runner.config.schema import Feeding
-from fusewatch.runner.prepare.census import draws_at_random, precision_of, scatters, take_census
+from fusewatch.runner.prepare.census import (
+    coarse_weights,
+    draws_at_random,
+    fine_outputs,
+    precision_of,
+    scatters,
+    take_census,
+)
 from fusewatch.runner.prepare.check_inputs import write_checks
 from fusewatch.runner.prepare.declared import pin, require_usable_types
 from fusewatch.runner.prepare.dimensions import has_phases
@@ -96,6 +103,8 @@ class Preparation:
             digest=digest,
             precision=(precision := precision_of(graph)),
             graph_precision=precision,
+            fine_outputs=fine_outputs(graph),
+            coarse_weights=coarse_weights(graph),
             draws_at_random=draws_at_random(graph),
             scatters=scatters(graph),
             batch=feed.dimensions.batch,

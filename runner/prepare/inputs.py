@@ -47,7 +47,7 @@ class Feed:
 
 class Feeder:
     def __init__(self, graph: onnx.GraphProto, settings: Feeding, stored: Tensors) -> None:
-        self._graph, self.settings = graph, settings
+        self.graph, self.settings = graph, settings
         self._inputs = {value.name: value for value in fed_inputs(graph)}
         self._declared = {name: declared_shape(value) for name, value in self._inputs.items()}
         self._counts = {
@@ -55,6 +55,7 @@ class Feeder:
         }
         self.dtypes = {name: np.dtype(dtype_of(value)) for name, value in self._inputs.items()}
         _refuse_unknown_names(settings, self._declared)
+        self._their_names: dict[str, str] = {}
         real = self.items_in(stored)
         _refuse_rival_settings(settings, real.keys())
         # The inputs whose values the user chose, and those of them that come with a shape.
@@ -82,6 +83,16 @@ class Feeder:
 
     def timed(self, batch: int | None, phase: Phase | None, theirs: Tensors) -> Feed:
         """`theirs`, the other side's inputs, are used where they fit, so that both sides get the same."""
+        ours_alone = [name for name in self._inputs if name not in self.items_in(theirs)]
+        theirs_alone = [
+            name for name in theirs if name.partition("[")[0] not in self._inputs and name not in self._inputs
+        ]
+        if len(ours_alone) == len(theirs_alone):
+            # Inputs that were only renamed keep their order and their kind.
+            pairs = zip(theirs_alone, ours_alone, strict=True)
+            self._their_names = {
+                old: new for old, new in pairs if theirs[old].dtype.kind == self.dtypes[new].kind
+            }
         shared = {
             name: items
             for name, items in self.items_in(theirs).items()
@@ -116,7 +127,7 @@ class Feeder:
         for name, value in self._inputs.items():
             own = [_converted(name, item, self.dtypes[name]) for item in items[name]]
             if is_map(value):
-                keys = map_keys(key_dtype(value), Roles(self._graph, {}).of(name))
+                keys = map_keys(key_dtype(value), Roles(self.graph, {}).of(name))
                 tensors[name] = dict.fromkeys(keys, own[0].item())
             else:
                 tensors[name] = own if is_sequence(value) else own[0]
@@ -124,7 +135,7 @@ class Feeder:
 
     def role(self, name: str, dimensions: Dimensions) -> Role:
         if (key := repr(dimensions.shapes)) not in self._roles:
-            roles = Roles(self._graph, dimensions.shapes)
+            roles = Roles(self.graph, dimensions.shapes)
             self._roles[key] = {each: roles.of(each) for each in self._inputs}
         return self._roles[key][name]
 
@@ -135,6 +146,7 @@ class Feeder:
         )
 
     def items_in(self, tensors: Tensors) -> Items:
+        tensors = {self._their_names.get(name, name): tensor for name, tensor in tensors.items()}
         names = {
             name: item_names(name, tensors) if is_sequence(value) else [name]
             for name, value in self._inputs.items()

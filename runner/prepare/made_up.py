@@ -37,6 +37,11 @@ def padding_value(mask: str) -> int:
     return int(_IGNORING_MASK in mask.lower())
 
 
+def is_switch(name: str) -> bool:
+    """Whether the input often stays at one default, such as token types that are all zero."""
+    return re.search(f"{_KINDS}|position", name.lower()) is not None
+
+
 def is_length(name: str) -> bool:
     return re.search(r"len(gth)?s?$", name.lower()) is not None
 
@@ -97,11 +102,13 @@ def varied(
     if re.search(_KINDS, lowered):
         return random.integers(role.table_rows or 2, size=shape)
     if re.search(_FACTORS, lowered):
-        return usual * 1.25 if dtype.kind == "f" else usual
+        return usual * random.uniform(0.75, 1.25, shape) if dtype.kind == "f" else usual
     if any(re.search(pattern, lowered) for pattern in _CONSTANTS):
         return usual
     if "position" in lowered and dtype.kind != "f":
-        return np.asarray((usual + 3) % (role.table_rows or np.iinfo(dtype).max))
+        # Each row starts elsewhere, as in a batch that is padded on the left.
+        starts = 3 + np.arange(len(usual)).reshape(-1, *[1] * (usual.ndim - 1)) if usual.ndim > 1 else 3
+        return np.asarray((usual + starts) % (role.table_rows or np.iinfo(dtype).max))
     if role.is_index:
         return usual if role.table_rows else random.integers(2, size=shape)
     if dtype.kind == "f":
@@ -112,45 +119,6 @@ def varied(
         return usual
     low, high = {"usual": (0, 10), "large": (-1000 * (dtype.kind == "i"), 1000), "small": (0, 2)}[spread]
     return random.integers(low, high, shape)
-
-
-def at_landmarks(
-    usual: NDArray[Any],
-    dtype: np.dtype[Any],
-    role: Role,
-    bounds: tuple[float, float] | None,
-    random: np.random.Generator,
-) -> NDArray[Any]:
-    """Puts most of a tree's input, and a quarter of any other, at or beside a value that is tested for."""
-    columns = np.array(usual, object if dtype.kind == "U" else float).reshape(-1, *usual.shape[-1:] or (1,))
-    anywhere = _suitable(role.landmarks.get(None, []), dtype, role, bounds)
-    for column in range(columns.shape[1]) if role.in_a_tree else [slice(None)]:
-        own = role.landmarks.get(column, []) if isinstance(column, int) else []
-        if values := _suitable(own, dtype, role, bounds) or anywhere:
-            place = columns[:, column]
-            chosen = random.random(place.shape) < (0.9 if role.in_a_tree or place.size < 4 else 0.25)
-            place[chosen] = random.choice(values, int(chosen.sum()))
-    return columns.reshape(usual.shape).astype(dtype)
-
-
-def _suitable(
-    landmarks: list[str | float], dtype: np.dtype[Any], role: Role, bounds: tuple[float, float] | None
-) -> list[Any]:
-    """The landmarks and their neighbours, as far as the input may hold them."""
-    if dtype.kind in "Ub":
-        return [value for value in landmarks if isinstance(value, str) and dtype.kind == "U"]
-    numbers = np.unique([value for value in landmarks if not isinstance(value, str)]).astype(float)
-    is_whole = dtype.kind != "f" or role.is_index
-    steps = 1 if is_whole else np.maximum(np.abs(numbers), 1) / 128
-    # Twice, so that an exact match is as likely as none.
-    values = np.concatenate([numbers, numbers, numbers - steps, numbers + steps])
-    limits = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
-    # A Clip's open end and a mask's penalty are no values that anybody feeds.
-    low, high = bounds or (max(float(limits.min), -(2**31)), min(float(limits.max), 2**31))
-    if role.is_index:
-        low, high = max(low, 0), min(high, (role.table_rows or 1) - 1)
-    values = np.floor(values) if is_whole else values
-    return list(values[(low <= values) & (values <= high)])
 
 
 def _whole_numbers(

@@ -22,6 +22,8 @@ class Check(BaseModel):
     repadded: Path | None = None
     # Its values lie on the graph's thresholds on purpose, so no rounding may move them.
     is_exact: bool = False
+    # It comes from the new side's graph, and the old side is to run it too.
+    is_new: bool = False
 
 
 class Prepared(BaseModel):
@@ -35,6 +37,9 @@ class Prepared(BaseModel):
     # The case's own word if it has one, and else the graph's.
     precision: str
     graph_precision: str
+    # The outputs that no coarse precision reaches, and the number of weights that are stored in one.
+    fine_outputs: list[str]
+    coarse_weights: int
     draws_at_random: bool
     # Whether threads may write to the same place in one of its ops.
     scatters: bool

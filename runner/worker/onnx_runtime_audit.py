@@ -13,7 +13,7 @@ import onnxruntime
 
 from . import onnx_runtime_internals as internals
 from .onnx_runtime import TRIVIAL_MODEL, OnnxRuntime
-from .onnx_runtime_options import ATTRIBUTES, CPU, TENSORRT, apply_setting
+from .onnx_runtime_options import CPU, TENSORRT, apply_setting, attributes
 from .terms import CannotStartError
 
 # Why a setting has no effect, and the names to suggest in its place.
@@ -61,13 +61,13 @@ class Audit:
         bare = key.removeprefix("session.")
         if bare in _NOT_THE_VARIANTS:
             return _NOT_THE_VARIANTS[bare], []
-        if key in ATTRIBUTES:
+        if key in attributes():
             try:
                 apply_setting(onnxruntime.SessionOptions(), key, text)
             except CannotStartError as error:
                 return f"is refused: {error}", []
             return None
-        if bare in ATTRIBUTES:
+        if bare in attributes():
             return f"is ignored. The attribute is `{bare}`, with no prefix", []
         if provider := _provider_in(key):
             own = {CPU, self._variant["provider"]}
@@ -78,7 +78,7 @@ class Audit:
                 # Providers put their keys together from pieces.
                 return None
         if not self._is_key(key):
-            return "is unknown", [*ATTRIBUTES, *self._keys]
+            return "is unknown", [*attributes(), *self._keys]
         return self._of_known_key(key, text)
 
     def _is_key(self, key: str) -> bool:

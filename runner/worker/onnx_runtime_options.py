@@ -17,15 +17,16 @@ LEVELS = {
     "extended": "ORT_ENABLE_EXTENDED",
     "all": "ORT_ENABLE_ALL",
 }
-ATTRIBUTES = [
-    name for name, member in vars(onnxruntime.SessionOptions).items() if isinstance(member, property)
-]
 _SWITCHES = {"0": False, "false": False, "1": True, "true": True}
 _TENSORRT_SWITCH = re.compile(
     r"trt_(\w+_enable|(dump|force)_\w+|int8_use_native_calibration_table|layer_norm_fp32_fallback"
     r"|detailed_build_log|engine_hw_compatible|load_user_initializer)"
 )
 _FIRST_WITH_USE_TF32 = (1, 18)
+
+
+def attributes() -> list[str]:
+    return [name for name, member in vars(onnxruntime.SessionOptions).items() if isinstance(member, property)]
 
 
 def session_options(variant: dict[str, Any], threads: int) -> Any:
@@ -45,7 +46,7 @@ def session_options(variant: dict[str, Any], threads: int) -> Any:
 
 def apply_setting(options: Any, key: str, text: str) -> None:
     """Sets the attribute of that name, or else the configuration entry."""
-    if key in ATTRIBUTES:
+    if key in attributes():
         setattr(options, key, _parsed(key, text, type(getattr(options, key))))
     else:
         options.add_session_config_entry(key, text)

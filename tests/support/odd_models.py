@@ -206,5 +206,5 @@ MODELS = {
     "seeded noise": parse(
         "g (float[64] x) => (float[64] y) { n = RandomNormalLike<seed = 1.0>(x) a = Add(x, n) y = Abs(a) }"
     ),
-    "NaN out": parse("g (float[4] x) => (float[4] y) { a = Abs(x) b = Neg(a) y = Sqrt(b) }"),
+    "NaN out": parse("g (float[4] x) => (float[4] y) { b = Neg(x) y = Sqrt(b) }"),
 }

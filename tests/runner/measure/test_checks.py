@@ -242,3 +242,107 @@ def test_the_sign_of_a_bin_that_is_zero_but_for_rounding_is_unstable(judge):
 def test_in_half_precision_a_compiler_is_held_to_the_accuracy_that_it_had(judge):
     assert judge(halved(product()), halved(product(1.001))).accuracy == "passed"
     assert judge(halved(product()), halved(product(1.006))).accuracy == "failed"
+
+
+def model_of(graph, **weights):
+    model = onnx.parser.parse_model('<ir_version: 9, opset_import: ["" : 18, "ai.onnx.ml" : 3]>' + graph)
+    for name, value in weights.items():
+        tensor = np.asarray(value, "f" if isinstance(value, float) else None)
+        model.graph.initializer.append(onnx.numpy_helper.from_array(tensor, name))
+    return model
+
+
+def pair(template, old, new, **weights):
+    return [model_of(template.replace("@", body), **weights) for body in (old, new)]
+
+
+WEIGHTS = np.random.default_rng(0).standard_normal((64, 64)).astype("f") / 8
+TREE = """y = ai.onnx.ml.TreeEnsembleRegressor<n_targets = 1, nodes_treeids = [0,0,0], nodes_nodeids = [0,1,2],
+  nodes_featureids = [1,0,0], nodes_modes = ["BRANCH_LEQ","LEAF","LEAF"], nodes_truenodeids = [1,0,0],
+  nodes_falsenodeids = [2,0,0], target_treeids = [0,0], target_nodeids = [1,2], target_ids = [0,0], @>(s)"""
+SCALED_TREE = f"""g (float[N,2] x) => (float[N,1] y) {{
+  s = ai.onnx.ml.Scaler<offset = [45.0, 50000.0], scale = [0.1, 0.001]>(x) {TREE} }}"""
+SPLIT = "nodes_values = [{},0.0,0.0], target_weights = [1.0,{}], nodes_missing_value_tracks_true = [{},0,0]"
+WRONG_PAIRS = {
+    "a leaf behind a scaler": pair(SCALED_TREE, SPLIT.format(2.0, 2.0, 0), SPLIT.format(2.0, 3.0, 0)),
+    "a threshold moved a little": pair(SCALED_TREE, SPLIT.format(2.0, 2.0, 0), SPLIT.format(2.01, 2.0, 0)),
+    "missing values": pair(SCALED_TREE, SPLIT.format(2.0, 2.0, 0), SPLIT.format(2.0, 2.0, 1)),
+    "a bound that only the new graph has": pair(
+        "g (float[B,64] x) => (float[B,64] y) { y = @ }", "Relu(x)", "Clip(x, lo, hi)", lo=0.0, hi=50.0
+    ),
+    "a mask with a trailing axis": pair(
+        "g (float[B,S,4] x, float[B,S,1] mask) => (float[B,S,4] y) { y = @ }", "Mul(x, mask)", "Identity(x)"
+    ),
+    "one mask for another": pair(
+        "g (float[1,16] x, float[1,16] mask, float[1,16] global_mask) => (float[1,16] y) { y = Mul(x, @) }",
+        "global_mask",
+        "mask",
+    ),
+    "one scale for another": pair(
+        "g (float[16] x, float[1] noise_scale, float[1] length_scale) => (float[16] y) { y = Mul(x, @) }",
+        "noise_scale",
+        "length_scale",
+    ),
+    "the first row's positions for all": pair(
+        "g (float[B,8] x, int64[B,8] position_ids) => (float[B,8] y) { p = @ c = Cast<to=1>(p) y = Add(x, c) }",
+        "Identity(position_ids)",
+        "Gather(position_ids, first)",
+        first=0,
+    ),
+    "the far rows of a table behind an offset": pair(
+        "g (int64[1,64] ids) => (float[1,64] y) { at = Add(ids, two) y = Gather(@, at) }",
+        "right",
+        "wrong",
+        two=2,
+        right=WEIGHTS.ravel()[:200],
+        wrong=WEIGHTS.ravel()[:200] * (np.arange(200) < 20),
+    ),
+    "an fp32 head beside an int8 one": pair(
+        """g (float[B,64] x) => (float[B,64] a, float[B,64] y) {
+          d = DequantizeLinear(q, s) a = MatMul(x, d) h = MatMul(x, w) y = @ }""",
+        "Identity(h)",
+        "Mul(h, k)",
+        q=(200 * WEIGHTS).astype("i1"),
+        s=0.01,
+        w=WEIGHTS,
+        k=1.04,
+    ),
+}
+
+
+@pytest.mark.parametrize("models", WRONG_PAIRS.values(), ids=WRONG_PAIRS)
+def test_a_fault_that_the_timed_inputs_hide_or_a_coarse_limit_would_fails(judge, models):
+    assert judge(models[0], models[0]).accuracy == "passed"
+    assert judge(*models).accuracy == "failed"
+
+
+def test_a_real_row_is_not_merely_repeated_to_fill_a_batch(judge, tmp_path):
+    np.savez(tmp_path / "real.npz", x=WEIGHTS[:1, :8])
+    first_for_all = "f = Gather(x, first) s = Shape(x) y = Expand(f, s)"
+    models = pair("g (float[B,8] x) => (float[B,8] y) { @ }", "y = Identity(x)", first_for_all, first=0)
+    assert failed_on(judge(*models, inputs=str(tmp_path / "real.npz"))) == "B = 3"
+
+
+@pytest.mark.parametrize(
+    ("outputs", "body", "words"),
+    [
+        ("int64[1,n] y, float[8] z", "on = Greater(e, big) y = NonZero(on) z = Neg(x)", "y is empty"),
+        ("bool[8] y", "y = Less(e, e)", "the same outputs"),
+    ],
+)
+def test_a_model_that_says_nothing_on_made_up_inputs_is_unchecked(judge, outputs, body, words):
+    model = model_of(f"g (float[8] x) => ({outputs}) {{ e = Tanh(x) {body} }}", big=2.0)
+    judgement = judge(model, model)
+    assert (judgement.accuracy, judgement.doubt) == ("skipped", "unchecked")
+    assert words in judgement.message
+
+
+def test_an_export_may_rename_an_input_or_gain_a_mask(judge):
+    old = model_of("g (float[B,S] x) => (float[B,S] y) { y = Neg(x) }")
+    renamed = model_of("g (float[batch,seq] input) => (float[batch,seq] y) { y = Neg(input) }")
+    masked = model_of("g (float[B,S] x, float[B,S] mask) => (float[B,S] y) { n = Neg(x) y = Mul(n, mask) }")
+    assert judge(old, renamed).accuracy == judge(old, masked).accuracy == "passed"
+
+
+def test_a_conversion_that_changes_the_types_of_inputs_and_outputs_is_changed(judge):
+    assert judge(product(), convert_float_to_float16(product(), keep_io_types=False)).accuracy == "changed"

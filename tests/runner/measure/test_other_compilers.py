@@ -18,10 +18,12 @@ from fusewatch.runner.config.loading import parse_config
 from fusewatch.runner.config.variant_schema import VariantSettings
 from fusewatch.runner.config.variants import find_variant
 from fusewatch.runner.measure.plan import Side
+from fusewatch.runner.measure.probing import Order
 from fusewatch.runner.measure.request import Request
-from fusewatch.runner.measure.sides import attempt
+from fusewatch.runner.measure.sides import Ready, attempt
 from fusewatch.runner.measure.variants_plan import plan_variants
 from fusewatch.runner.measure.workbench import Workbench
+from fusewatch.runner.processes.child import ChildError
 from fusewatch.runner.timing.machine import timing_cores
 from fusewatch.runner.worker.backend import Backend
 from fusewatch.runner.worker.onnx_runtime import OnnxRuntime
@@ -56,7 +58,12 @@ def try_side(preparer, build, tmp_path):
 
     def attempted(settings, model="relu.onnxtxt"):
         variant = find_variant("ours", parse_config(f"[variant.ours]\n{settings}".encode(), "test"))
-        return attempt("new", Side(build, variant, Selection([model]).cases()[0]), bench)
+        side = attempt("new", Side(build, variant, Selection([model]).cases()[0]), bench)
+        if side.launch and isinstance(probe := bench.probe(side.launch, Order(census=True)), ChildError):
+            side.fail(probe)
+        elif side.launch:
+            side.ready = Ready(side.launch, probe)
+        return side
 
     return attempted
 
@@ -96,7 +103,7 @@ def test_a_transform_of_the_graph_alone_keeps_its_external_data(try_side):
     model = onnx.parser.parse_model(HEADER + "add (float[1000] x) => (float[1000] y) { y = Max(x, w) }")
     model.graph.initializer.append(weights)
     onnx.save(model, "outer.onnx", save_as_external_data=True, location="outer.data")
-    assert (try_side("transform = 'cp {input} {output}'", "outer.onnx").ready.probe.outputs["y"] == 7).all()
+    assert (try_side("transform = 'cp {input} {output}'", "outer.onnx").ready.probe.outputs()["y"] == 7).all()
 
 
 @pytest.mark.parametrize(
@@ -193,7 +200,7 @@ def test_a_cluster_refuses_files_that_its_workers_would_lack(preparer):
 
 def test_bound_inputs_and_outputs_give_the_same_answers(try_side):
     side = try_side("io_binding = true")
-    assert (side.ready.probe.outputs["y"] == np.maximum(load_tensors(side.prepared.inputs)["x"], 0)).all()
+    assert (side.ready.probe.outputs()["y"] == np.maximum(load_tensors(side.prepared.inputs)["x"], 0)).all()
 
 
 def test_a_bound_call_writes_into_one_buffer_and_hands_nothing_over():

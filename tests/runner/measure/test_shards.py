@@ -4,6 +4,7 @@ import dataclasses
 import platform
 from datetime import timedelta
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -16,11 +17,14 @@ from fusewatch.runner.config.variants import find_variant
 from fusewatch.runner.measure.execution import Progress, Station
 from fusewatch.runner.measure.plan import Plan, PlannedRow, Side
 from fusewatch.runner.measure.shards import JOINS_WITHIN, Part, identify, parse_shard
+from fusewatch.runner.prepare.prepared import Outline
 from fusewatch.runner.timing.machine import describe_machine
 from fusewatch.runner.zoo.cases import cases_of
 from support.runs import make_row, make_run
 
 PIPELINES = pytest.mark.parametrize("pipeline", ["", "pipeline-1"])
+# No model is read here.
+NO_DECODERS = SimpleNamespace(outline=lambda *_: Outline())
 
 
 def make_plan(kind="compare", old="a.whl", new="b.whl", cases="xyz", folder="/job", **settings):
@@ -57,7 +61,7 @@ def measured(monkeypatch, tmp_path):
 
 def execute(index, count, plan=None, db="results.db", progress=None):
     with Database(db) as database:
-        return Station(None, database, progress or Progress(), Part(index, count)).execute(
+        return Station(NO_DECODERS, database, progress or Progress(), Part(index, count)).execute(
             plan or make_plan()
         )
 
