@@ -69,7 +69,7 @@ def fine_outputs(graph: GraphProto) -> list[str]:
     coarse = {tensor.name for tensor in graph.initializer if tensor.data_type in _COARSE}
     coarse |= {value.name for value in graph.input if value.type.tensor_type.elem_type in _COARSE}
     # Converters leave nodes out of order.
-    readers = defaultdict(list)
+    readers: dict[str, list[str]] = defaultdict(list)
     for node in graph.node:
         types = {each.i for each in node.attribute if each.name in ("to", "dtype")}
         types |= {each.t.data_type for each in node.attribute if each.type == AttributeProto.TENSOR}

@@ -316,7 +316,7 @@ class _Drafter:
                 and dtype.kind == "i"
                 and not is_switch(name)
             ):
-                return random.integers(min(reach, np.iinfo(dtype).max), size=drawn.shape)
+                return random.integers(min(reach, 2 ** (8 * dtype.itemsize - 1)), size=drawn.shape)
             return varied(name, drawn, dtype, role, spread, random)
         drawn = self._wrapped(name, timed, dimensions)
         if is_switch(name):

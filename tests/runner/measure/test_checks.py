@@ -257,7 +257,8 @@ def pair(template, old, new, **weights):
 
 
 WEIGHTS = np.random.default_rng(0).standard_normal((64, 64)).astype("f") / 8
-TREE = """y = ai.onnx.ml.TreeEnsembleRegressor<n_targets = 1, nodes_treeids = [0,0,0], nodes_nodeids = [0,1,2],
+TREE = """y = ai.onnx.ml.TreeEnsembleRegressor<n_targets = 1, nodes_treeids = [0,0,0],
+  nodes_nodeids = [0,1,2],
   nodes_featureids = [1,0,0], nodes_modes = ["BRANCH_LEQ","LEAF","LEAF"], nodes_truenodeids = [1,0,0],
   nodes_falsenodeids = [2,0,0], target_treeids = [0,0], target_nodeids = [1,2], target_ids = [0,0], @>(s)"""
 SCALED_TREE = f"""g (float[N,2] x) => (float[N,1] y) {{
@@ -284,7 +285,8 @@ WRONG_PAIRS = {
         "length_scale",
     ),
     "the first row's positions for all": pair(
-        "g (float[B,8] x, int64[B,8] position_ids) => (float[B,8] y) { p = @ c = Cast<to=1>(p) y = Add(x, c) }",
+        """g (float[B,8] x, int64[B,8] position_ids) => (float[B,8] y) {
+          p = @ c = Cast<to=1>(p) y = Add(x, c) }""",
         "Identity(position_ids)",
         "Gather(position_ids, first)",
         first=0,
