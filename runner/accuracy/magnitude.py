@@ -59,7 +59,8 @@ class Magnitudes:
         self._least = LEAST_SHARE * min(unit, 1)
         for axis, width, found in zip(axes, widths, sums, strict=True):
             each = width * values.size // max(values.shape[axis], 1)
-            self._parts.append((axis, width, unit * _upper_bounds(found, each)))
+            with np.errstate(over="ignore"):
+                self._parts.append((axis, width, unit * _upper_bounds(found, each)))
         self.typical = _typical(values)
 
     def at(self, place: tuple[slice, ...]) -> Floats:

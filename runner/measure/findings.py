@@ -78,11 +78,13 @@ class Findings:
                     limits = self.limits.of(each.name)
                     plain, larger = ([one[each.name] for one in group if each.name in one] for group in again)
                     excess = excess_over_noise(outputs[each.name], wanted[each.name], plain, larger, limits)
-                    # On other values, a rare draw may be one that no rerun repeats.
-                    is_chance = excess.is_chaotic or (
-                        excess.is_sparse and self.reference.prepared.draws_at_random
-                    )
-                    if excess.is_excused or (is_chance and check in self._of_other_values):
+                    # A rare draw may be one that no rerun repeats.
+                    is_draw = excess.is_sparse and self.reference.prepared.draws_at_random
+                    if check in self._of_other_values:
+                        is_chance = is_draw or excess.is_chaotic
+                    else:
+                        is_chance = is_draw and wanted[each.name].dtype.kind != "f"
+                    if excess.is_excused or is_chance:
                         found[index] = excused(each, excess, limits)
                     else:
                         left.append((each, excess))

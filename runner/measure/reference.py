@@ -94,7 +94,11 @@ class Reference:
         # Where the user chose all values, some NaN may be what the model is meant to give.
         if blank := [name for name, nan in nans.items() if nan.any() and (others or nan.all())]:
             return f"Output {blank[0]} has NaN in the same places on every input. {advice}"
-        return f"The model gives the same outputs on every input. {advice}" if is_constant else None
+        # An output such as a shape tells of the inputs' sizes alone.
+        resized = (self.outputs(check.name) for check in self.checks if check.kind == "size")
+        if is_constant and not any(_has_other_values(first, outputs) for outputs in resized):
+            return f"The model gives the same outputs on every input. {advice}"
+        return None
 
     def rerun(
         self, checks: Collection[str], precision: str, seed: int, boost: float, bench: Workbench
@@ -147,6 +151,13 @@ def find_reference(owner: Attempt, heirs: Sequence[Attempt], limits: Limits, ben
 
 def untouched(side: Attempt, bench: Workbench) -> Launch:
     return bench.reference_launch(side.side.build, side.side.variant, side.model)
+
+
+def _has_other_values(one: Tensors, other: Tensors) -> bool:
+    return any(
+        name in other and tensor.shape == other[name].shape and not np.array_equal(tensor, other[name])
+        for name, tensor in one.items()
+    )
 
 
 def _moved_alike(stored: NDArray[Any], before: NDArray[Any], after: NDArray[Any]) -> NDArray[Any]:

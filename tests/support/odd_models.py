@@ -114,7 +114,9 @@ MODELS = {
     "an input as output": parse("g (float[n] x) => (float[n] x, float[n] y) { a = Neg(x) y = Abs(a) }"),
     "an unused input": parse("g (float[2] x, int64[n] k) => (float[2] y) { a = Neg(x) y = Abs(a) }"),
     "a shape as output": parse("g (float[n,2] x) => (int64[2] y, int64[2] z) { y = Shape(x) z = Shape(x) }"),
-    "an empty tensor": parse("g (float[0,4] x) => (float[0,4] y) { a = Neg(x) y = Abs(a) }"),
+    "an empty tensor": parse(
+        "g (float[0,4] x, float[2,4] z) => (float[2,4] y) { a = Neg(x) b = Abs(a) y = Concat<axis=0>(b, z) }"
+    ),
     "an empty weight": parse(
         "g (float[2] x) => (float[2] y) <float[0] w = {}> { m = Neg(w) y = Concat<axis=0>(x, m) }"
     ),

@@ -65,10 +65,11 @@ def test_a_draw_between_two_tokens_is_never_failed(judge, saved):
             "skipped",
             "empty or absent",
         ),
+        (parse("g (float[0,4] x) => (float[0,4] y) { a = Neg(x) y = Abs(a) }"), "skipped", "y is empty"),
         (at_opset(6, 3, "g (float[2] x) => (float[2] y) { y = Add(x, x) }"), "error", "for Add(6) node"),
         (at_opset(999, 10, CHAIN), "error", "FAIL : ONNX Runtime only *guarantees* support"),
     ],
-    ids=["bfloat16", "empty sequence", "absent optional", "old opset", "new opset"],
+    ids=["bfloat16", "empty sequence", "absent optional", "empty tensor", "old opset", "new opset"],
 )
 def test_what_cannot_be_checked_says_why(judge, saved, model, accuracy, message):
     judgement, _ = judge(saved(model))
