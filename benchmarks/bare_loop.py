@@ -15,14 +15,12 @@ from statistics import median
 from workloads import write_products
 
 from fusewatch.runner.builds.resolve import open_build
-from fusewatch.runner.config.schema import Config
-from fusewatch.runner.config.variants import find_variant
-from fusewatch.runner.measure.workbench import Workbench
+from fusewatch.runner.config.schema import Config, find_variant
+from fusewatch.runner.measure.workspace import Workbench
 from fusewatch.runner.prepare.client import Preparer
 from fusewatch.runner.processes.folders import scratch_folder
-from fusewatch.runner.timing.launch import Launch
-from fusewatch.runner.timing.machine import timing_cores
-from fusewatch.runner.timing.settle import settle
+from fusewatch.runner.processes.machine import timing_cores
+from fusewatch.runner.timing.rounds import Launch, settle
 from fusewatch.runner.timing.stopping import Rule
 from fusewatch.runner.zoo.selection import Selection
 

@@ -23,12 +23,10 @@ from workloads import write_products
 
 from fusewatch.runner.builds.build import Build
 from fusewatch.runner.builds.resolve import open_build
-from fusewatch.runner.config.schema import Config
-from fusewatch.runner.config.variant_schema import VariantSettings
+from fusewatch.runner.config.schema import Config, VariantSettings
 from fusewatch.runner.processes.folders import scratch_folder
-from fusewatch.runner.timing.launch import Launch
-from fusewatch.runner.timing.machine import timing_cores
-from fusewatch.runner.timing.settle import settle
+from fusewatch.runner.processes.machine import timing_cores
+from fusewatch.runner.timing.rounds import Launch, settle
 from fusewatch.runner.timing.stopping import Rule, judge_without_interval
 from fusewatch.runner.worker.tensors import save_tensors
 

@@ -332,8 +332,8 @@ def print_mistakes(name: str, counted: dict[str, dict], verdicts: dict[str, dict
 def zoo(options: argparse.Namespace) -> None:
     from fusewatch.db import Comparison, Database
     from fusewatch.runner.measure.execution import Progress, Station
-    from fusewatch.runner.measure.request import Request
-    from fusewatch.runner.measure.variants_plan import plan_variants
+    from fusewatch.runner.measure.plan import Request
+    from fusewatch.runner.measure.planners import plan_variants
     from fusewatch.runner.prepare.client import Preparer
     from fusewatch.runner.zoo.selection import Selection
 

@@ -7,7 +7,7 @@ import time
 
 import onnx
 
-from fusewatch.runner.fusion.graph.reading import read
+from fusewatch.runner.fusion.graph.inference import read
 from fusewatch.runner.fusion.kernels.compiler import LEVELS
 from fusewatch.runner.fusion.pipeline import run_passes
 

@@ -24,10 +24,10 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from fusewatch.runner.fusion.graph.reading import read
+from fusewatch.runner.fusion.graph.inference import read
 from fusewatch.runner.fusion.kernels.compiler import LEVELS, find_compiler
+from fusewatch.runner.fusion.passes import products as products_pass
 from fusewatch.runner.fusion.pipeline import run_passes
-from fusewatch.runner.fusion.products import choice
 from support.fusing import compiled, session
 
 # What the right factor is, then batch, rows, depth and columns. Cold weights come from memory.
@@ -121,9 +121,13 @@ def main():
             continue
         proto, feed, count = build(kind, *sizes)
         model = read(proto)
-        with mock.patch.object(choice, "why_leave", return_value=None):
+        with mock.patch.object(products_pass, "why_leave", return_value=None):
             run_passes(model, compiler.features)
-        chosen = "runtime" if choice.why_leave(model.graph[0].meta["product"], compiler.features) else "ours"
+        chosen = (
+            "runtime"
+            if products_pass.why_leave(model.graph[0].meta["product"], compiler.features)
+            else "ours"
+        )
         (fused,), library = compiled([model], compiler)
         runners = session(proto, threads=options.threads), session(fused, library, options.threads)
         np.testing.assert_allclose(*(each.run(["y0"], feed) for each in runners), atol=1e-3)

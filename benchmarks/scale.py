@@ -25,7 +25,7 @@ from typing import NamedTuple
 
 from fusewatch.app.cli.commands import app
 from fusewatch.app.dashboard.application import create_app
-from fusewatch.app.dashboard.server import collect_garbage_seldom
+from fusewatch.app.server.serving import collect_garbage_seldom
 from fusewatch.db import Database
 from synthetic_history import nightly_id, write_history
 

@@ -17,8 +17,8 @@ from typing import Any, TypeVar
 
 from fusewatch.db import Database
 from fusewatch.db.document import Comparison, Machine, OutputCheck, Pin, PullRequest, Result, Run, Shard
-from fusewatch.runner.explain.reasons import reasons_for
 from fusewatch.runner.history.alerts import update_alerts
+from fusewatch.runner.reasons import reasons_for
 from synthetic_story import VARIANTS, Case, Graph, Story, graph_of, make_story
 
 LAST_NIGHT = datetime(2025, 12, 31, 2, tzinfo=UTC)

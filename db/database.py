@@ -1,29 +1,90 @@
-"""The one door to what is stored."""
+"""Opens a database, and leads to all that is read from it or written to it."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from fusewatch.db.document import Run, RunKind, Shard
 from fusewatch.db.document.alert import Alert
-from fusewatch.db.opening import no_run_yet, open_database
-from fusewatch.db.queries.alert_groups import AlertGroups
-from fusewatch.db.queries.alerts import read_alerts
+from fusewatch.db.engines import Connections, not_a_database, parse_address
+from fusewatch.db.errors import InputError, JobError
+from fusewatch.db.migrations import upgrade, upgrade_is_due
+from fusewatch.db.queries.alerts import AlertGroups, read_alerts
 from fusewatch.db.queries.case_points import CaseReader
 from fusewatch.db.queries.everything import Snapshot
 from fusewatch.db.queries.history import HistoryReader
 from fusewatch.db.queries.nights import NightReader
-from fusewatch.db.queries.one_run import find_run, latest_run, read_run
-from fusewatch.db.queries.run_choices import find_run_or_commit, latest_of_kind, run_before, run_choices
-from fusewatch.db.queries.run_lines import RunFilter, RunLines
+from fusewatch.db.queries.runs import (
+    RunFilter,
+    RunLines,
+    find_run,
+    find_run_or_commit,
+    latest_of_kind,
+    latest_run,
+    read_run,
+    run_before,
+    run_choices,
+)
 from fusewatch.db.recording import Recorder, recording
 from fusewatch.db.writes.alerts import AlertWriter
-from fusewatch.db.writes.documents import add_runs
 from fusewatch.db.writes.importing import Importing
+from fusewatch.db.writes.runs import add_runs
 
 if TYPE_CHECKING:
     import pandas as pd
+
+
+def no_run_yet(name: str) -> InputError:
+    return InputError(f"No run is stored yet in {name}. Start one with `fusewatch run`.")
+
+
+def open_database(url_or_path: str | Path, create: bool) -> Connections:
+    address = parse_address(url_or_path)
+    if isinstance(address, Path):
+        _prepare_file(address, create)
+    connections = Connections(address)
+    try:
+        due = upgrade_is_due(connections)
+        if isinstance(address, Path):
+            connections.use_write_ahead_log()
+        if due:
+            upgrade(connections)
+    except BaseException:
+        connections.close()
+        raise
+    return connections
+
+
+def _prepare_file(path: Path, create: bool) -> None:
+    try:
+        if path.exists():
+            _check_file(path)
+        elif create:
+            _make_folder(path.parent)
+        else:
+            raise no_run_yet(str(path))
+    except (FileExistsError, NotADirectoryError) as error:
+        raise InputError(f"Cannot create the database {path}: one of its folders is a file.") from error
+    except OSError as error:
+        raise JobError(f"Cannot use the database {path}: {error.strerror}.") from error
+
+
+def _make_folder(folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    # Else `git add .` would commit the default database.
+    if folder.name == ".fusewatch" and not (ignored := folder / ".gitignore").exists():
+        ignored.write_text("*\n")
+
+
+def _check_file(path: Path) -> None:
+    # SQLite takes a file of one byte for an empty one, and would overwrite it.
+    if not path.is_file() or path.stat().st_size == 1:
+        raise not_a_database(str(path))
+    # A connection that may write moves a left-over log into the file as it closes, even after a refusal.
+    if Path(f"{path.resolve()}-wal").exists():
+        with closing(Connections(path, read_only_file=True)) as connections:
+            upgrade_is_due(connections)
 
 
 class Database:

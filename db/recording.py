@@ -9,14 +9,19 @@ from datetime import UTC, datetime
 from sqlalchemy import Update, func, select, update
 
 from fusewatch.db import liveness
+from fusewatch.db.columns import from_json
 from fusewatch.db.document import Comparison, Run, Shard
 from fusewatch.db.engines import Connections
 from fusewatch.db.errors import InputError, JobError
 from fusewatch.db.schema import comparisons, details, shards
-from fusewatch.db.stored_json import from_json
-from fusewatch.db.writes.documents import refuse_differing_rows
-from fusewatch.db.writes.rows import RowWriter
-from fusewatch.db.writes.runs import StoredRun, derive_state_from_shards, store_run, store_shard
+from fusewatch.db.writes.runs import (
+    RowWriter,
+    StoredRun,
+    derive_state_from_shards,
+    refuse_differing_rows,
+    store_run,
+    store_shard,
+)
 
 
 class Recorder:

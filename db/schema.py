@@ -15,7 +15,7 @@ from sqlalchemy import (
     UniqueConstraint,
 )
 
-from fusewatch.db.column_types import Label, Moment, Name, Number
+from fusewatch.db.columns import Label, Moment, Name, Number
 
 metadata = MetaData(
     naming_convention={

@@ -4,11 +4,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from fusewatch.db import Database, InputError, Run
-from fusewatch.runner.measure.compare_plan import plan_comparison
 from fusewatch.runner.measure.execution import Station
-from fusewatch.runner.measure.plan import Dims
-from fusewatch.runner.measure.request import Request, parse_dims
-from fusewatch.runner.measure.variants_plan import plan_variants
+from fusewatch.runner.measure.plan import Dims, Request, parse_dims
+from fusewatch.runner.measure.planners import plan_comparison, plan_variants
 from fusewatch.runner.prepare.client import Preparer
 from fusewatch.runner.zoo.selection import Selection
 

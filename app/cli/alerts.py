@@ -18,7 +18,7 @@ def _checked_webhook(address: str | None) -> str | None:
     """Refuses a wrong one before the night is measured. A secret that is not set arrives empty."""
     if not address or address.isspace():
         return None
-    from fusewatch.app.webhook.client import parse_webhook
+    from fusewatch.app.webhook import parse_webhook
 
     parse_webhook(address)
     return address
@@ -71,8 +71,7 @@ def dismiss(alert: Id, note: Note = None, db: options.Db = options.DEFAULT_DB) -
 def tell_of_new_alerts(database: "Database", webhook: str | None) -> bool:
     """Updates the alerts, says what changed and announces what is due. Returns whether any alert is new."""
     from fusewatch.app.tables.alerts import commit_range, sentence
-    from fusewatch.app.webhook.announcing import announce
-    from fusewatch.app.webhook.client import parse_webhook
+    from fusewatch.app.webhook import announce, parse_webhook
     from fusewatch.runner.history.alerts import update_alerts
     from fusewatch.runner.history.groups import groups_of
 

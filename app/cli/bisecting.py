@@ -12,7 +12,7 @@ from fusewatch.app.tables import text
 
 if TYPE_CHECKING:
     from fusewatch.db.document import Run
-    from fusewatch.runner.bisect.outcome import Candidate, Outcome
+    from fusewatch.runner.bisect.search import Candidate, Outcome
 
 UNDECIDED_NAMED = 16
 
@@ -39,7 +39,7 @@ def bisect(
 ) -> None:
     """Find the first commit or release in which a model is slower, wrong or unable to run."""
     from fusewatch.runner.bisect.bisecting import bisect_builds
-    from fusewatch.runner.measure.request import Request, parse_dims
+    from fusewatch.runner.measure.plan import Request, parse_dims
     from fusewatch.runner.zoo.selection import Selection
 
     request = Request(
@@ -52,8 +52,8 @@ def bisect(
 
 def _print(run: "Run", outcome: "Outcome", faster: bool, format: options.Format) -> None:
     from fusewatch.app.tables.formats import print_run
-    from fusewatch.app.tables.markdown_text import code_block, prose
-    from fusewatch.app.tables.output import print_document, print_text
+    from fusewatch.app.tables.terminal import print_document, print_text
+    from fusewatch.app.tables.text import code_block, prose
 
     sentences, commands = _conclusion(run, outcome, faster), _next_commands(outcome)
     plain = "\n".join([*sentences, *(f"{purpose}\n  {command}" for purpose, command in commands)])

@@ -4,20 +4,7 @@ from typing import Annotated
 
 import typer
 
-from fusewatch.app.cli import (
-    alerts,
-    bisecting,
-    cache,
-    commenting,
-    fusing,
-    init,
-    measuring,
-    nightly,
-    pull_request,
-    showing,
-    transfer,
-    zoo,
-)
+from fusewatch.app.cli import alerts, bisecting, init, jobs, measuring, models, results
 
 app = typer.Typer(
     help="Measures ONNX models with and without fusion, and flags regressions in speed and accuracy.",
@@ -31,18 +18,18 @@ app.command()(measuring.run)
 app.command()(measuring.compare)
 app.command()(measuring.explain)
 app.command()(bisecting.bisect)
-app.command()(pull_request.pr)
-app.command()(commenting.comment)
-app.command()(nightly.nightly)
-app.command()(showing.report)
-app.command()(showing.serve)
-app.command("import")(transfer.import_files)
-app.command()(transfer.export)
-app.command()(fusing.fuse)
+app.command()(jobs.pr)
+app.command()(jobs.comment)
+app.command()(jobs.nightly)
+app.command()(results.report)
+app.command()(results.serve)
+app.command("import")(results.import_files)
+app.command()(results.export)
+app.command()(models.fuse)
 app.command()(init.init)
 app.add_typer(alerts.app, name="alerts")
-app.add_typer(zoo.app, name="zoo")
-app.add_typer(cache.app, name="cache")
+app.add_typer(models.zoo_app, name="zoo")
+app.add_typer(models.cache_app, name="cache")
 
 
 def _print_version(asked: bool) -> None:

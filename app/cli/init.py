@@ -30,15 +30,14 @@ def init(
         MAX_LISTED_MODELS,
         check_transform,
         configuration_text,
+        find_projects,
         repository_models,
+        setup_command,
     )
-    from fusewatch.app.scaffold.files import write_new
-    from fusewatch.app.scaffold.project import find_projects, setup_command
-    from fusewatch.app.scaffold.source import check_source, own_source
-    from fusewatch.app.scaffold.workflows import workflow_files
-    from fusewatch.app.tables.output import print_text
+    from fusewatch.app.scaffold.workflows import check_source, own_source, workflow_files, write_new
+    from fusewatch.app.tables.terminal import print_text
     from fusewatch.app.tables.text import log_lines
-    from fusewatch.runner.builds.repository_files import working_tree
+    from fusewatch.runner.builds.build import working_tree
     from fusewatch.runner.config.loading import CONFIG_NAME
 
     if source is not None:

@@ -1,17 +1,64 @@
-"""The commands that measure."""
+"""The commands that measure, and their `--upload`."""
 
+import shlex
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from typing import TYPE_CHECKING
 
 from fusewatch.app.cli import options
 from fusewatch.app.cli.messages import say
-from fusewatch.app.cli.uploading import upload_run
+from fusewatch.app.cli.options import DEFAULT_DB
+from fusewatch.app.tables.text import count
+from fusewatch.db.errors import JobError
 
 if TYPE_CHECKING:
+    from fusewatch.app.server.protocol import Receipt
     from fusewatch.db.document import Run
     from fusewatch.runner.measure.execution import Station
     from fusewatch.runner.measure.plan import Plan
+
+_HOW_TO_KEEP_APART = (
+    "The run is stored locally. Shards that are measured again, or are another job's, "
+    "need a FUSEWATCH_PIPELINE of their own to become a run of their own."
+)
+
+
+def upload_run(run: "Run", db: str, address: str | None) -> bool:
+    """Does nothing without an address. Returns whether the server raised a new alert."""
+    if address is None:
+        return False
+    from fusewatch.app.upload import ConflictError, Server, companions_of
+    from fusewatch.db import Database
+
+    server, raised = Server(address), False
+    with Database(db, create=False) as database:
+        for run_id in [*companions_of(database, run), run.run]:
+            stored = database.run(run_id)
+            try:
+                receipt = server.upload(stored)
+            except ConflictError as error:
+                raise JobError(f"The upload failed: {error}\n{_HOW_TO_KEEP_APART}") from None
+            except JobError as error:
+                raise JobError(f"The upload failed: {error}\n{_how_to_retry(run, db, address)}") from None
+            say(_summary(run_id, receipt))
+            raised |= bool(receipt.new_alerts)
+    return raised
+
+
+def _summary(run_id: str, receipt: "Receipt") -> str:
+    sentences = [f"Uploaded {run_id}: {count(receipt.new_rows, 'new row')}."]
+    if receipt.new_alerts:
+        sentences.append(f"The server raised {count(len(receipt.new_alerts), 'new alert')}.")
+    return " ".join(sentences)
+
+
+def _how_to_retry(run: "Run", db: str, address: str) -> str:
+    command = ["fusewatch", "report", run.run, "--upload", address]
+    # A database's URL may hold a password.
+    if "://" in db:
+        return f"The run is stored. To send it later, with the same database: {shlex.join(command)}"
+    where = [] if db == DEFAULT_DB else ["--db", db]
+    return f"The run is stored. To send it later: {shlex.join(command + where)}"
 
 
 class VerdictError(Exception):
@@ -38,8 +85,8 @@ def run(
 ) -> None:
     """Measure each variant against the first: by default, fused against unfused."""
     from fusewatch.app.tables.formats import print_run
-    from fusewatch.runner.measure.request import Request, parse_dims
-    from fusewatch.runner.measure.variants_plan import plan_variants
+    from fusewatch.runner.measure.plan import Request, parse_dims
+    from fusewatch.runner.measure.planners import plan_variants
     from fusewatch.runner.zoo.selection import Selection
 
     request = Request(
@@ -73,8 +120,8 @@ def compare(
 ) -> None:
     """Measure two builds, or two model files, in turns."""
     from fusewatch.app.tables.formats import print_run
-    from fusewatch.runner.measure.compare_plan import plan_comparison
-    from fusewatch.runner.measure.request import Request, parse_dims
+    from fusewatch.runner.measure.plan import Request, parse_dims
+    from fusewatch.runner.measure.planners import plan_comparison
     from fusewatch.runner.zoo.selection import Selection
 
     request = Request(
@@ -105,8 +152,8 @@ def explain(
 ) -> None:
     """Name the optimizer that makes a model slower, wrong or unable to load."""
     from fusewatch.app.tables.formats import print_run
-    from fusewatch.runner.explain.plan import plan_explanation
-    from fusewatch.runner.measure.request import Request, parse_dims
+    from fusewatch.runner.explain.culprits import plan_explanation
+    from fusewatch.runner.measure.plan import Request, parse_dims
     from fusewatch.runner.zoo.selection import Selection
 
     request = Request(

@@ -12,7 +12,7 @@ _CASES, _TIMING, _OUTPUT = "Cases", "Timing", "Output"
 def _checked_upload(address: str | None) -> str | None:
     """Refuses a wrong address or token before anything is measured."""
     if address is not None:
-        from fusewatch.app.api.client import Server
+        from fusewatch.app.upload import Server
 
         Server(address)
     return address

@@ -9,10 +9,10 @@ from urllib.parse import parse_qs, unquote
 from dash import ClientsideFunction, Dash, Input, Output, dcc, html
 from dash.development.base_component import Component
 
-from fusewatch.app.api.errors import for_visitors
 from fusewatch.app.dashboard.addresses import Query, address
+from fusewatch.app.dashboard.elements import message_page
 from fusewatch.app.dashboard.pages import alerts, case, compare, fusion, overview, runs
-from fusewatch.app.dashboard.pages.message import message_page
+from fusewatch.app.server.errors import for_visitors
 from fusewatch.db import Database
 from fusewatch.db.errors import InputError, JobError
 

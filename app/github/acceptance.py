@@ -1,15 +1,19 @@
-"""The label that accepts a slowdown, for one head commit."""
+"""The label that accepts a slowdown for one head commit, and what it means in a merge queue."""
 
 import logging
+import re
+from dataclasses import dataclass
 
-from fusewatch.app.github.event import ACCEPT_LABEL
-from fusewatch.app.github.forge import Forge
-from fusewatch.app.github.marker import LabelState, Marker
-from fusewatch.app.github.replies import Label, Pull
+from fusewatch.app.github.actions import ACCEPT_LABEL, Event
+from fusewatch.app.github.forge import Forge, Label, Pull
+from fusewatch.app.github.thread import LabelState, Marker, Thread
 from fusewatch.db.document import Run
-from fusewatch.db.errors import JobError
+from fusewatch.db.errors import InputError, JobError
 
 log = logging.getLogger(__name__)
+
+# The branch is all that tells which pull request was queued.
+_QUEUE_BRANCH = re.compile(r"(?:refs/heads/)?gh-readonly-queue/.+/pr-(\d{1,9})-\w+")
 
 
 def accept_slowdowns(run: Run, accepted: bool) -> None:
@@ -48,3 +52,31 @@ def retire_stale_label(forge: Forge, pull: Pull, run: Run) -> LabelState:
 
 def _label(pull: Pull) -> Label | None:
     return next((label for label in pull.labels or [] if label.name == ACCEPT_LABEL), None)
+
+
+@dataclass(frozen=True)
+class QueueEntry:
+    commit: str
+    number: int | None
+
+
+def queue_entry(event: Event) -> QueueEntry | None:
+    """That of a `merge_group` job, or of the `workflow_run` job that follows one."""
+    if event.name == "merge_group":
+        commit, branch = event.at("merge_group", "head_sha"), event.at("merge_group", "head_ref")
+    elif event.name == "workflow_run" and event.at("workflow_run", "event") == "merge_group":
+        commit, branch = event.at("workflow_run", "head_sha"), event.at("workflow_run", "head_branch")
+    else:
+        return None
+    if not re.fullmatch("[0-9a-f]{40,64}", str(commit)):
+        raise InputError("The merge queue's event lacks its head commit.")
+    found = _QUEUE_BRANCH.fullmatch(str(branch))
+    return QueueEntry(commit, int(found[1]) if found else None)
+
+
+def was_accepted(forge: Forge, entry: QueueEntry) -> bool:
+    """A slowdown that was accepted on the pull request must not throw it out of the queue."""
+    if entry.number is None:
+        return False
+    pull = forge.pull(entry.number)
+    return label_state(pull, False, Thread(forge, pull).markers) == "accepted"

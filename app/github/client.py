@@ -1,6 +1,8 @@
-"""Requests to the forge: retried within a bound, and sent to its own host only."""
+"""Requests to the forge: retried within a bound, sent to its own host only, and never showing the token."""
 
 import logging
+import os
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import count
@@ -9,10 +11,14 @@ from typing import Any, TypeVar
 import httpx
 from pydantic import TypeAdapter, ValidationError
 
-from fusewatch.app.github.retrying import MAX_ATTEMPTS, MAX_WAIT_S, is_rate_limit, seconds_to_wait
-from fusewatch.app.github.token import without_token
 from fusewatch.app.tables.text import clipped, one_line
 from fusewatch.db.errors import JobError
+from fusewatch.runner.processes.redaction import redacted
+
+MAX_ATTEMPTS = 5
+# For all requests of one command together.
+MAX_WAIT_S = 600
+SECONDARY_LIMIT_WAIT_S = 60
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +29,47 @@ MAX_PAGES = 200
 MAX_QUOTED_CHARS = 300
 
 T = TypeVar("T")
+
+
+def current_token() -> str:
+    return os.environ.get("GITHUB_TOKEN", "").strip()
+
+
+def without_token(text: str) -> str:
+    # Not every variable with a secret's name: a CACHE_KEY may equal a commit or a case in the result.
+    return redacted(text, [current_token()])
+
+
+def is_rate_limit(reply: httpx.Response) -> bool:
+    """A missing permission answers 403 too."""
+    return reply.status_code == 429 or (
+        reply.status_code == 403
+        and (
+            "retry-after" in reply.headers
+            or reply.headers.get("x-ratelimit-remaining") == "0"
+            or "rate limit" in reply.text.lower()
+        )
+    )
+
+
+def seconds_to_wait(reply: httpx.Response | None, earlier_attempts: int) -> float:
+    """`reply` is None if none came."""
+    backoff = 2.0**earlier_attempts
+    if reply is None:
+        return backoff
+    if (asked := _seconds(reply, "retry-after")) is not None:
+        return asked
+    if not is_rate_limit(reply):
+        return backoff
+    reset = _seconds(reply, "x-ratelimit-reset")
+    if reply.headers.get("x-ratelimit-remaining") == "0" and reset is not None:
+        return max(reset - time.time(), 0) + backoff
+    return SECONDARY_LIMIT_WAIT_S * backoff
+
+
+def _seconds(reply: httpx.Response, header: str) -> float | None:
+    value = reply.headers.get(header, "")
+    return float(value) if value.isdecimal() else None
 
 
 @dataclass(frozen=True)

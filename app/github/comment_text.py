@@ -1,19 +1,26 @@
-"""What a pull request's comment and its commit status say."""
+"""What a pull request's comment, its status and a nightly's summary say, within each one's size limit."""
 
 import dataclasses
 import re
 import textwrap
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from enum import IntEnum, auto
+from itertools import groupby
+from typing import NamedTuple
 from urllib.parse import quote, urlsplit
 
-from fusewatch.app.github.comment_text_fitting import Piece, Rank, Section, fit
-from fusewatch.app.github.event import ACCEPT_LABEL
+from fusewatch.app.github.actions import ACCEPT_LABEL
 from fusewatch.app.tables import sentences, text
-from fusewatch.app.tables.markdown import RATES_HEAD, evidence, rates_line, tolerance_line
-from fusewatch.app.tables.markdown_text import prose
+from fusewatch.app.tables.alerts import commit_range, sentence
+from fusewatch.app.tables.formats import RATES_HEAD, evidence, rates_line, tolerance_line
 from fusewatch.app.tables.report import Finding, Report, Row, build_report, severity
-from fusewatch.app.tables.text import capitalised
+from fusewatch.app.tables.text import capitalised, count, prose
 from fusewatch.db.document import Run, Verdict
+from fusewatch.db.document.alert import Alert
+from fusewatch.runner.history.groups import groups_of
+
+_GAP = "\n\n"
 
 HEADLINES: dict[Verdict, str] = {
     "ok": "OK to merge",
@@ -28,11 +35,116 @@ LONG_LINE_LENGTH = 2000
 REASONS_SHOWN = 12
 CAUTIONS_BEFORE_ROWS = 5
 
-_PARAGRAPHS = Section(separator="\n\n")
 _TO_MEASURE = (
     "**Next step:** none, if this change cannot affect a model. Otherwise give `fusewatch.toml` a `setup` "
     "under `[build]` that builds the changed code, and list a variant and a model that use it."
 )
+
+_NEXT_STEP = (
+    "**Next step:** this job's log says why a row is flagged, and how to reproduce it. To acknowledge or "
+    "dismiss an alert, give its id to **Run workflow**, or to `fusewatch alerts` where the database is."
+)
+
+
+class Rank(IntEnum):
+    """What is worth most comes first, and is left out last."""
+
+    OPENING = auto()
+    CAUTION = auto()
+    ALERT = auto()
+    NIGHT_ROW = auto()
+    FLAGGED_ROW = auto()
+    FURTHER_CAUTION = auto()
+    FINDING = auto()
+    KNOWN_FAILURE = auto()
+    COST = auto()
+    SETTING = auto()
+    FLAGGED_ROW_AGAIN = auto()
+    NOTABLE_TOLERANCE = auto()
+    NOTABLE_ROW = auto()
+    SAME_ROW = auto()
+    PASSED_TOLERANCE = auto()
+
+
+# A flagged row's second appearance is not missed, so it is not counted.
+_NOUNS = {
+    Rank.OPENING: "note",
+    Rank.CAUTION: "note",
+    Rank.ALERT: "alert",
+    Rank.NIGHT_ROW: "row",
+    Rank.FLAGGED_ROW: "flagged row",
+    Rank.FURTHER_CAUTION: "note",
+    Rank.FINDING: "explanation",
+    Rank.KNOWN_FAILURE: "known failure",
+    Rank.COST: "cost change",
+    Rank.SETTING: "note",
+    Rank.NOTABLE_ROW: "unflagged row",
+    Rank.SAME_ROW: "unflagged row",
+    Rank.NOTABLE_TOLERANCE: "tolerance line",
+    Rank.PASSED_TOLERANCE: "tolerance line",
+}
+
+
+class Section(NamedTuple):
+    """What surrounds some pieces. It is left out with the last of them."""
+
+    opening: str = ""
+    closing: str = ""
+    separator: str = "\n"
+
+
+class Piece(NamedTuple):
+    """Whole lines of Markdown, so that leaving one out breaks no table, fence or fold."""
+
+    section: Section
+    rank: Rank
+    text: str
+
+
+def fit(head: str, pieces: list[Piece], limit: int, whole: str) -> str:
+    """The head, and as many of the pieces as fit, in their given order. `whole` says where all of it is."""
+    by_rank = sorted(range(len(pieces)), key=lambda index: pieces[index].rank)
+    ranked = [pieces[index] for index in by_rank]
+    room = limit - _size(head + "\n")
+    kept, tail = _how_many_fit(ranked, room), []
+    if kept < len(pieces):
+        # No list of what is left out is longer than the list of everything.
+        room -= _size(_GAP + _left_out(ranked, whole))
+        kept = _how_many_fit(ranked, room)
+        tail = [_left_out(ranked[kept:], whole)]
+    if room < 0:
+        raise ValueError(f"{limit} characters cannot hold even a comment's verdict and counts.")
+    shown = (pieces[index] for index in sorted(by_rank[:kept]))
+    sections = (
+        section.opening + section.separator.join(piece.text for piece in group) + section.closing
+        for section, group in groupby(shown, key=lambda piece: piece.section)
+    )
+    return _GAP.join([head, *sections, *tail]) + "\n"
+
+
+def _how_many_fit(ranked: list[Piece], room: int) -> int:
+    opened = set()
+    for number, (section, _, content) in enumerate(ranked):
+        around = section.separator if section in opened else _GAP + section.opening + section.closing
+        opened.add(section)
+        room -= _size(around + content)
+        if room < 0:
+            return number
+    return len(ranked)
+
+
+def _left_out(pieces: Iterable[Piece], whole: str) -> str:
+    nouns = Counter(_NOUNS[piece.rank] for piece in pieces if piece.rank in _NOUNS)
+    listed = ", ".join(count(number, noun) for noun, number in nouns.items())
+    return f"Left out to fit the size limit: {listed}. {whole} holds everything."
+
+
+def _size(text: str) -> int:
+    """In UTF-8 bytes, which are never fewer than the characters, however a forge counts those."""
+    return len(text.encode())
+
+
+_PARAGRAPHS = Section(separator="\n\n")
 
 
 def render_comment(run: Run, *, max_chars: int, dashboard_url: str | None = None) -> str:
@@ -165,3 +277,28 @@ def _units(run: Run) -> str:
 
 def _line(line: str, length: int = LINE_LENGTH) -> str:
     return prose(text.clipped(line, length))
+
+
+def render_night(run: Run, alerts: Sequence[Alert], max_bytes: int) -> str:
+    report = build_report(run)
+    opened = sum(alert.state == "open" for alert in alerts)
+    rates = Section(f"### Tonight against the yardstick\n\n{RATES_HEAD}\n")
+    pieces = [
+        *(Piece(Section(separator="\n\n"), Rank.CAUTION, f"> {prose(line)}") for line in report.cautions),
+        *_alerts([alert for alert in alerts if alert.state in ("open", "acknowledged")]),
+        *(
+            Piece(rates, Rank.NIGHT_ROW, rates_line(row.test + row.pair, row))
+            for table in report.tables
+            for row in table.rows
+        ),
+    ]
+    head = f"## {count(opened, 'open alert')}\n\n{_NEXT_STEP}" if opened else "## No open alert"
+    return fit(head, pieces, max_bytes, "The database")
+
+
+def _alerts(alerts: list[Alert]) -> Iterator[Piece]:
+    for group in groups_of(alerts):
+        section = Section(f"Group `{group.id}`, {prose(commit_range(group))}\n\n")
+        for alert in group.alerts:
+            note = f": {prose(alert.note)}" if alert.note else ""
+            yield Piece(section, Rank.ALERT, f"- `{alert.id}` {prose(sentence(alert))} ({alert.state}{note})")

@@ -1,25 +1,16 @@
-"""What the bot asks of one repository on a forge."""
+"""What the bot asks of one repository, and the parts of the replies that GitHub and Gitea both serve."""
 
 import logging
 import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
+from typing import Annotated
 
 import httpx
+from pydantic import AliasChoices, BaseModel, Field
 
-from fusewatch.app.github.client import Client, Purpose, RefusedError, parsed
-from fusewatch.app.github.replies import (
-    CombinedStatus,
-    Comment,
-    Commit,
-    Label,
-    Pull,
-    Status,
-    User,
-    ViewerReply,
-)
-from fusewatch.app.github.token import current_token, without_token
+from fusewatch.app.github.client import Client, Purpose, RefusedError, current_token, parsed, without_token
 from fusewatch.db.errors import InputError, JobError
 
 log = logging.getLogger(__name__)
@@ -27,6 +18,66 @@ log = logging.getLogger(__name__)
 DEFAULT_API_URL = "https://api.github.com"
 ACTIONS_LOGIN = "github-actions[bot]"
 MAX_ADDRESS_CHARS = 2000
+
+
+class User(BaseModel):
+    login: str
+
+
+class Viewer(BaseModel):
+    viewer: User
+
+
+class ViewerReply(BaseModel):
+    data: Viewer | None = None
+
+
+class Comment(BaseModel):
+    id: int
+    body: str | None = None
+    # None once the account is deleted.
+    user: User | None = None
+    html_url: str | None = None
+
+
+class Label(BaseModel):
+    id: int | None = None
+    name: str
+
+
+class Repository(BaseModel):
+    full_name: str
+
+
+class Commit(BaseModel):
+    sha: str
+
+
+class Head(BaseModel):
+    sha: Annotated[str, Field(pattern=r"^\w*$")]
+    ref: str | None = None
+    # None once the fork is deleted.
+    repo: Repository | None = None
+
+
+class Pull(BaseModel):
+    number: int
+    head: Head
+    labels: list[Label] | None = None
+
+
+class Status(BaseModel):
+    context: str
+    # Gitea takes it as `state`, and gives it back as `status`.
+    state: str = Field(validation_alias=AliasChoices("state", "status"))
+    description: str | None = None
+    target_url: str | None = None
+
+
+class CombinedStatus(BaseModel):
+    """The latest status of each context."""
+
+    statuses: list[Status] | None = None
 
 
 class Forge:

@@ -1,30 +1,140 @@
-"""Posts a result: the comment, the commit status, and the step summary if either fails."""
+"""Posts a result file, or the failure of the job that left none: the comment and the commit status."""
 
 import logging
 import os
+import re
 import time
 from collections.abc import Callable
 from pathlib import Path
+from urllib.parse import quote
 
-from fusewatch.app.github.acceptance import accept_slowdowns, is_known_stale, label_state, retire_stale_label
-from fusewatch.app.github.comment_text import MAX_COMMENT_CHARS, render_comment
-from fusewatch.app.github.event import Event, current_event
-from fusewatch.app.github.failed_job import follows_failed_job, post_failed_job
-from fusewatch.app.github.forge import Forge, open_forge, web_address
-from fusewatch.app.github.marker import Marker, zoo_hash
-from fusewatch.app.github.merge_queue import QueueEntry, queue_entry, was_accepted
-from fusewatch.app.github.replies import Comment, Pull
-from fusewatch.app.github.result_file import read_result
-from fusewatch.app.github.status import commit_status
-from fusewatch.app.github.summary import write_step_summary
-from fusewatch.app.github.target import OutdatedError, find_pull, measuring_job_page
-from fusewatch.app.github.thread import Thread
-from fusewatch.app.github.token import without_token
+from fusewatch.app.github.acceptance import (
+    QueueEntry,
+    accept_slowdowns,
+    is_known_stale,
+    label_state,
+    queue_entry,
+    retire_stale_label,
+    was_accepted,
+)
+from fusewatch.app.github.actions import Event, current_event, write_step_summary
+from fusewatch.app.github.client import without_token
+from fusewatch.app.github.comment_text import MAX_COMMENT_CHARS, render_comment, status_description
+from fusewatch.app.github.forge import Comment, Forge, Pull, Status, open_forge, web_address
+from fusewatch.app.github.thread import (
+    Marker,
+    OutdatedError,
+    Thread,
+    find_pull,
+    measuring_job_page,
+    pull_of_workflow_run,
+    zoo_hash,
+)
 from fusewatch.app.tables.text import one_line
+from fusewatch.app.untrusted import MAX_BYTES, parse_result
 from fusewatch.db.document import Run
 from fusewatch.db.errors import InputError, JobError
 
+MAX_ZOO_CHARS = 100
+PLAIN_CONTEXT = "fusewatch"
+
 log = logging.getLogger(__name__)
+
+HEADLINE = "Could not measure"
+
+
+def read_result(path: Path) -> Run:
+    """Its text is redacted, and its verdict follows from its rows whatever the file says."""
+    try:
+        return parse_result(_contents(path), without_token)
+    except OSError as error:
+        raise InputError(without_token(f"{path} cannot be read: {error.strerror}")) from error
+    except ValueError as error:
+        raise InputError(without_token(f"{path} cannot be posted: {error}.")) from error
+
+
+def _contents(path: Path) -> bytes:
+    with path.open("rb") as file:
+        # A pipe has no size, so the read is bounded as well.
+        if os.fstat(file.fileno()).st_size > MAX_BYTES or len(data := file.read(MAX_BYTES + 1)) > MAX_BYTES:
+            raise ValueError(f"it is larger than the limit of {MAX_BYTES // 2**20} MiB")
+    return data
+
+
+def commit_status(run: Run, link: str | None) -> Status:
+    return Status(
+        context=context_of(run.zoo),
+        state="failure" if run.verdict == "regressed" else "success",
+        description=status_description(run),
+        target_url=link,
+    )
+
+
+def is_context_of(context: str, hashed_zoo: str) -> bool:
+    ours, _, name = context.partition("/")
+    return ours == PLAIN_CONTEXT and (zoo_hash(name) == hashed_zoo or name.endswith(f"-{hashed_zoo}"))
+
+
+def context_of(zoo: str | None) -> str:
+    if not zoo:
+        return PLAIN_CONTEXT
+    # GitHub refuses a status with characters of four bytes.
+    name = re.sub("[\U00010000-\U0010ffff]", "", one_line(zoo))[:MAX_ZOO_CHARS]
+    # Two zoos must not share a context because their names were cut.
+    return f"fusewatch/{name}" if name == zoo else f"fusewatch/{name}-{zoo_hash(zoo)}"
+
+
+def follows_failed_job(event: Event) -> bool:
+    """Not a cancelled one, which a newer job has replaced."""
+    return event.name == "workflow_run" and event.at("workflow_run", "conclusion") in ("failure", "timed_out")
+
+
+def post_failed_job(forge: Forge, event: Event, number: int | None, zoo: str | None) -> None:
+    """With no `zoo` to say what the job was for, it counts for each that has no result on this head."""
+    link = measuring_job_page(event)
+    if entry := queue_entry(event):
+        markers = _latest(Thread(forge, forge.pull(entry.number)), zoo) if entry.number else []
+        _set_errors(forge, entry.commit, markers, zoo, link)
+        return
+    pull = pull_of_workflow_run(forge, event, number)
+    thread = Thread(forge, pull)
+    markers = _latest(thread, zoo)
+    outdated = [marker for marker in markers if marker.head != pull.head.sha]
+    if markers and not outdated:
+        log.info("The measuring job failed, but commit %s has a result already.", pull.head.sha[:10])
+        return
+    _set_errors(forge, pull.head.sha, outdated, zoo, link)
+    for marker in outdated:
+        # The marker stays that of the last result, by which the next one judges the label and the news.
+        thread.publish(marker, f"{marker}\n\n{_notice(pull.head.sha, link)}")
+
+
+def _latest(thread: Thread, zoo: str | None) -> list[Marker]:
+    latest = {marker.zoo_hash: marker for marker in thread.markers}
+    return [marker for marker in latest.values() if zoo is None or marker.zoo_hash == zoo_hash(zoo)]
+
+
+def _set_errors(forge: Forge, commit: str, markers: list[Marker], zoo: str | None, link: str | None) -> None:
+    description = f"{HEADLINE}: the measuring job failed"
+    for context in dict.fromkeys([_context(forge, marker) for marker in markers] or [context_of(zoo)]):
+        forge.set_status(
+            commit, Status(context=context, state="error", description=description, target_url=link)
+        )
+    log.info("Commit %s has the status error, as its measuring job failed.", commit[:10])
+
+
+def _context(forge: Forge, marker: Marker) -> str:
+    """A marker holds only a hash of the zoo's name, which the status of its commit spells out."""
+    contexts = (status.context for status in forge.statuses(marker.head))
+    return next((each for each in contexts if is_context_of(each, marker.zoo_hash)), PLAIN_CONTEXT)
+
+
+def _notice(head: str, link: str | None) -> str:
+    its_log = f"[its log]({quote(link, safe=':/%[]')})" if link else "its log"
+    return (
+        f"## ❌ {HEADLINE}\n\nThe job that measures {head[:10]} failed, so this commit has no result.\n\n"
+        f"**Next step:** find the cause in {its_log}, then push a fix or run the job again.\n"
+    )
 
 
 def post_result(

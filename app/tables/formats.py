@@ -1,15 +1,121 @@
-"""Prints a run in one of the four formats."""
+"""A run as Markdown or CSV, and printing it in one of the four formats."""
 
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from operator import attrgetter
 from typing import Literal
 
-from fusewatch.app.tables.markdown import render_markdown
-from fusewatch.app.tables.output import print_document, print_text
-from fusewatch.app.tables.report import build_report
-from fusewatch.app.tables.spreadsheet import render_csv
-from fusewatch.app.tables.terminal import render_terminal
+from fusewatch.app.tables.report import FIGURE_COLUMNS, Finding, Report, Row, Table, build_report
+from fusewatch.app.tables.terminal import print_document, print_text, render_terminal
+from fusewatch.app.tables.text import cell, code_block, log_tail, one_line, prose
 from fusewatch.db.document import Run
 
+RATES_HEAD = (
+    f"| Test | {' | '.join(FIGURE_COLUMNS)} | Compare |\n| :-- |{' --: |' * len(FIGURE_COLUMNS)} :-- |"
+)
+
+RUN_FIELDS = ("run", "complete", "paired", "threads", "machine.cpu")
+_SIDE_FIELDS = ("variant", "build", "runtime", "commit", "p50_ms", "p95_ms", "compile_s", "peak_memory_mb")
+ROW_FIELDS = (
+    *("case", "batch", "precision", "rate_new", "rate_old", "diff_pct", "low_pct", "high_pct"),
+    *("threshold_pct", "speed", "accuracy", "verdict", "message"),
+    *(f"{side}.{field}" for field in _SIDE_FIELDS for side in ("new", "old")),
+    *("id", "reproduce", "accepted"),
+)
+# Text that has the guard's apostrophe of its own gets one more, so that taking one off is always right.
+_FORMULA = re.compile(r"'*[=+\-@]")
+
 Format = Literal["table", "markdown", "json", "csv"]
+
+
+def render_markdown(report: Report) -> str:
+    blocks = [f"## {prose(report.title)}", _bullets(report.setting)]
+    blocks += [f"> {prose(caution)}" for caution in report.cautions]
+    for table in report.tables:
+        blocks += _table(table)
+    if report.findings:
+        blocks.append("### Flagged rows")
+    for finding in report.findings:
+        blocks += _finding(finding)
+    for title, lines in (
+        ("Compile time and peak memory", report.costs),
+        ("Notes", report.notes),
+        ("Summary", report.summary),
+    ):
+        if lines:
+            blocks += [f"### {title}", _bullets(lines)]
+    blocks.append(f"**Verdict: {report.verdict}**: {report.verdict_reason}")
+    return "\n\n".join(block for block in blocks if block) + "\n"
+
+
+def _table(table: Table) -> list[str]:
+    return [
+        f"### {prose(table.title)}",
+        _bullets([f"new: {table.new}", f"old: {table.old}", table.units]),
+        "\n".join([RATES_HEAD, *(rates_line(row.test, row) for row in table.rows)]),
+        "\n".join(f"- {row.tolerance.mark} {prose(tolerance_line(row.label, row))}" for row in table.rows),
+    ]
+
+
+def rates_line(name: str, row: Row) -> str:
+    return f"| {' | '.join([cell(name), *row.figures, str(row.compare)])} |"
+
+
+def tolerance_line(name: str, row: Row) -> str:
+    """Not yet escaped."""
+    return f"{name}: {row.tolerance.word}: {row.tolerance_sentence}"
+
+
+def _finding(finding: Finding) -> list[str]:
+    heading = f"#### {finding.status.mark} {prose(f'{finding.label}: {finding.status.word}')}"
+    return [heading, _bullets(finding.reasons), *evidence(finding)]
+
+
+def evidence(finding: Finding) -> list[str]:
+    """The blocks below a finding's reasons."""
+    blocks = []
+    for log in finding.logs:
+        blocks += [f"End of the {log.side} side's log:", code_block(log_tail(log.content), "text")]
+    if finding.workaround:
+        blocks += ["Work around it:", code_block(finding.workaround, "python")]
+    if finding.reproduce:
+        blocks += ["Reproduce:", code_block([finding.reproduce], "sh")]
+    return blocks
+
+
+def _bullets(lines: Iterable[str]) -> str:
+    return "\n".join(f"- {prose(line)}" for line in lines)
+
+
+def render_csv(run: Run) -> str:
+    heading = [field.replace(".", "_") for field in ROW_FIELDS + RUN_FIELDS]
+    return csv_text([heading, *row_values(run, ROW_FIELDS, RUN_FIELDS)])
+
+
+def row_values(run: Run, row_fields: Sequence[str], run_fields: Sequence[str]) -> Iterator[Sequence[object]]:
+    """The machine on a line is the one that measured its row."""
+    of_row, of_run = attrgetter(*row_fields), attrgetter(*run_fields)
+    for row, machine in run.rows_with_machines():
+        yield of_row(row) + of_run(run.model_copy(update={"machine": machine}))
+
+
+def csv_text(lines: Iterable[Iterable[object]]) -> str:
+    sheet = io.StringIO()
+    csv.writer(sheet, lineterminator="\n").writerows(map(_no_formula, line) for line in lines)
+    return sheet.getvalue()
+
+
+def _no_formula(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    line = one_line(value)
+    return f"'{line}" if _FORMULA.match(line) else line
+
+
+def without_formula_guard(cell: str) -> str:
+    return cell.removeprefix("'") if _FORMULA.match(cell) else cell
 
 
 def print_run(run: Run, format: Format) -> None:

@@ -16,9 +16,9 @@ from fusewatch.app.tables.marks import (
     speed_status,
     tolerance_status,
 )
-from fusewatch.app.tables.tolerance import tolerance_sentence
+from fusewatch.app.tables.sentences import tolerance_sentence
 from fusewatch.db.document import Comparison, Run
-from fusewatch.db.document.verdicts import is_failure
+from fusewatch.db.document.comparison import is_failure
 
 FIGURE_COLUMNS = ("Batch", "Rate new", "Rate old", "Diff", "95% interval")
 CASES_NAMED = 4

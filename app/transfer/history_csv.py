@@ -1,22 +1,32 @@
-"""Reads a sheet of absolute rates: a case, a rate, a commit and a date in each row."""
+"""Makes runs of a sheet of absolute rates: a case, a rate, a commit and a date in each row."""
 
 import logging
 import unicodedata
 from array import array
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from datetime import date, datetime
+from datetime import UTC, date, datetime
+from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
-from fusewatch.app.transfer import names
-from fusewatch.app.transfer.conventions import Convention
-from fusewatch.app.transfer.dates import date_convention
-from fusewatch.app.transfer.numbers import Numbers, read_batch, read_number
-from fusewatch.app.transfer.sheet import Sheet
-from fusewatch.app.transfer.source import Settings, quoted
-from fusewatch.runner.config.variants import BUILT_IN
+from fusewatch.app.transfer.cells import (
+    Convention,
+    Numbers,
+    date_convention,
+    read_batch,
+    read_commit,
+    read_name,
+    read_number,
+    with_lost_zeros,
+)
+from fusewatch.app.transfer.source import Settings, Sheet, Source, quoted
+from fusewatch.app.transfer.storing import Store, same_rate
+from fusewatch.db.document import Comparison, Machine, Result, Run
+from fusewatch.db.document.base import fingerprint
+from fusewatch.db.document.comparison import NO_BUILD
+from fusewatch.runner.config.schema import BUILT_IN
 
 REQUIRED = ("case", "rate", "commit", "date")
 COLUMNS = (*REQUIRED, "batch", "variant", "machine")
@@ -24,6 +34,8 @@ MAX_RUNS = 200_000
 MAX_SUBJECTS = 100_000
 
 log = logging.getLogger(__name__)
+
+NOTE = "Imported history: it has rates, and no old side to compare them with."
 
 
 class Occasion(NamedTuple):
@@ -75,7 +87,7 @@ def read_history(sheet: Sheet, settings: Settings) -> History:
         spelling = (cells["case"], cells.get("batch", ""), cells.get("variant", ""))
         if spelling not in subject_of:
             subject_of[spelling] = subjects.setdefault(_subject(sheet, line, *spelling), len(subjects))
-        machine = names.read_name(source, line, "machine", text) if (text := cells.get("machine")) else None
+        machine = read_name(source, line, "machine", text) if (text := cells.get("machine")) else None
         moment = dates.read(line, cells["date"])
         entry = (subject_of[spelling], moment.timestamp(), rates.rate(line, cells["rate"]), line)
         packed[Occasion(commits[cells["commit"]], moment.date(), machine)].extend(entry)
@@ -99,13 +111,13 @@ def _survey(sheet: Sheet, settings: Settings) -> tuple[Numbers, Convention[datet
         if cells["date"] != last_date:
             dates.see(line, last_date := cells["date"])
         if cells["commit"] not in commits:
-            commits[cells["commit"]] = names.read_commit(source, line, cells["commit"])
+            commits[cells["commit"]] = read_commit(source, line, cells["commit"])
     # Who writes decimal commas separates cells with something else, so there 1.234 is what it seems.
     if plain and not settings.decimal:
         rates = Numbers(source, "rate", "point")
     rates.settle()
     dates.settle()
-    mended = names.with_lost_zeros(set(commits.values()))
+    mended = with_lost_zeros(set(commits.values()))
     if mended:
         short = min(mended)
         log.warning(f"{source.place()}: leading zeros were put back, as in {mended[short]} for {short}.")
@@ -113,9 +125,9 @@ def _survey(sheet: Sheet, settings: Settings) -> tuple[Numbers, Convention[datet
 
 
 def _subject(sheet: Sheet, line: int, case: str, batch: str, variant: str) -> Subject:
-    variant = names.read_name(sheet.source, line, "variant", variant or "fused")
+    variant = read_name(sheet.source, line, "variant", variant or "fused")
     return Subject(
-        names.read_name(sheet.source, line, "case", case),
+        read_name(sheet.source, line, "case", case),
         read_batch(sheet.source, line, batch or "1"),
         variant.lower() if variant.lower() in BUILT_IN else variant,
     )
@@ -138,3 +150,68 @@ def _mention_oddities(sheet: Sheet, subjects: list[Subject]) -> None:
         if (other := spellings.setdefault(plain, case)) != case:
             log.warning(f"{place}: {quoted(other)} and {quoted(case)} are taken as two cases.")
             return
+
+
+def store_history(source: Source, history: History, store: Store) -> None:
+    for occasion in history.packed:
+        for attempt, entries in enumerate(_attempts(source, history.entries(occasion))):
+            _store_run(source, occasion, attempt, entries, store)
+
+
+def _attempts(source: Source, entries: Iterable[Entry]) -> list[list[Entry]]:
+    """A day's rows are one run whatever their times, but a case that is measured again starts another."""
+    by_subject: defaultdict[Subject, dict[float, Entry]] = defaultdict(dict)
+    for entry in entries:
+        first = by_subject[entry.subject].setdefault(entry.timestamp, entry)
+        if not same_rate(first.rate, entry.rate):
+            raise source.error(
+                f"{quoted(entry.subject.case)} has the rate {entry.rate}, but {first.rate} "
+                f"in line {first.line}, for the same commit and date. "
+                "Tell them apart by time of day, batch, variant or machine.",
+                entry.line,
+            )
+    attempts: defaultdict[int, list[Entry]] = defaultdict(list)
+    for by_time in by_subject.values():
+        for attempt, timestamp in enumerate(sorted(by_time)):
+            attempts[attempt].append(by_time[timestamp])
+    return list(attempts.values())
+
+
+def _store_run(source: Source, occasion: Occasion, attempt: int, entries: list[Entry], store: Store) -> None:
+    day = f"{occasion.day:%Y%m%d}"
+    first_line = entries[0].line
+    second = datetime.fromtimestamp(min(entry.timestamp for entry in entries), UTC)
+    rows = [_row(entry, occasion.commit, position) for position, entry in enumerate(entries)]
+    lines = {row.id: entry.line for row, entry in zip(rows, entries, strict=True)}
+    run = Run(
+        run=f"import-{day}-{fingerprint(occasion.commit, day, occasion.machine, attempt)}",
+        kind="import",
+        complete=True,
+        paired=False,
+        machine=Machine(cpu=occasion.machine),
+        started_at=store.transaction.next_moment(second),
+        commit=occasion.commit,
+        notes=[NOTE],
+        rows=rows,
+    )
+    store.add(run, lambda row: source.place(lines[row.id] if row else first_line))
+
+
+def _row(entry: Entry, commit: str, position: int) -> Comparison:
+    case, batch, variant = entry.subject
+    return Comparison(
+        id=_row_id(entry.subject),
+        case=case,
+        batch=batch,
+        old=Result(build=NO_BUILD, variant=variant),
+        new=Result(build="imported", commit=commit, variant=variant),
+        rate_new=entry.rate,
+        speed="skipped",
+        accuracy="skipped",
+        position=position,
+    )
+
+
+@lru_cache(maxsize=2**14)
+def _row_id(subject: Subject) -> str:
+    return fingerprint(*subject)

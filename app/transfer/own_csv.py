@@ -6,17 +6,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from fusewatch.app.tables.spreadsheet import (
-    ROW_FIELDS,
-    RUN_FIELDS,
-    csv_text,
-    row_values,
-    without_formula_guard,
-)
-from fusewatch.app.transfer.names import refuse_rounded
-from fusewatch.app.transfer.numbers import Numbers
-from fusewatch.app.transfer.sheet import Sheet
-from fusewatch.app.transfer.source import Settings, Source
+from fusewatch.app.tables.formats import ROW_FIELDS, RUN_FIELDS, csv_text, row_values, without_formula_guard
+from fusewatch.app.transfer.cells import Numbers, refuse_rounded
+from fusewatch.app.transfer.source import Settings, Sheet, Source
 from fusewatch.app.transfer.storing import Store, difference
 from fusewatch.db.document import Comparison, Run
 from fusewatch.db.queries.everything import Snapshot

@@ -1,4 +1,4 @@
-"""One row of a table: two results, their diff and the verdicts."""
+"""One row of a table: two results, their diff and the verdicts, and how those add up to a run's."""
 
 from collections.abc import Iterable
 from typing import Literal, Self
@@ -7,16 +7,20 @@ from pydantic import PositiveFloat, model_validator
 
 from fusewatch.db.document.base import Items, Record
 from fusewatch.db.document.machine import Machine
-from fusewatch.db.document.verdicts import (
-    Accuracy,
-    Between,
-    Doubt,
-    Speed,
-    Standing,
-    Unmeasured,
-    Verdict,
-    row_verdict,
-)
+
+Speed = Literal["slower", "faster", "same", "unsure", "error", "added", "removed", "skipped"]
+Accuracy = Literal["passed", "failed", "error", "known", "fixed", "unstable", "changed", "skipped"]
+Verdict = Literal["ok", "check", "regressed"]
+# Why outputs that did not fail are not known to be right either.
+Doubt = Literal["unchecked", "unstable", "changed", "wrong"]
+# Why a row tells nothing about a change: it has no rate, or both sides ran the very same code and model.
+Unmeasured = Literal["untimed", "unchanged"]
+# A row's part in its run's verdict. An `ok` row that measured nothing cannot make a run `ok` by itself.
+Standing = Verdict | Literal["unmeasured"]
+# What differs between a row's two sides.
+Between = Literal["variants", "builds", "models"]
+
+BEST_TO_WORST: tuple[Verdict, ...] = ("ok", "check", "regressed")
 
 # The old side's build where a rate stands alone, as it does in a night without a yardstick.
 NO_BUILD = "none"
@@ -24,6 +28,30 @@ NO_BUILD = "none"
 TIMED = "the timed inputs"
 
 Phase = Literal["prefill", "decode"]
+
+
+def is_failure(speed: Speed, accuracy: Accuracy) -> bool:
+    """Whether the new side is out of tolerance or does not run, with no excuse."""
+    return speed == "error" or accuracy in ("failed", "error")
+
+
+def row_verdict(
+    speed: Speed, accuracy: Accuracy, between: Between, accepted: bool = False, doubt: Doubt | None = None
+) -> Verdict:
+    if is_failure(speed, accuracy):
+        return "regressed"
+    if speed == "slower":
+        return "check" if accepted else "regressed"
+    # Fusion is meant to be faster. A build that is suddenly faster may have skipped some work.
+    if doubt or speed in ("unsure", "removed") or (speed == "faster" and between == "builds"):
+        return "check"
+    return "ok"
+
+
+def run_verdict(rows: Iterable[Standing], complete: bool) -> Verdict:
+    measured: list[Verdict] = [standing for standing in rows if standing != "unmeasured"]
+    floor: Verdict = "ok" if complete and measured else "check"
+    return max([floor, *measured], key=BEST_TO_WORST.index)
 
 
 class OutputCheck(Record):

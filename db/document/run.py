@@ -5,9 +5,8 @@ from typing import Literal
 from pydantic import AwareDatetime, Field, computed_field
 
 from fusewatch.db.document.base import Items, Record
-from fusewatch.db.document.comparison import Comparison
+from fusewatch.db.document.comparison import Comparison, Verdict, run_verdict
 from fusewatch.db.document.machine import Machine
-from fusewatch.db.document.verdicts import Verdict, run_verdict
 
 RunKind = Literal[
     "run",

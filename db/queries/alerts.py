@@ -1,10 +1,16 @@
-"""Reads alerts."""
+"""Reads alerts, one by one or a page of whole groups."""
 
-from sqlalchemy import ColumnElement, Connection, select
+from collections import Counter
+from collections.abc import Iterable
 
-from fusewatch.db.document.alert import Alert
-from fusewatch.db.schema import alert_progress, alerts
-from fusewatch.db.stored_json import from_json
+from sqlalchemy import ColumnElement, Connection, func, select
+
+from fusewatch.db.columns import from_json
+from fusewatch.db.document import Run
+from fusewatch.db.document.alert import Alert, AlertState
+from fusewatch.db.errors import InputError
+from fusewatch.db.queries.runs import runs_without_rows
+from fusewatch.db.schema import alert_progress, alerts, runs
 
 
 def read_alerts(connection: Connection, *conditions: ColumnElement[bool]) -> list[Alert]:
@@ -22,3 +28,41 @@ def read_progress(connection: Connection) -> tuple[int, int]:
     """The revision of the alerts, and the id of the last comparison that they account for."""
     found = connection.execute(select(alert_progress)).first()
     return (found.revision, found.judged_up_to) if found else (0, 0)
+
+
+class AlertGroups:
+    """Serves one transaction. A group is in a state if any of its alerts is, and None means any state."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def alerts_by_state(self) -> Counter[str]:
+        query = select(alerts.c.state, func.count()).group_by(alerts.c.state)
+        return Counter(dict(self._connection.execute(query).all()))
+
+    def count(self, state: AlertState | None) -> int:
+        query = select(func.count(alerts.c.group.distinct())).where(*_in_state(state))
+        return self._connection.execute(query).scalar_one()
+
+    def newest(self, state: AlertState | None, limit: int, offset: int) -> list[Alert]:
+        """Group after group."""
+        query = select(alerts.c.group).where(*_in_state(state)).group_by(alerts.c.group)
+        query = query.order_by(func.max(alerts.c.dated_at).desc(), func.max(alerts.c.id))
+        groups = self._connection.scalars(query.limit(limit).offset(offset)).all()
+        found = read_alerts(self._connection, alerts.c.group.in_(groups))
+        return sorted(found, key=lambda alert: groups.index(alert.group))
+
+    def named(self, key: str) -> list[Alert]:
+        """The alerts of a group, or one alert."""
+        if found := read_alerts(self._connection, (alerts.c.group == key) | (alerts.c.fingerprint == key)):
+            return found
+        raise InputError(f"No alert or group has the id {key!r}.")
+
+    def runs(self, names: Iterable[str]) -> dict[str, Run]:
+        """Without their rows."""
+        ids = self._connection.scalars(select(runs.c.id).where(runs.c.run.in_(set(names)))).all()
+        return {run.run: run for run in runs_without_rows(self._connection, ids).values()}
+
+
+def _in_state(state: AlertState | None) -> list[ColumnElement[bool]]:
+    return [alerts.c.state == state] if state else []

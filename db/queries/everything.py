@@ -8,7 +8,7 @@ from sqlalchemy import Connection, select
 from fusewatch.db.document import Run
 from fusewatch.db.document.alert import Alert
 from fusewatch.db.queries.alerts import read_alerts
-from fusewatch.db.queries.one_run import read_run
+from fusewatch.db.queries.runs import read_run
 from fusewatch.db.schema import runs
 
 

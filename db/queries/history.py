@@ -8,13 +8,12 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Select, bindparam, func, select, tuple_
 
-from fusewatch.db.batches import in_batches
+from fusewatch.db.columns import from_json, in_batches
 from fusewatch.db.document import Accuracy, Comparison, Run, Speed
 from fusewatch.db.document.alert import Alert, Night
 from fusewatch.db.queries.alerts import read_alerts, read_progress
-from fusewatch.db.queries.states import runs_without_rows
+from fusewatch.db.queries.runs import runs_without_rows
 from fusewatch.db.schema import builds, comparisons, details, runs, series, shards
-from fusewatch.db.stored_json import from_json
 
 # The runs whose rows stand in a series, and those that say how to read them.
 HISTORY_KINDS = ("nightly", "import")

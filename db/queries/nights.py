@@ -6,13 +6,12 @@ from datetime import timedelta
 
 from sqlalchemy import ColumnElement, func, literal, select, tuple_
 
-from fusewatch.db.column_types import Moment
+from fusewatch.db.columns import Moment
 from fusewatch.db.document import Run, RunKind
 from fusewatch.db.document.alert import Alert
 from fusewatch.db.queries.alerts import read_alerts
 from fusewatch.db.queries.history import HISTORY_KINDS, POINTS, DatedRun, HistoryReader, Point
-from fusewatch.db.queries.one_run import find_run, read_run
-from fusewatch.db.queries.states import NEWEST_FIRST
+from fusewatch.db.queries.runs import NEWEST_FIRST, find_run, read_run
 from fusewatch.db.schema import alerts, comparisons, runs, series
 
 UNFUSED = "unfused"

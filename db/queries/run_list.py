@@ -5,12 +5,10 @@ from collections import Counter
 import pandas as pd
 from sqlalchemy import Connection, literal, select
 
-from fusewatch.db.batches import in_batches
-from fusewatch.db.column_types import Number
+from fusewatch.db.columns import Number, in_batches
 from fusewatch.db.document import Run, Standing, run_verdict
 from fusewatch.db.errors import InputError
-from fusewatch.db.queries.run_lines import row_verdicts
-from fusewatch.db.queries.states import NEWEST_FIRST, runs_without_rows
+from fusewatch.db.queries.runs import NEWEST_FIRST, row_verdicts, runs_without_rows
 from fusewatch.db.schema import runs
 
 # Text is `object`, so that what is unknown is None, never NaN.

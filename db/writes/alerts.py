@@ -6,12 +6,12 @@ from datetime import UTC, datetime, timedelta
 
 from sqlalchemy import Connection, delete, insert, select, update
 
+from fusewatch.db.columns import to_json
 from fusewatch.db.document.alert import Alert, Triage
 from fusewatch.db.errors import InputError
 from fusewatch.db.queries.alerts import read_alerts, read_progress
-from fusewatch.db.queries.one_run import run_named
+from fusewatch.db.queries.runs import run_named
 from fusewatch.db.schema import alert_progress, alerts, series
-from fusewatch.db.stored_json import to_json
 
 MAX_KEY_LENGTH = 200
 MAX_NOTE_LENGTH = 10_000

@@ -5,13 +5,12 @@ from datetime import datetime, timedelta
 
 from sqlalchemy import Connection, delete, func, select
 
+from fusewatch.db.columns import from_json
 from fusewatch.db.document import Comparison, Run
 from fusewatch.db.document.alert import Alert
 from fusewatch.db.schema import comparisons, details, runs
-from fusewatch.db.stored_json import from_json
 from fusewatch.db.writes.alerts import AlertWriter
-from fusewatch.db.writes.documents import add_run, chosen_rows, stored_rows
-from fusewatch.db.writes.rows import RowWriter
+from fusewatch.db.writes.runs import RowWriter, add_run, chosen_rows, stored_rows
 
 
 class Importing:

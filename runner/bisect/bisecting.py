@@ -7,24 +7,24 @@ from dataclasses import dataclass
 
 from fusewatch.db.document import Comparison, Run
 from fusewatch.db.errors import InputError, JobError
-from fusewatch.runner.bisect.commits import commits_between, merged_branch
-from fusewatch.runner.bisect.judging import (
+from fusewatch.runner.bisect.candidates import commits_between, merged_branch, releases_between
+from fusewatch.runner.bisect.search import (
+    Candidate,
+    Mark,
+    Outcome,
+    Step,
     Symptom,
     mark_of,
     may_show_with_more_time,
     row_to_follow,
+    search,
     symptoms_of,
 )
-from fusewatch.runner.bisect.outcome import Candidate, Outcome, Step
-from fusewatch.runner.bisect.releases import releases_between
-from fusewatch.runner.bisect.search import Mark, search
 from fusewatch.runner.builds.names import Commit, Packages, parse_build_name
-from fusewatch.runner.config.variants import find_variant
-from fusewatch.runner.measure.compare_plan import plan_comparison
+from fusewatch.runner.config.schema import find_variant
 from fusewatch.runner.measure.execution import Station
-from fusewatch.runner.measure.plan import Plan
-from fusewatch.runner.measure.request import Request
-from fusewatch.runner.measure.sizes import sized_rows
+from fusewatch.runner.measure.plan import Plan, Request
+from fusewatch.runner.measure.planners import plan_comparison, sized_rows
 from fusewatch.runner.zoo.cases import Case
 
 log = logging.getLogger(__name__)

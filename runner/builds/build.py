@@ -1,14 +1,18 @@
-"""A build, ready to start workers."""
+"""A build that is ready to start workers, and where it finds the files that a variant names."""
 
+import itertools
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from fusewatch.db.errors import JobError
 from fusewatch.runner import worker
-from fusewatch.runner.processes.child import Child, ChildError
-from fusewatch.runner.processes.environment import without_secrets
-from fusewatch.runner.worker.terms import PRELOAD_VARIABLE
+from fusewatch.runner.builds.git import is_tracked, repository_root
+from fusewatch.runner.config.schema import VariantSettings
+from fusewatch.runner.processes.child import Child, ChildError, without_secrets
+from fusewatch.runner.worker.channel import PRELOAD_VARIABLE
 
 BOOT_SCRIPT = Path(worker.__file__).with_name("boot.py")
 START_TIMEOUT_S = 120
@@ -57,3 +61,71 @@ def _start_worker(python: Path, environment: Mapping[str, str], timeout: float, 
         PRELOAD_VARIABLE: "1" if preload else "",
     }
     return Child([python, BOOT_SCRIPT], {**without_secrets(), **ours, **environment}, timeout)
+
+
+class StandingBuild(Build):
+    """One that must not follow the working tree, although it has no commit's files in its place."""
+
+
+def working_tree() -> Path:
+    return repository_root() or Path.cwd()
+
+
+def home_of(build: Build) -> Path:
+    """The side's own copy of the repository."""
+    return build.built_in or build.checkout or working_tree()
+
+
+def located(settings: VariantSettings, build: Build) -> VariantSettings:
+    """The settings with the build's own files in place of relative paths."""
+
+    def find(path: str) -> str:
+        own, ours = home_of(build) / path, working_tree() / path
+        # As with models, what git does not track serves every commit.
+        return str(ours if not own.exists() and ours.exists() and not is_tracked(ours) else own)
+
+    def find_code(name: str) -> str:
+        where, _, attribute = name.rpartition(":")
+        return f"{find(where)}:{attribute}" if where.endswith(".py") else name
+
+    transform = settings.transform
+    return settings.model_copy(
+        update={
+            "custom_op_libraries": [*map(find, settings.custom_op_libraries)],
+            "backend": find_code(settings.backend),
+            "transform": find_code(transform) if isinstance(transform, str) else transform,
+        }
+    )
+
+
+def files_named_by(settings: VariantSettings) -> list[str]:
+    """Those of the working tree, as far as can be told without running anything."""
+    words = settings.transform if isinstance(settings.transform, list) else []
+    modules = [word for flag, word in itertools.pairwise(words) if flag == "-m"]
+    paths = [*settings.custom_op_libraries, *words]
+    for name in (settings.backend, settings.transform):
+        if isinstance(name, str) and (where := name.rpartition(":")[0]):
+            (paths if where.endswith(".py") else modules).append(where)
+    for module in modules:
+        paths += [module.replace(".", "/") + ending for ending in (".py", "/__init__.py", "/__main__.py")]
+    root = working_tree() if paths else Path()
+    # Not Path.is_file, which raises for a word of a command that is too long to be a name.
+    return [path for path in paths if not Path(path).is_absolute() and os.path.isfile(root / path)]  # noqa: PTH113
+
+
+def whereabouts(build: Build) -> dict[str, Any]:
+    """What a worker must know to load a variant's code."""
+    return {"home": home_of(build), "off_limits": off_limits(build)}
+
+
+def off_limits(build: Build) -> dict[str, Any] | None:
+    """The working tree, as a worker's `WorkingTree` takes it, for a build that stands for another commit."""
+    checkout = build.built_in or build.checkout
+    if not (checkout or isinstance(build, StandingBuild)) or not (root := repository_root()):
+        return None
+    return {
+        "folder": root,
+        "checkout": checkout,
+        "commit": build.commit if checkout else None,
+        "prebuilt": not build.name.startswith("git:"),
+    }

@@ -1,27 +1,31 @@
-"""A virtual environment, made and filled by uv."""
+"""A virtual environment, made by uv and filled with releases, wheels, folders or URLs."""
 
 import importlib.util
 import logging
 import os
 import re
+import shutil
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from uv import find_uv_bin
 
 from fusewatch.db.errors import JobError
-from fusewatch.runner.builds.build import START_TIMEOUT_S
+from fusewatch.runner.builds.build import START_TIMEOUT_S, Build, NoRuntimeError, runtime_of
 from fusewatch.runner.builds.indexes import (
     FIRST_MATCH,
     NEWEST_MATCH,
     extra_indexes_are_partial,
+    index_identity,
     may_ask_every_index,
 )
-from fusewatch.runner.builds.requirements import LINK_OPTIONS, split_options
-from fusewatch.runner.builds.steps import StepError, run_step
+from fusewatch.runner.builds.names import LINK_OPTIONS, Packages, split_options, stamp_of
+from fusewatch.runner.builds.steps import ISOLATED, StepError, installer_variables, run_step
+from fusewatch.runner.cache import Recipe
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +34,9 @@ NEWER_MINORS_TRIED = 4
 FIRST_RUNTIME_FOR_NUMPY_2 = (1, 19)
 _FIND_RUNTIME = "import importlib.util as u; s = u.find_spec('onnxruntime'); print(s and s.origin or '')"
 _RUNTIME_VERSION = re.compile(r"""^__version__ = ["']((\d+)\.(\d+)[^"']*)""", re.MULTILINE)
+
+UNPINNED_KEEPS_FOR_S = 3600
+SETUPTOOLS_FOLDER = ".fusewatch-build"
 
 
 def python_in(folder: Path) -> Path:
@@ -141,3 +148,57 @@ class Environment:
         # From the root, uv finds no project's settings, but still those of the user and of the system.
         command = [find_uv_bin(), "--quiet", "--project", self.folder.anchor, *arguments]
         run_step(f"Installing {self.name}", command, variables, self.timeout)
+
+
+def packages_recipe(name: str, packages: Packages, timeout: float) -> Recipe[Build]:
+    requirements = packages.requirements
+    stamps = {path: stamp_of(path) for path in requirements.paths}
+
+    def fill(folder: Path) -> None:
+        log.info("Installing %s.", name)
+        with (
+            installer_variables() as variables,
+            _fresh_setuptools_folders(folder, requirements.paths) as setuptools,
+        ):
+            environment = Environment(name, folder, variables | setuptools, timeout)
+            environment.install_on_fitting_python([*requirements.arguments, "numpy"])
+            if (lacking := environment.what_the_worker_lacks()) != ["numpy"]:
+                environment.install(*requirements.arguments, *lacking)
+        for path, before in stamps.items():
+            if path.is_file() and stamp_of(path) != before:
+                raise JobError(f"{path} changed while it was being installed. Run the command again.")
+
+    def open_build(folder: Path) -> Build:
+        return installed_build(name, folder)
+
+    # A wheel is the same wherever it lies.
+    arguments = [requirements.paths[0].name] if packages.kind == "wheel" else requirements.arguments
+    identity = [arguments, list(stamps.values()), own_runtime_version(), index_identity()]
+    keeps_for_s = float("inf") if requirements.pinned else UNPINNED_KEEPS_FOR_S
+    return Recipe(name, packages.kind, identity, fill, open_build, keeps_for_s)
+
+
+def installed_build(name: str, folder: Path) -> Build:
+    python = python_in(folder)
+    try:
+        return Build(name, python, runtime_of(python, ISOLATED), environment=ISOLATED)
+    except NoRuntimeError as error:
+        raise JobError(f"{name} was installed, but does not work: {error}") from error
+
+
+@contextmanager
+def _fresh_setuptools_folders(folder: Path, paths: list[Path]) -> Iterator[dict[str, str]]:
+    """Gives variables that keep setuptools out of a project's build/, whose leftovers it would install."""
+    sources = [path for path in paths if path.is_dir()]
+
+    def clear() -> None:
+        for source in sources:
+            shutil.rmtree(source / SETUPTOOLS_FOLDER, ignore_errors=True)
+
+    settings = folder / "setuptools.cfg"
+    settings.write_text(f"[build]\nbuild_base = {SETUPTOOLS_FOLDER}\n")
+    clear()
+    try:
+        yield {"DIST_EXTRA_CONFIG": str(settings)} if sources else {}
+    finally:
+        clear()

@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 from fusewatch.db.errors import InputError
-from fusewatch.runner.builds.credentials import without_credentials
+from fusewatch.runner.processes.redaction import without_credentials
 
 
 def ask_git(*arguments: str, folder: Path = Path()) -> str | None:

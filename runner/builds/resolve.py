@@ -7,18 +7,22 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from fusewatch.runner.builds.build import START_TIMEOUT_S, Build, NoRuntimeError, runtime_of
-from fusewatch.runner.builds.checkouts import open_checkout
-from fusewatch.runner.builds.commits import commit_recipe, settings_for
-from fusewatch.runner.builds.credentials import without_credentials
+from fusewatch.runner.builds.build import (
+    START_TIMEOUT_S,
+    Build,
+    NoRuntimeError,
+    located,
+    runtime_of,
+    whereabouts,
+)
+from fusewatch.runner.builds.commits import commit_recipe, open_checkout, settings_for
+from fusewatch.runner.builds.environments import packages_recipe
 from fusewatch.runner.builds.git import head_commit
 from fusewatch.runner.builds.names import Commit, Current, Interpreter, Packages, parse_build_name
-from fusewatch.runner.builds.packages import packages_recipe
-from fusewatch.runner.builds.repository_files import located, whereabouts
-from fusewatch.runner.cache.entries import open_cached
-from fusewatch.runner.config.schema import BuildSettings, Config
-from fusewatch.runner.config.variant_schema import VariantSettings
+from fusewatch.runner.cache import open_cached
+from fusewatch.runner.config.schema import BuildSettings, Config, VariantSettings
 from fusewatch.runner.processes.child import ChildError
+from fusewatch.runner.processes.redaction import without_credentials
 
 
 def check_build_name(name: str) -> None:

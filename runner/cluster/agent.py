@@ -20,10 +20,10 @@ from fusewatch.runner.builds.build import Build
 from fusewatch.runner.cluster.builds import open_portable
 from fusewatch.runner.cluster.orders import CaseOrder, PlanOrder
 from fusewatch.runner.cluster.parcels import Parcel, open_parcel
-from fusewatch.runner.measure.case import measure_case
+from fusewatch.runner.measure.execution import measure_case
 from fusewatch.runner.measure.plan import Side
 from fusewatch.runner.prepare.client import Preparer
-from fusewatch.runner.zoo.sources import FileSource
+from fusewatch.runner.zoo.cases import FileSource
 
 Event = tuple[str, object]
 

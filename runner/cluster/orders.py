@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fusewatch.db.errors import InputError
-from fusewatch.runner.builds.build import Build
-from fusewatch.runner.builds.repository_files import files_named_by
+from fusewatch.runner.builds.build import Build, files_named_by
 from fusewatch.runner.cluster.builds import PortableBuild, make_portable
 from fusewatch.runner.cluster.parcels import Packer, Parcel
 from fusewatch.runner.measure.plan import Plan

@@ -8,11 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fusewatch.db.errors import JobError
-from fusewatch.runner.cache.entries import Recipe, open_cached
+from fusewatch.runner.cache import Recipe, open_cached
 from fusewatch.runner.prepare.client import Preparer
 from fusewatch.runner.processes.child import ChildError
-from fusewatch.runner.zoo.cases import Case
-from fusewatch.runner.zoo.sources import FileSource
+from fusewatch.runner.zoo.cases import Case, FileSource
 
 PIECE_BYTES = 4 << 20
 _STORED_TENSORS = ("input_*.pb", "output_*.pb", "test_data_set_*/*put_*.pb")

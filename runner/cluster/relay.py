@@ -16,7 +16,7 @@ from fusewatch.db import document
 from fusewatch.db.document import Machine
 from fusewatch.runner.builds.git import find_commit
 from fusewatch.runner.processes.child import Child, ChildError
-from fusewatch.runner.timing.machine import describe_machine
+from fusewatch.runner.processes.machine import describe_machine
 
 ANSWER_WITHIN_S = 60
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")

@@ -1,6 +1,8 @@
 """The kinds of value in fusewatch.toml, and the spellings that each accepts."""
 
+import difflib
 import re
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -14,6 +16,13 @@ from pydantic import (
 
 MAX_NAME_CHARS = 200
 WINDOWS_PATHS = "Write a Windows path with / or in single quotes"
+
+Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME_CHARS)]
+
+Precision = Literal["fp64", "fp32", "fp16", "bf16", "int8", "int4"]
+Conversion = Literal["fp16", "int8", "int8-static"]
+
+MAX_LISTED = 24
 
 
 def _listed(value: Any) -> Any:
@@ -72,16 +81,25 @@ OneOrMany = BeforeValidator(_listed)
 AnyCase = BeforeValidator(_lowered)
 DottedKeys = BeforeValidator(_with_dotted_keys)
 Number = BeforeValidator(_not_a_switch)
-Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME_CHARS)]
+
+
 PathText = Annotated[str, Field(min_length=1), BeforeValidator(with_slashes)]
 Percent = Annotated[float, BeforeValidator(_without_percent_sign), Field(gt=0, lt=100), Number]
 Seconds = Annotated[PositiveFloat, Field(le=1e6), Number]
 Limit = Annotated[NonNegativeFloat, Number]
 Range = Annotated[tuple[float, float], BeforeValidator(_pair)]
 RuntimeSettings = Annotated[dict[str, Annotated[str, BeforeValidator(_as_runtime_text)]], DottedKeys]
-Precision = Literal["fp64", "fp32", "fp16", "bf16", "int8", "int4"]
-Conversion = Literal["fp16", "int8", "int8-static"]
 
 
 class Table(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+def suggest(wrong: str, known: Iterable[str]) -> str:
+    by_lower = {name.lower(): name for name in known}
+    if close := difflib.get_close_matches(wrong.lower(), by_lower, n=1):
+        return f"Did you mean {by_lower[close[0]]!r}?"
+    names = list(by_lower.values())
+    if not names:
+        return "There are none."
+    return f"Choose from: {', '.join(names[:MAX_LISTED])}{', …' if len(names) > MAX_LISTED else '.'}"

@@ -1,33 +1,87 @@
-"""`fusewatch explain`: measures a row, then looks for the optimizer at fault on its new side."""
+"""`fusewatch explain`: measures a row, then looks for the optimizer and the first tensor at fault.
+
+Marking the source graph's tensors as outputs would block the very fusion at fault. So the side is compiled as
+it is, and the tensors of the graph that comes out are marked, which then runs with optimisation off.
+"""
 
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 
-from fusewatch.db.document import Comparison
+from fusewatch.db.document import Comparison, OutputCheck
+from fusewatch.db.errors import InputError
 from fusewatch.runner.accuracy.tolerance import check_outputs
-from fusewatch.runner.config.variants import Variant
-from fusewatch.runner.explain import workaround
-from fusewatch.runner.explain.first_tensor import first_wrong_tensor
-from fusewatch.runner.explain.pass_trials import PassTrials
-from fusewatch.runner.explain.reasons import slowed_ops
+from fusewatch.runner.config.schema import Variant
 from fusewatch.runner.explain.search import Cure, Disabled, fastest_cure, smallest_cure
-from fusewatch.runner.explain.trials import Trials
+from fusewatch.runner.explain.trials import (
+    PassTrials,
+    Trials,
+    without_optimisation,
+    without_optimizers,
+    without_passes,
+)
 from fusewatch.runner.measure.checking import Checker
-from fusewatch.runner.measure.plan import PlannedRow
+from fusewatch.runner.measure.plan import Plan, PlannedRow, Request
+from fusewatch.runner.measure.planners import plan_comparison, plan_variants
 from fusewatch.runner.measure.probing import REPEATS
 from fusewatch.runner.measure.row import measure_sides
 from fusewatch.runner.measure.sides import Attempt
-from fusewatch.runner.measure.workbench import Workbench
-from fusewatch.runner.timing.launch import Launch
-from fusewatch.runner.timing.rounds import SideError
-from fusewatch.runner.timing.settle import Timing, fit_together, settle
+from fusewatch.runner.measure.workspace import Workbench
+from fusewatch.runner.processes.child import ChildError
+from fusewatch.runner.reasons import slowed_ops
+from fusewatch.runner.timing.rounds import Launch, SideError, Timing, fit_together, settle
 from fusewatch.runner.timing.stopping import Rule
+from fusewatch.runner.worker.tensors import Tensors
+from fusewatch.runner.zoo.cases import names_a_model
+
+Check = Callable[[Tensors, Tensors], list[OutputCheck]]
 
 # A cure for a slowdown wins back at least this share of it.
 CURED_SHARE = 0.8
 MAX_ALTERNATIVES = 4
+
+
+def first_wrong_tensor(
+    faulty: Launch, reference: Launch, cured: Launch | None, bench: Workbench, check: Check
+) -> str:
+    try:
+        wanted, _ = _all_tensors(reference, reference.model, bench)
+        wrong = _wrong_tensors(faulty, wanted, bench, check)
+        # An optimizer may give an old name to a new value. That shows in the cured graph too.
+        harmless = _wrong_tensors(cured, wanted, bench, check) if cured else {}
+    except ChildError as error:
+        return f"The tensors inside the graph could not be compared: {error}"
+    for name, (op, found) in wrong.items():
+        if name not in harmless:
+            how = found.detail or f"off by up to {found.max_abs_error or float('inf'):.3g}"
+            return f"The first tensor out of tolerance is {name}, computed by {op}: {how}."
+    return "No tensor of the compiled graph is out of tolerance when that graph is run again on its own."
+
+
+def _wrong_tensors(
+    launch: Launch, wanted: Tensors, bench: Workbench, check: Check
+) -> dict[str, tuple[str, OutputCheck]]:
+    """In the order of the compiled graph, each with the op that computes it."""
+    graph = bench.new_folder() / "graph.onnx"
+    with launch.start() as worker:
+        launch.save_graph(worker, graph)
+    tensors, producers = _all_tensors(launch, graph, bench)
+    shared = {name: wanted[name] for name in producers if name in tensors and name in wanted}
+    return {
+        found.name: (producers[found.name], found) for found in check(tensors, shared) if not found.passed
+    }
+
+
+def _all_tensors(launch: Launch, graph: Path, bench: Workbench) -> tuple[Tensors, dict[str, str]]:
+    exposed, producers = bench.preparer.expose(graph, bench.new_folder())
+    as_it_is = launch.variant.model_copy(update={"optimization": "off"})
+    probe = bench.probe_again(dataclasses.replace(launch, model=exposed, variant=as_it_is))
+    if isinstance(probe, ChildError):
+        raise probe
+    return probe.outputs(), producers
 
 
 def explain_row(planned: PlannedRow, bench: Workbench, rule: Rule, tell: Callable[[str], None]) -> Comparison:
@@ -114,7 +168,7 @@ class _Search:
             row.reasons.append(
                 "No optimizer that can be disabled by name is to blame, but optimisation off cures it."
             )
-            row.workaround = workaround.without_optimisation()
+            row.workaround = without_optimisation()
         else:
             row.reasons.append("No optimizer is to blame: the fault stays with optimisation off.")
             if self._is_right_untransformed():
@@ -152,9 +206,9 @@ class _Search:
         if others := [" and ".join(names) for names in cure.alternatives[:MAX_ALTERNATIVES]]:
             row.reasons.append(f"Disabling {', or '.join(others)} instead cures it too.")
         if self._own_passes:
-            row.workaround = workaround.without_passes(frozenset(cure.culprits), self._trials)
+            row.workaround = without_passes(frozenset(cure.culprits), self._trials)
         else:
-            row.workaround = workaround.without_optimizers(frozenset(cure.culprits), self._trials)
+            row.workaround = without_optimizers(frozenset(cure.culprits), self._trials)
 
     def _is_right_untransformed(self) -> bool:
         side, prepared = self._new.side, self._new.prepared
@@ -207,3 +261,25 @@ class _Search:
             except SideError:
                 self._timings[key] = None
         return self._timings.get(key)
+
+
+@contextmanager
+def plan_explanation(
+    request: Request,
+    variants: Sequence[str] | None,
+    build: str,
+    old: str | None,
+    new: str | None,
+    variant: str,
+) -> Iterator[Plan]:
+    selection = request.selection
+    if not (selection.models or selection.zoo or selection.pattern or (new and names_a_model(new))):
+        raise InputError("Name the MODEL to explain, or choose cases with --zoo or -k.")
+    if old and new and variants is None:
+        planning = plan_comparison(request, old, new, variant, build)
+    elif old or new:
+        raise InputError("Give both --old and --new, with one --variant; or give --variants A,B.")
+    else:
+        planning = plan_variants(request, variants or ["unfused", variant], build)
+    with planning as plan:
+        yield dataclasses.replace(plan, kind="explain")

@@ -1,23 +1,28 @@
-"""One side, compiled again and again with different optimizers disabled."""
+"""One side, compiled again and again with different optimizers or passes disabled."""
 
 import contextlib
 import dataclasses
+import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from fusewatch.runner.config.schema import OWN_PASSES, Variant
 from fusewatch.runner.explain.search import Disabled
+from fusewatch.runner.measure.plan import Side
 from fusewatch.runner.measure.probing import Probe
-from fusewatch.runner.measure.workbench import Workbench
-from fusewatch.runner.prepare.prepared import Census
+from fusewatch.runner.measure.workspace import Workbench
+from fusewatch.runner.prepare.prepared import Census, Prepared
 from fusewatch.runner.processes.child import ChildError
-from fusewatch.runner.timing.launch import Launch
+from fusewatch.runner.timing.rounds import Launch
 
 _RULE_BASED = "RuleBasedTransformer"
 
 # Runs a launch, and says whether its outputs are right.
 Examine = Callable[[Launch], tuple[Probe | ChildError, bool]]
+
+_SESSION_KEY = "optimization.disable_specified_optimizers"
 
 
 @dataclass(frozen=True)
@@ -108,3 +113,61 @@ class Trials:
         with contextlib.suppress(ChildError), launch.start() as worker:
             return dict(worker.call("transformers", model=launch.model, variant=launch.variant.model_dump()))
         return {}
+
+
+class PassTrials(Trials):
+    def __init__(
+        self,
+        side: Side,
+        prepared: Prepared,
+        bench: Workbench,
+        examine: Examine,
+        tell: Callable[[str], None],
+    ) -> None:
+        super().__init__(bench.launch(side, prepared), bench, examine, tell)
+        self._side, self._prepared = side, prepared
+
+    def launch(self, disabled: Disabled = frozenset(), **settings: Any) -> Launch:
+        variant = self._side.variant
+        names = [*variant.settings.disabled_passes, *sorted(disabled)]
+        changed = variant.settings.model_copy(update={"disabled_passes": names, **settings})
+        return self._bench.launch(
+            dataclasses.replace(self._side, variant=Variant(variant.name, changed)), self._prepared
+        )
+
+    def all_names(self) -> list[str]:
+        return list(OWN_PASSES)
+
+    def active(self, disabled: Disabled, besides: Sequence[str] = ()) -> list[str]:
+        as_it_is = self.outcome(disabled).signature
+        others = (name for name in OWN_PASSES if name not in besides)
+        return [name for name in others if self.outcome(disabled | {name}).signature != as_it_is]
+
+
+def without_optimizers(culprits: Disabled, trials: Trials) -> str:
+    variant = trials.launch(culprits).variant
+    lines = ["options = onnxruntime.SessionOptions()"]
+    # The session key also serves C and C#, but older releases lack it, and they differ on the separator.
+    for separator in ";,":
+        value = separator.join(variant.disabled_optimizers)
+        by_key = trials.launch(disabled_optimizers=[], session=variant.session | {_SESSION_KEY: value})
+        if trials.outcome_of(by_key) == trials.outcome(culprits):
+            lines.append(f"# In other languages, set the session key {_SESSION_KEY} to {json.dumps(value)}.")
+            break
+    names = json.dumps(variant.disabled_optimizers)
+    return "\n".join(
+        [*lines, f"session = onnxruntime.InferenceSession(model, options, disabled_optimizers={names})"]
+    )
+
+
+def without_passes(culprits: Disabled, trials: Trials) -> str:
+    names = json.dumps(trials.launch(culprits).variant.disabled_passes)
+    return f"fusewatch.runner.fusion.fuse(model, folder, disabled_passes={names})"
+
+
+def without_optimisation() -> str:
+    return (
+        "options = onnxruntime.SessionOptions()\n"
+        "options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL\n"
+        "session = onnxruntime.InferenceSession(model, options)"
+    )

@@ -1,8 +1,8 @@
-"""From a graph that the runtime has optimised to a fused model and its library."""
+"""From a graph that the runtime has optimised to a fused model of custom ops, and its library."""
 
 import shutil
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,17 +10,32 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes.common import NameFixPass
 
-from fusewatch.runner.fusion.graph.reading import read
-from fusewatch.runner.fusion.graph.runtime_types import RuntimeTypes
+from fusewatch.runner.fusion.graph.edits import DOMAIN
+from fusewatch.runner.fusion.graph.inference import RuntimeTypes, read
 from fusewatch.runner.fusion.kernels.compiler import build_library, find_compiler
-from fusewatch.runner.fusion.kernels.lowering import lower
+from fusewatch.runner.fusion.kernels.pointwise import add_pointwise
+from fusewatch.runner.fusion.kernels.product import add_product
 from fusewatch.runner.fusion.kernels.source import Source
 from fusewatch.runner.fusion.passes.rewrite import PassReport
 from fusewatch.runner.fusion.pipeline import run_passes
-from fusewatch.runner.prepare.ir_models import save_in_one_file, save_with_external_data
+from fusewatch.runner.fusion.products.product import PRODUCT
+from fusewatch.runner.fusion.regions.building import POINTWISE
+from fusewatch.runner.models.ir_models import save_in_one_file, save_with_external_data
+
+# Each adds a node's kernel to the source, and returns the kernel's domain.
+_WRITERS: dict[str, Callable[[ir.Node, Source], str]] = {POINTWISE: add_pointwise, PRODUCT: add_product}
 
 # More weights than this go beside the model, where they are quicker to write and the runtime maps them.
 MAX_INLINE_BYTES = 16 << 20
+
+
+def lower(model: ir.Model, source: Source) -> None:
+    """From now on the model needs a library that is built from `source`."""
+    for node in model.graph:
+        if node.domain == DOMAIN:
+            node.domain = _WRITERS[node.op_type](node, source)
+            node.attributes.clear()
+            model.opset_imports[node.domain] = 1
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from fusewatch.db.errors import InputError
-from fusewatch.runner.config.suggest import suggest
+from fusewatch.runner.config.fields import suggest
 from fusewatch.runner.fusion.passes.canonicalise import Canonicalise
 from fusewatch.runner.fusion.passes.equal_nodes import ShareEqualNodes
 from fusewatch.runner.fusion.passes.layout_chains import ComposeLayoutChains

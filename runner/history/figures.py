@@ -13,7 +13,7 @@ from fusewatch.runner.history.recovery import recovery_of
 from fusewatch.runner.history.sameness import is_same, nights_apart
 from fusewatch.runner.history.steps import Change, find_changes
 from fusewatch.runner.history.tracks import Track, gain_track
-from fusewatch.runner.timing.costs import COMPILE_TIME, PEAK_MEMORY
+from fusewatch.runner.timing.stopping import COMPILE_TIME, PEAK_MEMORY
 
 # The points read before the first new one. The earlier half only gives the later its level and noise.
 LOOKBACK = 180

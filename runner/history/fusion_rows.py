@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator
 
 from fusewatch.db.document import Accuracy, Comparison, OutputCheck, Run, Speed
-from fusewatch.db.document.verdicts import is_failure
+from fusewatch.db.document.comparison import is_failure
 from fusewatch.db.queries.nights import UNFUSED
 from fusewatch.runner.history.lines import percent, ratio_log
 from fusewatch.runner.timing.stopping import judge_without_interval

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import NamedTuple
 
-from fusewatch.db.document.verdicts import is_failure
+from fusewatch.db.document.comparison import is_failure
 from fusewatch.db.queries.history import DatedRun, Point, Series
 from fusewatch.runner.history.tracks import shows_noise, tracks_of
 

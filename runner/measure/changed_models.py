@@ -6,11 +6,10 @@ from dataclasses import replace
 
 from fusewatch.db.document import Loss, OutputCheck
 from fusewatch.db.document.comparison import TIMED, tolerance_used
-from fusewatch.runner.accuracy.loss import loss_of, size_of
 from fusewatch.runner.accuracy.tolerance import QUANTISED, coarsest
+from fusewatch.runner.accuracy.verdict import loss_of, size_of
 from fusewatch.runner.measure.checking import Checker
-from fusewatch.runner.measure.findings import Findings
-from fusewatch.runner.measure.judgement import Judgement, judge_findings
+from fusewatch.runner.measure.findings import Findings, Judgement, judge_findings
 from fusewatch.runner.measure.probing import Order, Probe
 from fusewatch.runner.measure.reference import untouched
 from fusewatch.runner.measure.sides import attempt

@@ -4,15 +4,14 @@ import dataclasses
 
 from fusewatch.db.document import OutputCheck
 from fusewatch.runner.accuracy.tolerance import Limits, coarsest
-from fusewatch.runner.measure.findings import Findings
-from fusewatch.runner.measure.judgement import Judgement, judge_findings, verdicts_by_check
+from fusewatch.runner.measure.findings import Findings, Judgement, judge_findings, verdicts_by_check
 from fusewatch.runner.measure.plan import PlannedRow
 from fusewatch.runner.measure.probing import AFTER_TIMING, REPEATS, Order, Probe, Repeats
 from fusewatch.runner.measure.reference import Reference, find_reference, untouched
 from fusewatch.runner.measure.sides import Attempt, Ready
-from fusewatch.runner.measure.workbench import Workbench
+from fusewatch.runner.measure.workspace import Workbench
 from fusewatch.runner.processes.child import ChildError
-from fusewatch.runner.timing.launch import Launch
+from fusewatch.runner.timing.rounds import Launch
 from fusewatch.runner.worker.onnx_runtime_internals import plain_cause
 
 # Fresh processes in which a side must pass again before it counts as mended, or as free of the other's race.

@@ -1,31 +1,133 @@
-"""Carries out a plan, and stores each row as it finishes."""
+"""Carries out a plan case by case, and stores each row as it finishes."""
 
+import dataclasses
 import logging
-from collections.abc import Callable, Generator
-from contextlib import closing
+import os
+import shlex
+import tempfile
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
+from pathlib import Path
+from time import sleep
 from typing import TYPE_CHECKING
 
 from fusewatch.db.document import Comparison, Machine, Run, Shard
+from fusewatch.db.errors import JobError
 from fusewatch.runner.builds.git import commit_title, commit_url, head_commit
 from fusewatch.runner.cluster.address import check_address
-from fusewatch.runner.measure.case import measure_case
+from fusewatch.runner.explain.culprits import explain_row
 from fusewatch.runner.measure.ignored_settings import SettingsCheck
 from fusewatch.runner.measure.plan import Plan
-from fusewatch.runner.measure.runtimes import Runtimes
+from fusewatch.runner.measure.planners import sized_rows
+from fusewatch.runner.measure.row import measure_row
 from fusewatch.runner.measure.shards import CaseRows, Part, identify
-from fusewatch.runner.measure.sizes import sized_rows
-from fusewatch.runner.measure.storing import storing
-from fusewatch.runner.measure.yardstick_rows import with_standing_yardstick
+from fusewatch.runner.measure.workspace import Runtimes, Workbench
+from fusewatch.runner.measure.yardstick_rows import let_stand_alone, unpinned_files, with_standing_yardstick
 from fusewatch.runner.prepare.client import Preparer
-from fusewatch.runner.timing.machine import describe_machine, timing_cores
+from fusewatch.runner.processes.folders import cache_root, scratch_folder
+from fusewatch.runner.processes.machine import describe_machine, machine_to_ourselves, timing_cores
+from fusewatch.runner.timing.stopping import Rule
 
 if TYPE_CHECKING:
     from fusewatch.db import Database
+    from fusewatch.db.recording import Recorder
 
 log = logging.getLogger(__name__)
+
+# Long enough for a server to restart.
+WAITS_S = (1, 2, 4, 8, 15)
+
+
+def measure_case(
+    plan: Plan, rows: CaseRows, preparer: Preparer, tell: Callable[[str], None]
+) -> Iterator[Comparison]:
+    config, settings = plan.config, next(iter(rows.values())).case.settings
+    measure = explain_row if plan.kind == "explain" else measure_row
+    rule = Rule(
+        threshold_pct=settings.threshold or config.threshold,
+        budget_s=config.budget,
+        rows=len(plan.rows),
+        compile_time_threshold_pct=config.compile_time_threshold,
+        peak_memory_threshold_pct=config.peak_memory_threshold,
+    )
+    devices = [side.variant.device for row in rows.values() for side in (row.old, row.new)]
+    with machine_to_ourselves(filter(None, devices)), scratch_folder() as folder:
+        bench = Workbench(preparer, folder, timing_cores(config.threads), settings.timeout or config.timeout)
+        for position, planned in rows.items():
+            unpinned = unpinned_files(plan, planned.old)
+            if unpinned:
+                planned = dataclasses.replace(planned, old=dataclasses.replace(planned.old, case=None))
+            row = measure(planned, bench, rule, tell)
+            if unpinned:
+                row.notes.append(f"The yardstick has no {unpinned[0]} of its own. Make it a commit: git:REF.")
+            if device := bench.runtimes.device_of(planned):
+                row.machine = describe_machine().model_copy(update={"device": device})
+            row.position = position
+            row.accepted = plan.accepts_slowdowns and row.speed == "slower"
+            if plan.kind == "nightly" and row.rate_new and not row.rate_old:
+                let_stand_alone(row)
+            yield row
+
+
+@contextmanager
+def storing(recorder: "Recorder", run: Run, shard: Shard) -> Iterator[Callable[[Comparison], None]]:
+    unstored: list[Comparison] = []
+
+    def store(row: Comparison) -> None:
+        unstored.append(row)
+        _add_patiently(recorder, row)
+        unstored.clear()
+
+    try:
+        yield store
+    finally:
+        # Not at once: by now the case's scratch folder is gone, which makes room on a full disk.
+        for row in unstored:
+            _set_aside(row, run, shard)
+
+
+def _add_patiently(recorder: "Recorder", row: Comparison) -> None:
+    """A row that was stored though no answer came is not stored twice."""
+    for wait_s in WAITS_S:
+        try:
+            return recorder.add(row)
+        except JobError as error:
+            log.warning("%s\nTrying again in %d s.", error, wait_s)
+            sleep(wait_s)
+    return recorder.add(row)
+
+
+def _set_aside(row: Comparison, run: Run, shard: Shard) -> None:
+    part = {
+        "state": "interrupted",
+        "shards": [shard.model_copy(update={"state": "interrupted"})],
+        "rows": [row.model_copy(update={"shard": shard.index})],
+    }
+    document = run.model_copy(update=part).model_dump_json().encode()
+    for folder in (cache_root() / "unstored", Path(tempfile.gettempdir())):
+        with suppress(OSError):
+            path = _write_new_file(folder, f"fusewatch-{run.run}-", document)
+            command = shlex.join(["fusewatch", "import", str(path)])
+            log.warning(
+                "The row of %s is kept in a file. To add it, with the same database: %s", row.case, command
+            )
+            return
+    log.warning("The row of %s could not be kept in a file either, so it must be measured again.", row.case)
+
+
+def _write_new_file(folder: Path, prefix: str, content: bytes) -> Path:
+    folder.mkdir(parents=True, exist_ok=True)
+    descriptor, name = tempfile.mkstemp(".json", prefix, folder)
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(content)
+    except OSError:
+        Path(name).unlink()
+        raise
+    return Path(name)
 
 
 class Progress:

@@ -1,14 +1,17 @@
-"""One side's errors on every check, with those excused that the reference's own movement covers."""
+"""Each side's errors on every check, less those that noise excuses, and the row's one verdict from them."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from fusewatch.db.document import OutputCheck
+from fusewatch.db.document import Accuracy, Doubt, Loss, OutputCheck
+from fusewatch.db.document.comparison import TIMED, tolerance_used
 from fusewatch.runner.accuracy.noise import Excess, excess_over_noise, excused
-from fusewatch.runner.accuracy.tolerance import Limits, check_outputs
-from fusewatch.runner.measure.probing import Probe
+from fusewatch.runner.accuracy.tolerance import Limits, check_outputs, outputs_with_new_nans
+from fusewatch.runner.accuracy.verdict import judge_outputs
+from fusewatch.runner.measure.probing import AFTER_TIMING, LATER, REPEATS, Probe
 from fusewatch.runner.measure.reference import Reference, Rerun, fed_as
-from fusewatch.runner.measure.workbench import Workbench
+from fusewatch.runner.measure.workspace import Workbench
 from fusewatch.runner.prepare.nudging import ROUNDING
 from fusewatch.runner.processes.child import ChildError
 from fusewatch.runner.worker.onnx_runtime_internals import plain_cause
@@ -19,6 +22,10 @@ STAGES = ((range(2), False), (range(2, 5), False), (range(5, 9), True))
 # A draw among few values, such as a sampled token, may well come out the same twice.
 RANDOM_STAGES = ((range(2), False), (range(2, 12), False))
 FINE_BOOST, COARSE_BOOST = 16, 3
+
+# A fault of later calls shows on other checks too, and these name it best.
+_TELLING = (TIMED, LATER, AFTER_TIMING)
+_GRAVEST_FIRST: tuple[Accuracy, ...] = ("failed", "unstable", "known", "fixed", "passed")
 
 
 class Findings:
@@ -111,3 +118,86 @@ class Findings:
         outcome, wanted = self._outcomes[check], self.reference.outputs(check)
         assert isinstance(outcome, Path)
         return self.reference.comparable(check, load_tensors(outcome), wanted, self.limits.precision), wanted
+
+
+@dataclass(frozen=True)
+class Judgement:
+    accuracy: Accuracy
+    message: str | None = None
+    # For each output, its errors on the check that tells most.
+    old: list[OutputCheck] = field(default_factory=list)
+    new: list[OutputCheck] = field(default_factory=list)
+    checks: list[str] = field(default_factory=list)
+    doubt: Doubt | None = None
+    loss: Loss | None = None
+
+
+def judge_findings(
+    old: Findings | None, new: Findings, known_failure: str | None, is_a_change: bool
+) -> Judgement:
+    """`is_a_change`: the new side is a later form of the old one, and answers only for what it made worse."""
+    verdicts = verdicts_by_check(old, new, known_failure)
+    checks = sorted(
+        verdicts, key=lambda name: (_GRAVEST_FIRST.index(verdicts[name][0]), name not in _TELLING)
+    )
+    accuracy, message = verdicts[checks[0]]
+    doubt: Doubt | None = None
+    if accuracy == "unstable" or (accuracy == "known" and known_failure is None):
+        if not (is_a_change and old and _is_out_as_before(old, new)):
+            doubt = "unstable" if accuracy == "unstable" else "wrong"
+        elif accuracy == "unstable":
+            accuracy, message = "known", f"Both sides give the same outputs. {message}"
+    before = _worst(old, checks) if old else []
+    return Judgement(accuracy, message, before, _worst(new, checks), list(verdicts), doubt)
+
+
+def verdicts_by_check(
+    old: Findings | None, new: Findings, known_failure: str | None
+) -> dict[str, tuple[Accuracy, str | None]]:
+    verdicts, racing = {}, _racing(old) if old else set()
+    for check, found in new.by_check.items():
+        before = old.by_check.get(check, []) if old else []
+        if check in REPEATS:
+            # When such a fault shows, and how far it goes, is a matter of chance.
+            before = [*before, *(each for each in found if each.name in racing and each.fault == "values")]
+        new_nans: set[str] = set()
+        if _has_other_values(found):
+            outputs = old.outputs(check) if old else {}
+            new_nans = outputs_with_new_nans(new.outputs(check), outputs, new.reference.outputs(check))
+        verdicts[check] = judge_outputs(before, found, known_failure, new_nans)
+    return verdicts
+
+
+def _racing(findings: Findings) -> set[str]:
+    """The outputs that are right in the first call, and wrong in some repeat of it."""
+    wrong = {name for check, name in findings.missed if check in REPEATS}
+    return wrong - {name for check, name in findings.missed if check == TIMED}
+
+
+def _is_out_as_before(old: Findings, new: Findings) -> bool:
+    """Whether the new side gives the old one's values wherever it is out."""
+    return new.missed <= old.missed and all(
+        check in old.by_check and _pass(check_outputs(new.outputs(check), old.outputs(check), new.limits))
+        for check, found in new.by_check.items()
+        if _has_other_values(found)
+    )
+
+
+def _has_other_values(found: Sequence[OutputCheck]) -> bool:
+    return not _pass([each for each in found if each.fault != "error"])
+
+
+def _pass(found: Sequence[OutputCheck]) -> bool:
+    return all(each.passed for each in found)
+
+
+def _worst(findings: Findings, checks: Sequence[str]) -> list[OutputCheck]:
+    """For each output, the first of `checks` on which it is out, or else the one nearest its limit."""
+    worst: dict[str, OutputCheck] = {}
+    for each in (each for check in checks for each in findings.by_check.get(check, [])):
+        known = worst.setdefault(each.name, each)
+        if known.passed and (
+            not each.passed or (tolerance_used([each]) or 0) > (tolerance_used([known]) or 0)
+        ):
+            worst[each.name] = each
+    return list(worst.values())

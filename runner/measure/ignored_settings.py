@@ -4,11 +4,9 @@ import contextlib
 from collections import defaultdict
 
 from fusewatch.db.errors import InputError
-from fusewatch.runner.builds.build import START_TIMEOUT_S, Build
-from fusewatch.runner.builds.repository_files import located
-from fusewatch.runner.config.suggest import suggest
-from fusewatch.runner.config.variant_schema import VariantSettings
-from fusewatch.runner.config.variants import Variant
+from fusewatch.runner.builds.build import START_TIMEOUT_S, Build, located
+from fusewatch.runner.config.fields import suggest
+from fusewatch.runner.config.schema import Variant, VariantSettings
 from fusewatch.runner.measure.plan import Plan
 from fusewatch.runner.processes.child import ChildError
 

@@ -1,18 +1,26 @@
-"""What a run is going to measure."""
+"""What the user asked for, and what a run is going to measure for it."""
 
+import dataclasses
+import re
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from fusewatch.db.document import Between, RunKind
 from fusewatch.db.document.base import fingerprint
+from fusewatch.db.errors import InputError
 from fusewatch.runner.builds.build import Build
-from fusewatch.runner.config.schema import Config
-from fusewatch.runner.config.variants import Variant
-from fusewatch.runner.zoo.cases import Case
+from fusewatch.runner.builds.git import repository_root
+from fusewatch.runner.config.loading import validate_config
+from fusewatch.runner.config.schema import Config, Variant, find_variant
+from fusewatch.runner.zoo.cases import Case, relocated, require_files
+from fusewatch.runner.zoo.selection import Selection
 
 # The sizes that --dim gives each dimension.
 Dims = Mapping[str, Sequence[int]]
+
+_FLAG = re.compile(r"\s*(.+?)\s*=\s*(\d{1,12}(?:\s*,\s*\d{1,12})*)\s*")
 
 
 @dataclass(frozen=True)
@@ -69,3 +77,108 @@ class Plan:
 def pinned_name(build: Build) -> str:
     """A name that still means this build after a branch has moved."""
     return f"git:{build.commit[:12]}" if build.name.startswith("git:") and build.commit else build.name
+
+
+@dataclass(frozen=True)
+class Request:
+    selection: Selection = field(default_factory=Selection)
+    threshold: float | str | None = None
+    budget: float | None = None
+    threads: int | str | None = None
+    dims: Dims = field(default_factory=dict)
+
+    def config(self) -> Config:
+        return self.override(self.selection.config())
+
+    def override(self, config: Config) -> Config:
+        flags = validate_config(self._flags, "The command line")
+        return config.model_copy(update={key: getattr(flags, key) for key in self._flags})
+
+    def command(self, *words: str) -> str:
+        """A command line with the same flags and configuration. It names no zoo."""
+        return self._line(*words, *self.selection.config_arguments)
+
+    def command_for(self, case: Case, name: str, *words: str) -> str:
+        """One that measures only this case, with the same settings."""
+        model, settings = self.selection.arguments(case)
+        return self._line(name, *model, *words, *settings)
+
+    def _line(self, *words: str) -> str:
+        flags = [
+            word for key, value in self._flags.items() for word in (f"--{key}", str(value).removesuffix(".0"))
+        ]
+        for dim, sizes in self.dims.items():
+            flags += ["--dim", f"{dim}={','.join(map(str, sizes))}"]
+        return shlex.join(["fusewatch", *words, *flags])
+
+    @property
+    def _flags(self) -> dict[str, float | str]:
+        flags = {"threshold": self.threshold, "budget": self.budget, "threads": self.threads}
+        return {key: value for key, value in flags.items() if value is not None}
+
+
+def parse_dims(flags: Sequence[str] | None) -> Dims:
+    dims: dict[str, list[int]] = {}
+    for flag in flags or ():
+        if not (found := _FLAG.fullmatch(flag)) or re.search(r"=\s*\d+\s*,", found[1]):
+            raise InputError(
+                f"--dim takes NAME=SIZE[,SIZE...], such as sequence=32,128, once for each name, not {flag!r}."
+            )
+        dims.setdefault(found[1], []).extend(map(int, found[2].split(",")))
+    return dims
+
+
+def listed_variants(config: Config) -> list[Variant]:
+    return [find_variant(name, config) for name in dict.fromkeys(config.variants)]
+
+
+def unlisted_notes(config: Config) -> tuple[str, ...]:
+    """Whoever defines a variant and forgets `variants` would get green verdicts that guard nothing."""
+    if "variants" in config.model_fields_set or not config.variant:
+        return ()
+    names = ", ".join(config.variant)
+    return (f"Defined but not measured: {names}. To measure a variant, list it in `variants`.",)
+
+
+@dataclass(frozen=True)
+class CasePair:
+    case: Case
+    old: Case | None
+    new: Case | None
+
+
+def pair_cases(
+    ours: list[Case], old: tuple[Build, list[Case]], new: tuple[Build, list[Case]]
+) -> list[CasePair]:
+    """Each side comes with the cases that it lists. Our settings feed and judge any case that we have."""
+    root, our_cases = repository_root(), {case.key: case for case in ours}
+    listings = [{case.key: case for case in listed} for _, listed in (old, new)]
+    pairs = []
+    for key in our_cases | listings[0] | listings[1]:
+        case = our_cases.get(key) or listings[0].get(key) or listings[1][key]
+        listed_by_neither = not any(key in listing for listing in listings)
+        sides: list[Case | None] = []
+        for (build, _), listing in zip((old, new), listings, strict=True):
+            # Our path first. A commit may keep the model under another.
+            sources = [each.source for each in (our_cases.get(key), listing.get(key)) if each]
+            found = (
+                relocated(dataclasses.replace(case, source=source), root, build.checkout)
+                for source in sources
+            )
+            sides.append(next(filter(None, found), None) if key in listing or listed_by_neither else None)
+        if any(sides):
+            pairs.append(CasePair(case, *sides))
+        elif key in our_cases:
+            require_files([case])
+    return pairs
+
+
+def row_between_builds(
+    pair: CasePair, variant: Variant, old: Build, new: Build, reproduce: str
+) -> PlannedRow:
+    before, after = pair.old, pair.new
+    if before and after and pair.case.settings.reference == "old":
+        # Both sides get the old side's data, or a change to it would pass for a change in the model.
+        data = {"inputs": before.settings.inputs, "outputs": before.settings.outputs}
+        after = dataclasses.replace(after, settings=after.settings.model_copy(update=data))
+    return PlannedRow(pair.case, Side(old, variant, before), Side(new, variant, after), "builds", reproduce)

@@ -11,11 +11,11 @@ from fusewatch.db.document.comparison import TIMED
 from fusewatch.runner.accuracy.tolerance import Limits, check_outputs
 from fusewatch.runner.measure.probing import REPEATS, Order, Probe, repadded
 from fusewatch.runner.measure.sides import Attempt
-from fusewatch.runner.measure.workbench import Workbench
+from fusewatch.runner.measure.workspace import Workbench
 from fusewatch.runner.prepare.check_inputs import LARGE_VALUES
 from fusewatch.runner.prepare.prepared import Check, Prepared
 from fusewatch.runner.processes.child import ChildError
-from fusewatch.runner.timing.launch import Launch
+from fusewatch.runner.timing.rounds import Launch
 from fusewatch.runner.worker.tensors import Tensors, load_tensors
 
 

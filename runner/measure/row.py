@@ -9,16 +9,21 @@ from pathlib import Path
 import numpy as np
 
 from fusewatch.db.document import Comparison, Speed
-from fusewatch.runner.explain.profiles import profile_in_turns
-from fusewatch.runner.explain.reasons import reasons_for
 from fusewatch.runner.measure.changed_models import judge_row
 from fusewatch.runner.measure.checking import Checker
 from fusewatch.runner.measure.plan import PlannedRow
 from fusewatch.runner.measure.sides import Attempt, Ready, attempt
-from fusewatch.runner.measure.workbench import Workbench
+from fusewatch.runner.measure.workspace import Workbench
 from fusewatch.runner.processes.child import ChildError
-from fusewatch.runner.timing.rounds import SideError, round_alone
-from fusewatch.runner.timing.settle import Timing, fit_together, settle
+from fusewatch.runner.reasons import reasons_for
+from fusewatch.runner.timing.rounds import (
+    SideError,
+    Timing,
+    fit_together,
+    profile_in_turns,
+    round_alone,
+    settle,
+)
 from fusewatch.runner.timing.stopping import MIN_ROUNDS, Rule
 
 MAX_DIMS_NAMED = 6

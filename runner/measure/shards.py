@@ -11,8 +11,8 @@ from pathlib import PurePath
 
 from fusewatch.db.document import Machine, Run
 from fusewatch.db.document.base import fingerprint
+from fusewatch.db.document.machine import platform_of
 from fusewatch.db.errors import InputError
-from fusewatch.db.platforms import platform_of
 from fusewatch.runner.measure.plan import Plan, PlannedRow, Side
 
 MAX_SHARDS = 1_000

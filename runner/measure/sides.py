@@ -9,14 +9,13 @@ from fusewatch.db.document.base import fingerprint
 from fusewatch.runner.builds.git import repository_root
 from fusewatch.runner.measure.plan import Side
 from fusewatch.runner.measure.probing import Probe
-from fusewatch.runner.measure.workbench import Workbench
+from fusewatch.runner.measure.workspace import Workbench
 from fusewatch.runner.prepare.prepared import Prepared
 from fusewatch.runner.processes.child import ChildError
-from fusewatch.runner.timing.launch import Launch
-from fusewatch.runner.timing.rounds import SideName, SideRound
+from fusewatch.runner.timing.rounds import Launch, SideName, SideRound
 from fusewatch.runner.worker.onnx_runtime_internals import plain_cause
-from fusewatch.runner.zoo.hub import DownloadError
-from fusewatch.runner.zoo.sources import FileSource
+from fusewatch.runner.zoo.cases import FileSource
+from fusewatch.runner.zoo.fetching import DownloadError
 
 MAX_STORED_SAMPLES = 100
 # What a side was doing, by the command that failed.

@@ -4,7 +4,6 @@ import math
 
 from fusewatch.db.document import Accuracy, Comparison, Result, Speed
 from fusewatch.runner.accuracy.verdict import judge_outputs
-from fusewatch.runner.explain.reasons import reasons_for
 from fusewatch.runner.measure.stored_drift import (
     DEFAULT_RATE_DRIFT,
     DEFAULT_RATIO_DRIFT,
@@ -15,6 +14,7 @@ from fusewatch.runner.measure.stored_drift import (
     ratio_variance,
 )
 from fusewatch.runner.measure.stored_results import Stored
+from fusewatch.runner.reasons import reasons_for
 from fusewatch.runner.timing.statistics import Estimate
 from fusewatch.runner.timing.stopping import judge_once, judge_without_interval
 

@@ -3,7 +3,7 @@
 import dataclasses
 
 from fusewatch.db.document import Comparison
-from fusewatch.runner.builds.repository_files import StandingBuild, files_named_by
+from fusewatch.runner.builds.build import StandingBuild, files_named_by
 from fusewatch.runner.measure.plan import Plan, PlannedRow, Side
 
 

@@ -12,18 +12,30 @@ from fusewatch.db.document.comparison import NO_BUILD
 from fusewatch.db.errors import InputError, JobError
 from fusewatch.runner.builds.build import Build
 from fusewatch.runner.builds.resolve import check_build_name, open_build
-from fusewatch.runner.config.schema import Config
-from fusewatch.runner.config.variants import Variant
+from fusewatch.runner.config.schema import Config, Variant
 from fusewatch.runner.history.drops import drops_tonight
-from fusewatch.runner.measure.case_pairs import pair_cases, row_between_builds
 from fusewatch.runner.measure.execution import Station
-from fusewatch.runner.measure.listed_variants import listed_variants, unlisted_notes
-from fusewatch.runner.measure.plan import Plan, PlannedRow, pinned_name
-from fusewatch.runner.measure.request import Request
+from fusewatch.runner.measure.plan import (
+    Plan,
+    PlannedRow,
+    Request,
+    listed_variants,
+    pair_cases,
+    pinned_name,
+    row_between_builds,
+    unlisted_notes,
+)
+from fusewatch.runner.measure.planners import sized_rows
 from fusewatch.runner.measure.shards import Part
-from fusewatch.runner.measure.sizes import sized_rows
-from fusewatch.runner.nightly.pins import open_pin, pin_of, reads_own_files
-from fusewatch.runner.nightly.yardstick import Yardstick, automatic_yardstick, configured_yardstick, describe
+from fusewatch.runner.nightly.yardstick import (
+    Yardstick,
+    automatic_yardstick,
+    configured_yardstick,
+    describe,
+    open_pin,
+    pin_of,
+    reads_own_files,
+)
 from fusewatch.runner.zoo.cases import Case
 
 log = logging.getLogger(__name__)

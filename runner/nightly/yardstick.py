@@ -1,23 +1,101 @@
-"""Chooses and opens the build that tonight is measured against."""
+"""Chooses and opens the build that tonight is measured against, by a pin that gives it again later."""
 
 import dataclasses
 import logging
-from contextlib import ExitStack
+import subprocess
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
+
+from packaging.utils import canonicalize_name
+from uv import find_uv_bin
 
 from fusewatch.db.document import Pin
 from fusewatch.db.errors import InputError, JobError
-from fusewatch.runner.builds.build import Build
-from fusewatch.runner.builds.credentials import without_credentials
-from fusewatch.runner.builds.git import head_commit
-from fusewatch.runner.builds.resolve import open_build
-from fusewatch.runner.config.schema import Config
-from fusewatch.runner.measure.listed_variants import listed_variants
-from fusewatch.runner.nightly.pins import open_pin, pin_of
+from fusewatch.runner.builds.build import START_TIMEOUT_S, Build, files_named_by, working_tree
+from fusewatch.runner.builds.commits import settings_for
+from fusewatch.runner.builds.git import ask_git, head_commit, is_tracked
+from fusewatch.runner.builds.resolve import open_at_commit, open_build
+from fusewatch.runner.config.schema import Config, Variant
+from fusewatch.runner.measure.plan import listed_variants
+from fusewatch.runner.processes.redaction import without_credentials
+from fusewatch.runner.worker.shipped import ONNX_RUNTIME
+from fusewatch.runner.zoo.cases import Case
+
+# Only names that we know. A team's own package may be private, and a public index may serve a stranger's.
+_PACKAGES = {
+    ONNX_RUNTIME: [],
+    "onnxslim": ["onnxslim", "onnx"],
+    "openvino": ["openvino"],
+    "iree": ["iree-base-compiler", "iree-base-runtime", "onnx"],
+}
+_OF_OWN_CODE = ["onnx"]
 
 log = logging.getLogger(__name__)
 
 _ABSOLUTE = "History keeps absolute rates, which drift with the machine."
+
+
+def tool_releases(build: Build, variants: Iterable[Variant]) -> list[str]:
+    """Requirements for those that came from a package index."""
+    tools = [tool for each in variants for tool in (each.settings.backend, each.settings.transform) if tool]
+    wanted = {name for tool in tools for name in _PACKAGES.get(str(tool), _OF_OWN_CODE)}
+    if not wanted:
+        return []
+    command = [
+        find_uv_bin(),
+        "--no-config",
+        "pip",
+        "freeze",
+        "--color",
+        "never",
+        "--python",
+        str(build.python),
+    ]
+    frozen = subprocess.run(command, capture_output=True, text=True, timeout=START_TIMEOUT_S).stdout
+    # A file or URL is listed without `==`, and no public index serves a version with `+`.
+    releases = [line for line in frozen.splitlines() if "==" in line and "+" not in line]
+    return [line for line in releases if canonicalize_name(line.partition("==")[0]) in wanted]
+
+
+def open_pin(pin: Pin, config: Config) -> AbstractContextManager[Build]:
+    return open_at_commit(pin.build, pin.commit, config)
+
+
+def pin_of(build: Build, variants: list[Variant], config: Config, own_files: bool) -> Pin | None:
+    """None if the build cannot be rebuilt. `own_files`: the night reads files that the repository tracks."""
+    commit = build.commit or head_commit()
+    from_commit = build.name == "current" or build.name.startswith("git:")
+    if commit and from_commit and settings_for(commit, config.build).setup:
+        name: str | None = f"git:{commit[:12]}"
+    else:
+        name, commit = _published_name(build, variants), commit if build.checkout or own_files else None
+    if name is None or (commit and not build.checkout and _has_uncommitted_changes()):
+        return None
+    return Pin(build=name, runtime=build.runtime, commit=commit)
+
+
+def reads_own_files(cases: list[Case], variants: list[Variant]) -> bool:
+    code = [working_tree() / path for variant in variants for path in files_named_by(variant.settings)]
+    return any(map(is_tracked, [*code, *(path for case in cases for path in case.files)]))
+
+
+def _has_uncommitted_changes() -> bool:
+    return bool(ask_git("status", "--porcelain", "--untracked-files=no"))
+
+
+def _published_name(build: Build, variants: list[Variant]) -> str | None:
+    if build.name.startswith("pip:") or build.name.endswith(".whl"):
+        return None
+    if "==" in build.name and "*" not in build.name and not build.name.startswith(("python:", "git:")):
+        return build.name
+    with build.start_worker(START_TIMEOUT_S) as worker:
+        release: str | None = worker.call("release")
+    tools = tool_releases(build, variants)
+    # A build that has only another back end has no runtime to pin.
+    if not tools or (build.runtime and not release):
+        return release
+    return f"pip:{' '.join(filter(None, [release, *tools]))}"
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from collections import ChainMap, Counter, defaultdict
 
 from onnx import AttributeProto, GraphProto, NodeProto, TensorProto
 
-from fusewatch.runner.prepare.graphs import all_nodes, subgraphs
+from fusewatch.runner.models.graphs import all_nodes, subgraphs
 from fusewatch.runner.prepare.prepared import Census
 
 _FLOATS = {

@@ -16,10 +16,19 @@ from numpy.typing import NDArray
 from fusewatch.db.document.comparison import TIMED
 from fusewatch.db.errors import InputError
 from fusewatch.runner.prepare.dimensions import Dimensions
-from fusewatch.runner.prepare.inputs import Feed, Feeder, Items
-from fusewatch.runner.prepare.landmarks import LandmarkFinder, at_landmarks
-from fusewatch.runner.prepare.made_up import Spread, is_length, is_mask, is_switch, padding_value, varied
+from fusewatch.runner.prepare.inputs import (
+    Feed,
+    Feeder,
+    Items,
+    Spread,
+    is_length,
+    is_mask,
+    is_switch,
+    padding_value,
+    varied,
+)
 from fusewatch.runner.prepare.prepared import Check
+from fusewatch.runner.prepare.roles import LandmarkFinder, at_landmarks
 from fusewatch.runner.worker.tensors import MAX_TENSOR_BYTES, flattened, load_tensors, save_tensors
 
 LARGE_VALUES, POSITIVE_VALUES = "large values", "positive values"

@@ -8,12 +8,10 @@ from typing import Any, Self
 
 from fusewatch.runner.config.schema import Feeding
 from fusewatch.runner.prepare.prepared import Census, Outline, Prepared
-from fusewatch.runner.processes.child import Child
-from fusewatch.runner.processes.environment import without_secrets
-from fusewatch.runner.zoo import hub, store
-from fusewatch.runner.zoo.cases import Case
-from fusewatch.runner.zoo.exports.cached import exported_model
-from fusewatch.runner.zoo.sources import ExportedSource, FileSource, HubSource, Source
+from fusewatch.runner.processes.child import Child, without_secrets
+from fusewatch.runner.zoo import fetching
+from fusewatch.runner.zoo.cases import Case, ExportedSource, FileSource, HubSource, Source
+from fusewatch.runner.zoo.fetching import exported_model
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +37,7 @@ class Preparer:
             self._call("convert", **asked, converted=path)
 
         identity = self._call("conversion_identity", **asked)
-        return store.stored_model("converted", f"{case.source.name} ({conversion})", identity, convert)
+        return fetching.stored_model("converted", f"{case.source.name} ({conversion})", identity, convert)
 
     def external_files(self, model: Path) -> list[str]:
         return list(self._call("external_files", model=model))
@@ -112,7 +110,7 @@ class Preparer:
         if isinstance(source, FileSource):
             return source.path.absolute()
         if isinstance(source, HubSource):
-            return hub.download(source, self.external_files)
+            return fetching.download(source, self.external_files)
         if isinstance(source, ExportedSource):
             return exported_model(source.name)
         path = folder / "seeded.onnx"

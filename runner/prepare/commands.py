@@ -11,6 +11,8 @@ from fusewatch.db.document import Phase
 from fusewatch.db.errors import InputError
 from fusewatch.runner.config.fields import Conversion
 from fusewatch.runner.config.schema import Feeding
+from fusewatch.runner.models.files import digest_of, expose_tensors, external_locations, read_model, stage
+from fusewatch.runner.models.graphs import inlined_graph, pin, require_usable_types
 from fusewatch.runner.prepare.census import (
     coarse_weights,
     draws_at_random,
@@ -20,12 +22,8 @@ from fusewatch.runner.prepare.census import (
     take_census,
 )
 from fusewatch.runner.prepare.check_inputs import write_checks
-from fusewatch.runner.prepare.declared import pin, require_usable_types
 from fusewatch.runner.prepare.dimensions import has_phases
-from fusewatch.runner.prepare.exposing import expose_tensors
-from fusewatch.runner.prepare.graphs import inlined_graph
 from fusewatch.runner.prepare.inputs import Feeder
-from fusewatch.runner.prepare.model_files import digest_of, external_locations, read_model, stage
 from fusewatch.runner.prepare.nudging import Nudge
 from fusewatch.runner.prepare.prepared import Outline, Prepared
 from fusewatch.runner.prepare.stored_tensors import read_stored
@@ -134,7 +132,7 @@ class Preparation:
             nudge.inputs(*map(Path, pair))
 
     def fold(self, model: str, folded: str) -> None:
-        from fusewatch.runner.prepare.folding import fold_file
+        from fusewatch.runner.models.folding import fold_file
 
         fold_file(Path(model), Path(folded))
 

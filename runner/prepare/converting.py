@@ -9,9 +9,9 @@ from onnxruntime.transformers.float16 import convert_float_to_float16
 
 from fusewatch.db.errors import InputError
 from fusewatch.runner.config.fields import Conversion
+from fusewatch.runner.models.files import external_locations, read_model, stage
+from fusewatch.runner.models.ir_models import save_in_one_file, save_with_external_data, to_ir
 from fusewatch.runner.prepare.census import precision_of
-from fusewatch.runner.prepare.ir_models import save_in_one_file, save_with_external_data, to_ir
-from fusewatch.runner.prepare.model_files import external_locations, read_model, stage
 from fusewatch.runner.processes.folders import scratch_folder
 
 # Without VNNI, x86 adds pairs of uint8 × int8 products in 16 bits, which saturate unless the weights keep

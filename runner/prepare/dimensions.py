@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from fusewatch.db.document import Phase
 from fusewatch.db.errors import InputError
-from fusewatch.runner.prepare.declared import Declared, fits
+from fusewatch.runner.models.graphs import Declared, fits
 
 SEQUENCE_LENGTH = 128
 PAST_LENGTH = 16

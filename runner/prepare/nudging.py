@@ -8,8 +8,8 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from fusewatch.runner.prepare.graphs import all_graphs, nodes_as_written
-from fusewatch.runner.prepare.model_files import read_model, stage
+from fusewatch.runner.models.files import read_model, stage
+from fusewatch.runner.models.graphs import all_graphs, nodes_as_written
 from fusewatch.runner.worker.tensors import load_tensors, save_tensors
 
 # Relative to a value, for each precision whose rounding is coarser than that of the tensors' own type.

@@ -12,10 +12,10 @@ from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
 from fusewatch.db.errors import InputError
+from fusewatch.runner.config.fields import suggest
 from fusewatch.runner.config.schema import Feeding
-from fusewatch.runner.config.suggest import suggest
-from fusewatch.runner.prepare.declared import dtype_of, fed_inputs, is_map, is_sequence
-from fusewatch.runner.prepare.model_files import MAX_BINARY_BYTES
+from fusewatch.runner.models.files import MAX_BINARY_BYTES
+from fusewatch.runner.models.graphs import dtype_of, fed_inputs, is_map, is_sequence
 from fusewatch.runner.worker.tensors import MAX_TENSOR_BYTES, Tensors, flattened, item_names
 
 

@@ -1,9 +1,13 @@
-"""The parent's end of the conversation with a child. The other end is `worker/channel.py`."""
+"""The parent's end of the conversation with a child, and the child's environment.
+
+The other end is `worker/channel.py`. The environment is hygiene and no sandbox.
+"""
 
 import fcntl
 import json
 import logging
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -14,9 +18,13 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from fusewatch.runner.processes.full_disk import FullDiskError, raise_if_disk_is_full
-from fusewatch.runner.processes.redaction import redacted, redacted_tail, secrets_in
-from fusewatch.runner.worker.terms import CannotStartError
+from fusewatch.runner.processes.folders import FullDiskError, cache_root, raise_if_disk_is_full
+from fusewatch.runner.processes.redaction import KNOWN_TOKEN, SECRET_NAME, redacted, redacted_tail, secrets_in
+from fusewatch.runner.worker.channel import CannotStartError
+
+_PRIVATE_NAME = re.compile(r"^(FUSEWATCH|DATABASE|DB|POSTGRES|GIT_CONFIG)_|^PG[A-Z]+$", re.IGNORECASE)
+# Whatever the name: a URL with a login, or a database address.
+_PRIVATE_VALUE = re.compile(r"://[^/\s]*@|^(postgres(ql)?|sqlite)(\+\w+)?://|\bpassword=")
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +35,22 @@ EXIT_GRACE_S = 5
 STACK_GRACE_S = 1
 
 FailureKind = Literal["error", "memory", "crash", "timeout", "cannot_start"]
+
+
+def without_secrets() -> dict[str, str]:
+    """Our environment less tokens, passwords and database addresses."""
+    kept = {
+        name: value
+        for name, value in os.environ.items()
+        if not (SECRET_NAME.search(name) or _PRIVATE_NAME.search(name))
+        and not (KNOWN_TOKEN.search(value) or _PRIVATE_VALUE.search(value))
+    }
+    return kept | {
+        # Absolute, since a child may work in another folder.
+        "FUSEWATCH_CACHE": str(cache_root()),
+        # Users' models are private, and the runtime's Linux wheel reports home unless told not to.
+        "ORT_DISABLE_TELEMETRY": "1",
+    }
 
 
 class ChildError(Exception):

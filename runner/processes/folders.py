@@ -1,5 +1,6 @@
-"""The cache's folders, and scratch folders."""
+"""The cache's folders and scratch folders, and telling a full disk from a fault of a model or build."""
 
+import errno
 import fcntl
 import os
 import shutil
@@ -8,12 +9,42 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from fusewatch.db.errors import InputError, JobError
-from fusewatch.runner.processes.cache_root import cache_root
-from fusewatch.runner.processes.full_disk import raise_if_disk_is_full
+import platformdirs
+
+from fusewatch.db.errors import InputError, JobError, is_full
+
+_SYSTEMS_WORDS = [os.strerror(number) for number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
 
 # An empty file, whose time of change is when its scratch folder was made.
 _STARTED = ".started"
+
+
+def cache_root() -> Path:
+    return Path(os.environ.get("FUSEWATCH_CACHE") or platformdirs.user_cache_dir("fusewatch")).resolve()
+
+
+class FullDiskError(JobError):
+    pass
+
+
+def raise_if_disk_is_full(fault: str) -> None:
+    """To be called before cleaning up after the fault, which makes room again."""
+    if is_full(cache := cache_root()):
+        raise FullDiskError(
+            f"The disk that holds the cache, {cache}, is full. "
+            "Make room, as with `fusewatch cache prune --all`, or set FUSEWATCH_CACHE to another folder."
+        )
+    if is_full(temporary := Path(tempfile.gettempdir())):
+        raise FullDiskError(
+            f"The disk that holds the temporary folder, {temporary}, is full. "
+            "Make room, or set TMPDIR to another folder."
+        )
+    if tells_of_full_disk(fault):
+        raise FullDiskError(f"A disk is full, or a quota is used up: {fault}")
+
+
+def tells_of_full_disk(fault: str) -> bool:
+    return any(words in fault for words in _SYSTEMS_WORDS)
 
 
 def cache_folder(part: str) -> Path:

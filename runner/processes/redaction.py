@@ -10,7 +10,10 @@ from pathlib import Path
 from typing import IO
 from urllib.parse import quote, quote_plus, unquote
 
-from fusewatch.runner.builds.credentials import without_credentials
+# A password may hold an unescaped @ or /. A port's number, and the `git@` of ssh, are no secrets.
+_LOGIN = re.compile(r"(?<=://)(?!(?<=ssh://)[^/\s:@]*@)(?:[^/\s]*@|[^/\s:\[]*:(?!\d+/)[^\s@]*@)")
+# Signed addresses carry their token in the query.
+_QUERY = re.compile(r"""(://[^\s?'"`]*)\?[^\s#'"`)]*""")
 
 HIDDEN = "[hidden]"
 # Hiding anything shorter would garble ordinary words and numbers.
@@ -45,6 +48,10 @@ _PRIVATE_KEY = re.compile(r"(-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----)[^-]*")
 _URL_LOGIN = re.compile(r"://([^/\s]*)@")
 _URL_PARAMETER = re.compile(r"[?&]([\w-]+)=([^&#\s]+)")
 _URL_PATH = re.compile(r"https?://[^/\s]+/([^?#\s]+)")
+
+
+def without_credentials(text: str) -> str:
+    return _QUERY.sub(r"\1", _LOGIN.sub("", text))
 
 
 def secrets_in(*environments: Mapping[str, str]) -> set[str]:

@@ -1,15 +1,27 @@
-"""One round: a fresh process for each side, timed in turns on the same cores."""
+"""Rounds until a row is settled. In each, a fresh process for each side is timed in turns."""
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from fusewatch.db.document import CostChange, Speed
+from fusewatch.runner.builds.build import Build, off_limits, whereabouts
+from fusewatch.runner.config.schema import VariantSettings
 from fusewatch.runner.processes.child import Child, ChildError
-from fusewatch.runner.timing.launch import Launch
-from fusewatch.runner.timing.slices import Pair, Slice, usable_pairs
+from fusewatch.runner.processes.machine import free_memory_mb
+from fusewatch.runner.timing.statistics import (
+    Estimate,
+    Observation,
+    Pair,
+    Slice,
+    estimate,
+    observe_rates,
+    usable_pairs,
+)
+from fusewatch.runner.timing.stopping import COMPILE_TIME, PEAK_MEMORY, ROUNDS_FOR_A_SUSPECT, Rule
 
 SideName = Literal["old", "new"]
 
@@ -24,6 +36,52 @@ LONG_CALL_S = 0.02
 # A round that others disturb goes on until it has these pairs, or has lasted this long.
 WANTED_PAIRS = 8
 LONGEST_ROUND_S = 2.4
+
+MEMORY_HEADROOM = 1.15
+
+PROFILE_S = 0.3
+MIN_CALLS = 4
+MAX_CALLS = 40
+
+
+@dataclass(frozen=True)
+class Launch:
+    build: Build
+    variant: VariantSettings
+    model: Path
+    inputs: Path
+    batch: int
+    cores: list[int]
+    timeout: float
+    # The steps that derived `model` and are worth telling, such as "transform took 2 s".
+    made_by: tuple[str, ...] = ()
+
+    def start(self) -> Child:
+        return self.build.start_worker(self.timeout, self.variant.environment, self.variant.is_onnx_runtime)
+
+    def load_backend(self, worker: Child) -> None:
+        is_ours = self.variant.is_onnx_runtime
+        where = {"off_limits": off_limits(self.build)} if is_ours else whereabouts(self.build)
+        worker.call("load_backend", backend=self.variant.backend, **where)
+
+    def compile(self, worker: Child, profile_to: Path | None = None) -> float:
+        """Returns the seconds that it took."""
+        self._set_up(worker)
+        return float(worker.call("compile", model=self.model, profile_to=profile_to))
+
+    def save_graph(self, worker: Child, path: Path) -> None:
+        """Writes the graph as ONNX Runtime compiles it."""
+        self._set_up(worker)
+        worker.call("save_graph", model=self.model, path=path)
+
+    def _set_up(self, worker: Child) -> None:
+        self.load_backend(worker)
+        options = self.variant.model_dump() if self.variant.is_onnx_runtime else self.variant.backend_options
+        worker.call("set_up", options=options, cores=self.cores)
+
+    def rate(self, timed: Slice) -> float:
+        """Samples per second."""
+        return self.batch * timed.calls_per_second(len(self.cores))
 
 
 class SideError(Exception):
@@ -134,3 +192,76 @@ class _Timed:
         except ChildError as error:
             raise SideError(self._name, error) from error
         self._worker.pause()
+
+
+@dataclass(frozen=True)
+class Timing:
+    rounds: list[Round]
+    # In samples per second: one for each round, and all of them together.
+    observations: list[Observation]
+    rate: Estimate
+    speed: Speed
+    costs: list[CostChange]
+
+
+def fit_together(*peaks_mb: float) -> bool:
+    return MEMORY_HEADROOM * sum(peaks_mb) < free_memory_mb()
+
+
+def settle(
+    old: Launch,
+    new: Launch,
+    rule: Rule,
+    together: bool,
+    tell: Callable[[str], None],
+    outputs_to: Path | None = None,
+) -> Timing:
+    """Raises SideError. `together` says whether both sides fit in memory at once.
+
+    `outputs_to` is a folder for each side's outputs at the end of the first round.
+    """
+    play = round_in_turns if together else round_apart
+    rounds: list[Round] = []
+    observations: list[Observation] = []
+    while True:
+        tell(f"round {len(rounds) + 1}")
+        rounds.append(play(old, new, len(rounds), None if rounds else outputs_to))
+        observations.append(observe_rates(rounds[-1].pairs, len(old.cores)).scaled(old.batch, new.batch))
+        rate, spent_s = estimate(observations), sum(each.timing_s for each in rounds)
+        if rule.wants_another_round(rate, spent_s):
+            continue
+        suspected = _suspected_costs(rounds, rule)
+        if all(suspected) or len(rounds) >= ROUNDS_FOR_A_SUSPECT or spent_s >= rule.budget_s:
+            return Timing(rounds, observations, rate, rule.verdict(rate), list(filter(None, suspected)))
+
+
+def _suspected_costs(rounds: list[Round], rule: Rule) -> list[CostChange | None]:
+    """An entry for each cost that looks changed, which is None until that is significant."""
+    compile_s = COMPILE_TIME.estimate([(each.old.compile_s, each.new.compile_s) for each in rounds])
+    memory_mb = PEAK_MEMORY.estimate([(each.old.peak_memory_mb, each.new.peak_memory_mb) for each in rounds])
+    return [
+        cost.change(figure, threshold, rule)
+        for cost, figure, threshold in (
+            (COMPILE_TIME, compile_s, rule.compile_time_threshold_pct),
+            (PEAK_MEMORY, memory_mb, rule.peak_memory_threshold_pct),
+        )
+        if cost.looks_changed(figure, threshold)
+    ]
+
+
+def profile_in_turns(launches: list[Launch], folder: Path) -> list[dict[str, float]]:
+    """Milliseconds per call for each launch. They take turns, so that the machine's drift hits all alike."""
+    with ExitStack() as stack:
+        workers = [stack.enter_context(launch.start()) for launch in launches]
+        for index, (launch, worker) in enumerate(zip(launches, workers, strict=True)):
+            launch.compile(worker, profile_to=folder / f"profile-{index}")
+            worker.call("warm_up", inputs=launch.inputs, seconds=0)
+            worker.pause()
+        deadline = time.perf_counter() + PROFILE_S
+        for calls in range(0, MAX_CALLS, 2):
+            if calls >= MIN_CALLS and time.perf_counter() > deadline:
+                break
+            for worker in workers:
+                worker.call("repeat", calls=2)
+                worker.pause()
+        return [worker.call("op_times_ms") for worker in workers]

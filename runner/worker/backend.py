@@ -1,11 +1,21 @@
-"""The interface of a back end, and what stands in for the methods that one leaves out."""
+"""The interface of a back end, and finding and running the back end or transform that a variant names."""
 
 from __future__ import annotations
 
 import functools
+import importlib
+import importlib.util
+import os
+import re
+import shutil
+import subprocess
+import sys
 from collections.abc import Callable, Mapping
+from pathlib import Path
+from types import ModuleType
 from typing import Any
 
+from . import shipped
 from .tensors import Tensors
 
 REQUIRED = ("version", "compile", "run")
@@ -72,3 +82,52 @@ class Backend:
 
     def _optional(self, method: str) -> Any:
         return getattr(self.own, method)() if self._has(method) else None
+
+
+def move_to(home: str) -> Path:
+    """Relative paths start from the side's own copy of the repository. Installed modules come first."""
+    os.chdir(home)
+    sys.path.append(home)
+    return Path(home)
+
+
+def load(name: str, known: dict[str, str]) -> Any:
+    """`name` is a key of `known`, MODULE:NAME or FILE.py:NAME."""
+    where, _, attribute = known.get(name, name).rpartition(":")
+    if name in known:
+        module = importlib.import_module(where, shipped.__name__)
+    else:
+        module = _import_file(Path(where)) if where.endswith(".py") else importlib.import_module(where)
+    if not hasattr(module, attribute):
+        raise LookupError(f"{Path(where).name} has no {attribute}")
+    return getattr(module, attribute)
+
+
+def _import_file(path: Path) -> ModuleType:
+    name = f"fusewatch_variant_{path.stem}"
+    if name not in sys.modules:
+        # As for a script, the files beside it can be imported.
+        sys.path.insert(0, str(path.parent))
+        spec = importlib.util.spec_from_file_location(name, path)
+        assert spec is not None and spec.loader is not None
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules[name])
+    return sys.modules[name]
+
+
+def command_as_function(words: list[str]) -> Callable[[str, str], None]:
+    """Its output goes to the worker's log. No shell sees the paths."""
+    os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
+    if words[0] != "{python}" and shutil.which(words[0]) is None:
+        raise LookupError(f"there is no program {words[0]} in the build or on the PATH")
+
+    def run(source: str, target: str) -> None:
+        values = {"input": source, "output": target, "python": sys.executable}
+        command = [
+            re.sub(r"\{(input|output|python)\}", lambda found: values[found[1]], word) for word in words
+        ]
+        if status := subprocess.run(command).returncode:
+            ending = f"ended with status {status}" if status > 0 else f"was killed by signal {-status}"
+            raise RuntimeError(f"{words[0].replace('{python}', 'python')} {ending}")
+
+    return run

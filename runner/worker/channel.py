@@ -14,6 +14,9 @@ import sys
 import traceback
 from pathlib import Path
 
+# Set for a worker that is going to use ONNX Runtime, which it then imports while the parent is busy.
+PRELOAD_VARIABLE = "FUSEWATCH_PRELOAD"
+
 
 class _Warnings(logging.Handler):
     """Keeps Fusewatch's own for the parent to show, since nobody reads the log of a child that does well."""
@@ -64,3 +67,7 @@ def _log(error: Exception) -> None:
 def _volunteer_for_oom_killer() -> None:
     with contextlib.suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
+
+
+class CannotStartError(Exception):
+    """The side is not what its build and variant say, whatever the model. The parent knows it by its name."""

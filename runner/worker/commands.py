@@ -13,15 +13,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from .backend import Backend
-from .loading import load, move_to
-from .memory import peak_memory_mb
+from .backend import Backend, command_as_function, load, move_to
+from .channel import PRELOAD_VARIABLE
+from .meters import peak_memory_mb, time_slice
 from .repeating import furthest_call
 from .shipped import BACKENDS, ONNX_RUNTIME, TRANSFORMS
-from .stopwatch import time_slice
 from .tensors import Tensors, flattened, load_tensors, save_tensors
-from .terms import PRELOAD_VARIABLE
-from .transforming import command_as_function
 from .watching import Watcher
 from .working_tree import WorkingTree
 
@@ -60,7 +57,7 @@ class Worker:
     def files_used(self) -> dict[str, str]:
         """The digest of each file of the code under test. Two sides' are equal if they ran the same code."""
         # Imported here, as OpenSSL would add to every worker's time and memory.
-        from .digests import digests
+        from .watching import digests
 
         with self._watcher.paused() as files:
             return digests(files, self._home, self._started_at)

@@ -12,9 +12,8 @@ from typing import Any
 import onnxruntime
 
 from . import onnx_runtime_internals as internals
-from .onnx_runtime import TRIVIAL_MODEL, OnnxRuntime
-from .onnx_runtime_options import CPU, TENSORRT, apply_setting, attributes
-from .terms import CannotStartError
+from .channel import CannotStartError
+from .onnx_runtime import CPU, TENSORRT, TRIVIAL_MODEL, OnnxRuntime, apply_setting, attributes
 
 # Why a setting has no effect, and the names to suggest in its place.
 Fault = tuple[str, list[str]]

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from .terms import CannotStartError
+from .channel import CannotStartError
 
 _NATIVE_SOURCES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".hip", ".rs", ".go", ".zig", ".pyx", ".f90", ".S")
 _NATIVE_INCLUDES = (".h", ".hh", ".hpp", ".cuh", ".inc", ".inl", ".td", ".pxd")

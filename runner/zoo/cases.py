@@ -1,20 +1,97 @@
-"""A case: a model at one batch size, and how to feed it."""
+"""A case, which is a model at one batch size: where it comes from, on each side, and how to feed it."""
 
 import dataclasses
 import itertools
 import math
 import os
+import os.path
+import re
 import sys
 import unicodedata
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from fusewatch.db.document import Phase
 from fusewatch.db.errors import InputError
+from fusewatch.runner.builds.git import is_tracked
+from fusewatch.runner.config.fields import suggest
 from fusewatch.runner.config.schema import MAX_CASES, ModelSettings
-from fusewatch.runner.zoo.sources import FileSource, Source, parse_source, typed_path
+from fusewatch.runner.zoo.exports.recipes import RECIPES
+
+MODEL_SUFFIXES = (".onnx", ".onnxtxt")
+
+
+@dataclass(frozen=True)
+class FileSource:
+    path: Path
+
+    @property
+    def name(self) -> str:
+        return self.path.stem
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+
+@dataclass(frozen=True)
+class HubSource:
+    repository: str
+    file: str
+    revision: str | None
+
+    @property
+    def name(self) -> str:
+        return f"{self.repository.partition('/')[2]}-{PurePosixPath(self.file).stem}"
+
+    def __str__(self) -> str:
+        return f"hf:{self.repository}/{self.file}" + (f"@{self.revision}" if self.revision else "")
+
+
+@dataclass(frozen=True)
+class SeededSource:
+    name: str
+
+    def __str__(self) -> str:
+        return f"seeded:{self.name}"
+
+
+@dataclass(frozen=True)
+class ExportedSource:
+    name: str
+
+    def __str__(self) -> str:
+        return f"exported:{self.name}"
+
+
+Source = FileSource | HubSource | SeededSource | ExportedSource
+
+
+def parse_source(text: str, folder: Path) -> Source:
+    """A relative path starts from `folder`."""
+    if text.startswith("hf:"):
+        if not (address := re.fullmatch(r"hf:([\w.-]+/[\w.-]+)/([^@]+)(?:@(.+))?", text)):
+            raise InputError(f"{text!r} should read hf:OWNER/REPO/FILE or hf:OWNER/REPO/FILE@REVISION.")
+        return HubSource(address[1], address[2], address[3])
+    if text.startswith(("http://", "https://")):
+        raise InputError(f"{text!r} is a URL. Download the file, or name it as hf:OWNER/REPO/FILE.")
+    if text.startswith("seeded:"):
+        return SeededSource(text.removeprefix("seeded:"))
+    if text.startswith("exported:"):
+        if (name := text.removeprefix("exported:")) not in RECIPES:
+            raise InputError(f"There is no export named {name!r}. {suggest(name, RECIPES)}")
+        return ExportedSource(name)
+    return FileSource(typed_path(text, folder))
+
+
+def typed_path(text: str, folder: Path) -> Path:
+    # Path.expanduser would raise for a name that only looks like a user's.
+    return folder / os.path.expanduser(text)  # noqa: PTH111
+
+
+def names_a_model(text: str) -> bool:
+    return text.startswith(("hf:", "seeded:", "exported:")) or text.lower().endswith(MODEL_SUFFIXES)
 
 
 @dataclass(frozen=True)
@@ -140,3 +217,47 @@ def _look_alike(path: Path) -> str:
             return ""
         found /= names[0]
     return "" if found == path else f" There is {found}, with other capitals or another form of accent."
+
+
+def rebased(case: Case, home: Path, new_home: Path) -> Case:
+    """The case with its paths inside `home` pointing into `new_home`, whether or not the files are there."""
+
+    def move(path: Path) -> Path:
+        return _counterpart(path, home, new_home)
+
+    return _with_paths(case, move, move)
+
+
+def relocated(case: Case, root: Path | None, checkout: Path | None) -> Case | None:
+    """The case with its files taken from `checkout` instead of `root`, or None if the model is not there.
+
+    Files outside `root` stay where they are, and so do those that git does not track, such as downloads.
+    """
+
+    def model(path: Path) -> Path:
+        # The cache, and so the checkout, may itself lie inside the repository.
+        if root is None or checkout is None or path.is_relative_to(checkout):
+            return path
+        moved = _counterpart(path, root, checkout)
+        return path if not moved.exists() and path.exists() and not is_tracked(path) else moved
+
+    def data(path: Path) -> Path:
+        # Data that came with a later commit still feeds and judges an earlier one.
+        return model(path) if model(path).exists() else path
+
+    case = _with_paths(case, model, data)
+    return None if isinstance(case.source, FileSource) and not case.source.path.exists() else case
+
+
+def _counterpart(path: Path, home: Path, new_home: Path) -> Path:
+    # The file itself may be a link that the repository tracks.
+    absolute = path.parent.resolve() / path.name
+    return new_home / absolute.relative_to(home) if absolute.is_relative_to(home) else path
+
+
+def _with_paths(case: Case, model: Callable[[Path], Path], data: Callable[[Path], Path]) -> Case:
+    source = FileSource(model(case.source.path)) if isinstance(case.source, FileSource) else case.source
+    stored = {
+        key: str(data(Path(path))) for key in ("inputs", "outputs") if (path := getattr(case.settings, key))
+    }
+    return dataclasses.replace(case, source=source, settings=case.settings.model_copy(update=stored))

@@ -12,11 +12,10 @@ from functools import cached_property
 from pathlib import Path
 
 from fusewatch.db.errors import InputError
+from fusewatch.runner.config.fields import suggest
 from fusewatch.runner.config.loading import CONFIG_NAME, read_config, validate_config
 from fusewatch.runner.config.schema import MAX_CASES, Config
-from fusewatch.runner.config.suggest import suggest
-from fusewatch.runner.zoo.cases import Case, cases_of, composed, refuse_duplicates
-from fusewatch.runner.zoo.sources import names_a_model
+from fusewatch.runner.zoo.cases import Case, cases_of, composed, names_a_model, refuse_duplicates
 
 BUILT_IN_ZOOS = {path.stem: path for path in sorted(Path(__file__).with_name("zoos").glob("*.toml"))}
 

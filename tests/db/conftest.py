@@ -4,8 +4,7 @@ import pytest
 from sqlalchemy import text
 
 from fusewatch.db import Database
-from fusewatch.db.address import parse_address
-from fusewatch.db.engines import Connections
+from fusewatch.db.engines import Connections, parse_address
 from support.postgres import postgres_server
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from pydantic import AwareDatetime, PositiveFloat, ValidationError
 
 from fusewatch.db import InputError, Run
-from fusewatch.db.batches import BATCH_SIZE
+from fusewatch.db.columns import BATCH_SIZE
 from fusewatch.db.document import Machine, Shard
 from fusewatch.db.document.base import Record
 from support.runs import STARTED_AT, make_row, make_run

@@ -27,7 +27,7 @@ def test_a_run_is_found_by_its_id_or_a_unique_prefix(db):
 
 
 def test_runs_are_ordered_by_the_instant_whatever_the_time_zone(db, monkeypatch):
-    monkeypatch.setattr("fusewatch.db.batches.BATCH_SIZE", 2)
+    monkeypatch.setattr("fusewatch.db.columns.BATCH_SIZE", 2)
     for hour, offset in [(1, 0), (2, -11), (0, 12)]:
         started_at = (STARTED_AT + timedelta(hours=hour)).astimezone(timezone(timedelta(hours=offset)))
         db.add_runs([make_run(run=f"hour {hour}", started_at=started_at)])

@@ -9,7 +9,7 @@ import pytest
 
 from fusewatch.db.errors import InputError
 from fusewatch.runner.zoo.architectures import NAMES, build
-from fusewatch.runner.zoo.architectures.weights import Weights
+from fusewatch.runner.zoo.architectures.graph import Weights
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import onnxruntime

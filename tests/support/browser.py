@@ -14,7 +14,7 @@ from support.serving import TOKEN, printed_address
 
 SERVE = f"""
 import sys
-from fusewatch.app.dashboard.server import serve
+from fusewatch.app.server.serving import serve
 from fusewatch.db import Database
 serve(Database(sys.argv[1]), "127.0.0.1", 0, token={TOKEN!r})
 """

@@ -15,8 +15,8 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from fusewatch.runner.fusion.passes import products as products_pass
 from fusewatch.runner.fusion.pipeline import run_passes
-from fusewatch.runner.fusion.products import choice
 from support.fusing import TUNED, compiled, session, typed
 
 APPROXIMATED = """Exp Log Tanh Erf Sin Cos Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh Pow Sigmoid
@@ -35,7 +35,7 @@ def mismatches(samples, compiler=None):
     models = [typed(sample.model) for sample in samples]
     changes = Counter()
     # Products this small would mostly be left to the runtime.
-    with mock.patch.object(choice, "why_leave", return_value=None):
+    with mock.patch.object(products_pass, "why_leave", return_value=None):
         for model in models:
             changes.update({report.name: len(report.changes) for report in run_passes(model, TUNED)})
     protos, library = compiled(models, compiler)

@@ -11,13 +11,12 @@ import onnxruntime
 
 from fusewatch.runner.builds.build import Build
 from fusewatch.runner.builds.resolve import open_build
-from fusewatch.runner.config.schema import Config, ModelSettings
-from fusewatch.runner.config.variants import find_variant
+from fusewatch.runner.config.schema import Config, ModelSettings, find_variant
 from fusewatch.runner.measure.changed_models import judge_row
 from fusewatch.runner.measure.checking import Checker
 from fusewatch.runner.measure.plan import PlannedRow, Side
 from fusewatch.runner.measure.sides import attempt
-from fusewatch.runner.measure.workbench import Workbench
+from fusewatch.runner.measure.workspace import Workbench
 from fusewatch.runner.prepare.client import Preparer
 from fusewatch.runner.prepare.commands import Preparation
 from fusewatch.runner.processes.child import ChildError

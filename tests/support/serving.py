@@ -7,8 +7,8 @@ from contextlib import contextmanager
 
 from werkzeug.test import Client
 
-from fusewatch.app.api.access import Access
-from fusewatch.app.dashboard.site import create_site
+from fusewatch.app.server.access import Access
+from fusewatch.app.server.serving import create_site
 from support.commands import FUSEWATCH
 
 TOKEN = "synthetic=token-for-tests"

@@ -1,6 +1,6 @@
 """Reads what a page drew with `parts/tree.py`."""
 
-from fusewatch.app.dashboard.parts.tree import Tree
+from fusewatch.app.dashboard.elements import Tree
 
 
 def drawn(page):

@@ -1,17 +1,188 @@
-"""What a row opens to."""
+"""What a row opens to: its calls, its ops, and its outputs' errors against their limits."""
 
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
 from markupsafe import Markup
 
-from fusewatch.app.dashboard.markup import calls, ops
-from fusewatch.app.dashboard.markup.comparison import Line
-from fusewatch.app.dashboard.markup.outputs import output_lines
-from fusewatch.app.dashboard.markup.rendering import render
+from fusewatch.app.dashboard.markup.comparison import Line, render
 from fusewatch.app.tables import sentences, text
-from fusewatch.db.document import Comparison
-from fusewatch.runner.explain.op_figures import duration
+from fusewatch.app.tables.text import inert, one_line
+from fusewatch.db.document import Comparison, OutputCheck
+from fusewatch.db.document.comparison import TIMED, tolerance_used
 from fusewatch.runner.measure.stored_row import YARDSTICK_PROFILE
+from fusewatch.runner.reasons import changes_by_op, duration
+
+BINS = 48
+HEIGHT = 40
+# A few stalled calls would squeeze the rest into one bin, so they are counted in the last.
+PERCENTILE_DRAWN = 97
+
+TIMES_SHOWN = 8
+
+OUTPUTS_SHOWN = 12
+# The meter is logarithmic, with the limit in its middle and this many powers of ten to either side.
+DECADES = 4
+
+_FAULTS = {
+    "nan": "NaN or infinity",
+    "shape": "other shape",
+    "type": "other type",
+    "missing": "missing",
+    "error": "does not run",
+}
 
 LOG_LINES = 200
+
+
+class Histogram(NamedTuple):
+    side: str
+    calls: int
+    # An SVG path, BINS wide and HEIGHT high.
+    outline: str
+    median_at: float
+
+
+class Calls(NamedTuple):
+    histograms: list[Histogram]
+    ticks: list[str]
+
+
+def calls_of(row: Comparison) -> Calls | None:
+    """The axis is logarithmic, so that equal spreads look equal however far apart the sides are."""
+    stored = {"old": row.old.samples_ms, "new": row.new.samples_ms}
+    usable = {side: [each for each in samples if 1e-9 < each < 1e12] for side, samples in stored.items()}
+    sides = {side: np.log(samples) for side, samples in usable.items() if samples}
+    if not sides:
+        return None
+    least = min(levels.min() for levels in sides.values())
+    most = max(np.percentile(levels, PERCENTILE_DRAWN) for levels in sides.values())
+    margin = max(0.04 * (most - least), 0.01)
+    left, right = least - margin, most + margin
+    histograms = []
+    for side, levels in sides.items():
+        counts, _ = np.histogram(np.minimum(levels, right), BINS, (left, right))
+        steps = "".join(f"V{HEIGHT * (1 - count / counts.max()):.1f}h1" for count in counts)
+        median_at = round(float(BINS * (np.median(levels) - left) / (right - left)), 2)
+        histograms.append(Histogram(side, len(levels), f"M0 {HEIGHT}{steps}V{HEIGHT}z", median_at))
+    return Calls(histograms, [duration(float(np.exp(at))) for at in np.linspace(left, right, 3)])
+
+
+class OpTime(NamedTuple):
+    op: str
+    old: str
+    new: str
+    change: str
+    # In percent of the longest.
+    old_bar: float
+    new_bar: float
+
+
+class OpCounts(NamedTuple):
+    # The op, and its old and new count.
+    changed: list[tuple[str, int, int]]
+    unchanged: str
+    totals: tuple[int, int]
+
+
+def op_times(row: Comparison) -> list[OpTime]:
+    """The op that moved most comes first. A side without a profile is unknown, not zero."""
+    old, new = row.old.op_times_ms, row.new.op_times_ms
+    times = _most_moved_first(old, new)
+    if len(times) > TIMES_SHOWN + 1:
+        _, olds, news = zip(*times[TIMES_SHOWN:], strict=True)
+        times[TIMES_SHOWN:] = [(f"{len(olds):,} other types", sum(olds), sum(news))]
+    longest = max((time for _, *both in times for time in both), default=0) or 1
+    return [
+        OpTime(
+            op=op,
+            old=duration(before if old else None),
+            new=duration(after if new else None),
+            change="+" * (after > before) + duration(after - before) if old and new else "-",
+            old_bar=round(100 * before / longest, 1),
+            new_bar=round(100 * after / longest, 1),
+        )
+        for op, before, after in times
+    ]
+
+
+def op_counts(row: Comparison) -> OpCounts | None:
+    """Where only one side's are known, they all stand as unchanged."""
+    known = [ops for ops in (row.ops_old, row.ops_new) if ops is not None]
+    if not known:
+        return None
+    old, new = known[0], known[-1]
+    counts = [(op, int(before), int(after)) for op, before, after in _most_moved_first(old, new)]
+    same = sorted((each for each in counts if each[1] == each[2]), key=lambda each: -each[1])
+    return OpCounts(
+        changed=[each for each in counts if each[1] != each[2]],
+        unchanged=", ".join(f"{op}\N{NO-BREAK SPACE}{count:,}" for op, count, _ in same),
+        totals=(sum(old.values()), sum(new.values())),
+    )
+
+
+def _most_moved_first(old: Mapping[str, float], new: Mapping[str, float]) -> list[tuple[str, float, float]]:
+    return [(inert(op), old.get(op, 0), new.get(op, 0)) for op in changes_by_op(old, new)]
+
+
+class OutputLine(NamedTuple):
+    name: str
+    side: str
+    passed: bool
+    fault: str
+    largest: str
+    element: str
+    rms: str
+    # In percent of the meter, where the limit is at 50.
+    meter: float | None
+
+
+def output_lines(row: Comparison) -> tuple[list[OutputLine], int]:
+    """Those that are out come first. Also says how many outputs are left out."""
+    sides = {
+        "old": {check.name: check for check in row.outputs_old},
+        "new": {check.name: check for check in row.outputs},
+    }
+    out = {check.name for check in row.outputs + row.outputs_old if not check.passed}
+    names = sorted(sides["new"] | sides["old"], key=lambda name: name not in out)
+    lines = [
+        _line(side, checks[name])
+        for name in names[:OUTPUTS_SHOWN]
+        for side, checks in sides.items()
+        if name in checks
+    ]
+    return lines, len(names[OUTPUTS_SHOWN:])
+
+
+def _line(side: str, check: OutputCheck) -> OutputLine:
+    rms = _figure(check.rms_error)
+    if check.rms_error is not None and check.rms_limit:
+        rms += f" of {check.rms_limit:g}"
+    used = tolerance_used([check])
+    where = None if check.passed or check.check in (None, TIMED) else f"with {check.check}"
+    return OutputLine(
+        name=inert(check.name),
+        side=side,
+        passed=check.passed,
+        fault=one_line(": ".join(filter(None, (where, _FAULTS.get(check.fault or ""), check.detail)))),
+        largest=_figure(check.max_abs_error),
+        element=_figure(check.element_error) + " of 1" * (check.element_error is not None),
+        rms=rms,
+        meter=None if used is None else _meter(used),
+    )
+
+
+def _meter(share_of_limit: float) -> float:
+    decades = math.log10(min(max(share_of_limit, 10**-DECADES), 10**DECADES))
+    return round(50 + 50 * decades / DECADES, 1)
+
+
+def _figure(value: float | None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:,.0f}" if 100 <= value < 1e6 else f"{value:.2g}"
 
 
 def render_detail(line: Line, case_link: str | None = None) -> Markup:
@@ -25,12 +196,12 @@ def render_detail(line: Line, case_link: str | None = None) -> Markup:
         row=line.row,
         comparison=row,
         reasons=[*reasons, *(f"{text.capitalised(cost)}." for cost in costs)],
-        calls=calls.calls_of(row),
-        size=(calls.BINS, calls.HEIGHT),
+        calls=calls_of(row),
+        size=(BINS, HEIGHT),
         figures=_figures(row),
-        times=ops.op_times(row),
+        times=op_times(row),
         old_profile="yardstick" if YARDSTICK_PROFILE in row.notes else "old",
-        counts=ops.op_counts(row),
+        counts=op_counts(row),
         outputs=outputs,
         more_outputs=more_outputs,
         logs={side: lines for side, lines in logs.items() if lines},

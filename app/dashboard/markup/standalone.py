@@ -6,12 +6,10 @@ from pathlib import Path
 
 from markupsafe import Markup
 
-from fusewatch.app.dashboard.markup.comparison import ComparisonView
+from fusewatch.app.dashboard.markup.comparison import ComparisonView, render
 from fusewatch.app.dashboard.markup.detail import render_detail
-from fusewatch.app.dashboard.markup.rendering import render
-from fusewatch.app.tables.markdown import render_markdown
+from fusewatch.app.tables.formats import render_csv, render_markdown
 from fusewatch.app.tables.report import build_report
-from fusewatch.app.tables.spreadsheet import render_csv
 from fusewatch.db.document import Run
 from fusewatch.db.errors import InputError
 

@@ -3,17 +3,26 @@
 from dash import Dash, Input, Output, State, dcc, html
 from dash.development.base_component import Component
 
-from fusewatch.app.api.errors import for_visitors
 from fusewatch.app.dashboard.addresses import Query, address, compare_address, run_address
-from fusewatch.app.dashboard.pages.paging import page_of, pager
-from fusewatch.app.dashboard.parts.first_run import no_runs_yet
-from fusewatch.app.dashboard.parts.tree import Node, Tree, choices, link, muted, node, status
+from fusewatch.app.dashboard.elements import (
+    Node,
+    Tree,
+    choices,
+    link,
+    muted,
+    no_runs_yet,
+    node,
+    page_of,
+    pager,
+    status,
+)
+from fusewatch.app.server.errors import for_visitors
 from fusewatch.app.tables import text
 from fusewatch.app.tables.marks import VERDICT, Status
 from fusewatch.db import Database
 from fusewatch.db.document import Run, run_verdict
 from fusewatch.db.errors import InputError, JobError
-from fusewatch.db.queries.run_lines import RunFilter, RunLine
+from fusewatch.db.queries.runs import RunFilter, RunLine
 
 RUNS_PER_PAGE = 50
 POLL_MS = 2000

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from fusewatch.runner.fusion.algebra.sizes import Dims, are_static
 from fusewatch.runner.fusion.graph.facts import dims_of, is_needed, numbers_of
+from fusewatch.runner.fusion.sizes import Dims, are_static
 
 DOMAIN = "fusewatch"
 _numbers = itertools.count()

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from fusewatch.runner.fusion.algebra.sizes import ZERO, Dims, Size, are_static, dims
+from fusewatch.runner.fusion.sizes import ZERO, Dims, Size, are_static, dims
 
 MAX_RANK = 12
 _RESHAPES = ("Reshape", "Squeeze", "Unsqueeze", "Flatten")

@@ -1,16 +1,21 @@
-"""Gives every value its dimensions as sizes, once, before the passes.
+"""Reads a model as the passes need it, with every value's dimensions as sizes.
+
+A saved graph lacks many types, so what the runtime knows of each tensor is recorded first.
 
 ONNX's inference has recorded what it can. It cannot divide symbols, nor tell which broadcasts are certain, so
 the ops that the passes rewrite are worked out again here.
 """
 
 import itertools
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
 
+import onnx
 import onnx_ir as ir
+from onnx_ir.passes import common
 
-from fusewatch.runner.fusion.algebra.sizes import ONE, ZERO, Size, broadcast, total
-from fusewatch.runner.fusion.graph.contents import infer_contents
 from fusewatch.runner.fusion.graph.facts import (
     Contents,
     contents_of,
@@ -22,7 +27,81 @@ from fusewatch.runner.fusion.graph.facts import (
     permutation_of,
 )
 from fusewatch.runner.fusion.regions.ops import is_elementwise
-from fusewatch.runner.prepare.declared import is_unknown
+from fusewatch.runner.fusion.sizes import ONE, ZERO, Size, broadcast, total
+from fusewatch.runner.models.graphs import forget_declared_shapes, is_map, is_unknown, unlist_weights
+from fusewatch.runner.models.ir_models import to_ir
+
+# By name, the type and shape that a session gives for an output: ["tensor(float)", [1, "sequence", None]].
+RuntimeTypes = Mapping[str, Any]
+
+
+def record_types(graph: onnx.GraphProto, types: RuntimeTypes) -> None:
+    given = {value.name for value in (*graph.input, *graph.initializer)}
+    recorded = {value.name: value for value in (*graph.value_info, *graph.output)}
+    spectra = {node.output[0] for node in graph.node if node.op_type == "STFT" and not node.domain}
+    for name, (kind, inferred) in types.items():
+        # Inference gives up on a signal of symbolic length, and all that follows would have no rank.
+        shape = inferred or ([None, None, None, 2] if name in spectra else [])
+        tensor = re.fullmatch(r"tensor\((\w+)\)", kind)
+        if not tensor or name in given or tensor[1].upper() not in onnx.TensorProto.DataType.keys():  # noqa: SIM118
+            continue
+        # A session gives an empty shape both for a scalar and for an unknown rank.
+        if shape or name not in recorded:
+            value = recorded.get(name) or graph.value_info.add()
+            element = onnx.TensorProto.DataType.Value(tensor[1].upper())
+            value.CopyFrom(onnx.helper.make_tensor_value_info(name, element, shape or None))
+
+
+def infer_contents(node: ir.Node) -> Contents | None:
+    result = node.outputs[0]
+    shape = dims_of(result)
+    if node.domain or not node.inputs or shape is None or result.dtype != ir.DataType.INT64:
+        return None
+    if node.op_type == "Shape":
+        whole = dims_of(first_input(node))
+        return whole and whole[node.attributes.get_int("start", 0) : node.attributes.get_int("end")]
+    source, source_shape = contents_of(node.inputs[0]), dims_of(first_input(node))
+    if is_reshape(node) or is_op(node, "Identity", "Cast"):
+        return source
+    if len(shape) > 1 or source_shape is None or len(source_shape) > 1:
+        return None
+    if node.op_type == "Concat":
+        return _joined(node)
+    if source is None:
+        return None
+    if node.op_type == "Gather" and (indices := integers_of(node.inputs[1])) is not None:
+        inside = all(-len(source) <= index < len(source) for index in indices)
+        return tuple(source[index] for index in indices) if inside else None
+    if node.op_type == "Slice":
+        return _sliced(node, source)
+    if node.op_type in ("Mul", "Div") and (other := contents_of(node.inputs[1])) and len(other) == 1:
+        return tuple(_scaled(size, other[0], node.op_type) for size in source)
+    return None
+
+
+def _joined(concat: ir.Node) -> Contents | None:
+    joined: list[Size | None] = []
+    for value in filter(None, concat.inputs):
+        part = contents_of(value)
+        if part is None and dims_of(value) != (Size(1),):
+            return None
+        joined += (None,) if part is None else part
+    return tuple(joined)
+
+
+def _sliced(node: ir.Node, source: Contents) -> Contents | None:
+    bounds = [integers_of(value) for value in node.inputs[1:3]]
+    steps = node.inputs[4] if len(node.inputs) > 4 else None
+    if len(bounds) < 2 or not bounds[0] or not bounds[1] or (steps is not None and integers_of(steps) != [1]):
+        return None
+    return source[bounds[0][0] : bounds[1][0]]
+
+
+def _scaled(size: Size | None, by: Size | None, op_type: str) -> Size | None:
+    # Larger numbers are no sizes, and would wrap in int64.
+    if size is None or by is None or not (0 < size.factor < 2**31 and 0 < by.factor < 2**31):
+        return None
+    return size * by if op_type == "Mul" else size.over(by)
 
 
 def infer_dims(graph: ir.Graph) -> None:
@@ -97,3 +176,22 @@ def _reshaped(node: ir.Node, source: tuple[Size, ...] | None) -> Contents | None
     if source is not None and sizes.count(None) == 1:
         sizes[sizes.index(None)] = total(source).over(total(filter(None, sizes)))
     return tuple(sizes)
+
+
+def read(proto: onnx.ModelProto, types: RuntimeTypes | None = None, folder: Path = Path()) -> ir.Model:
+    """Changes `proto`. `folder` holds its external data."""
+    declared = {
+        value.name: ir.serde.deserialize_type_proto_for_shape(value.type)
+        for value in proto.graph.output
+        if not is_map(value)
+    }
+    unlist_weights(proto)
+    forget_declared_shapes(proto)
+    record_types(proto.graph, types or {})
+    model = to_ir(onnx.shape_inference.infer_shapes(proto, data_prop=True), folder)
+    common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
+    infer_dims(model.graph)
+    for output in model.graph.outputs:
+        if output.producer() is not None:
+            output.shape = declared.get(output.name or "")
+    return model

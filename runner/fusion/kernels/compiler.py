@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fusewatch.db.errors import JobError
-from fusewatch.runner.cache.entries import Recipe, open_cached
-from fusewatch.runner.cache.pruning import DAY_S, remove_unused
+from fusewatch.runner.cache import DAY_S, Recipe, open_cached, remove_unused
 
 # No fast-math, and no contraction of a product and a sum, so each op rounds as it does alone. The two -fno-
 # flags change no value: they only let the compiler evaluate both arms of a choice.

@@ -2,8 +2,6 @@
 
 import onnx_ir as ir
 
-from fusewatch.runner.fusion.algebra.index_map import simplify, transposition
-from fusewatch.runner.fusion.algebra.sizes import Dims
 from fusewatch.runner.fusion.graph.edits import add_node, add_reshape, new_value, replace, reshape_target
 from fusewatch.runner.fusion.graph.facts import (
     first_input,
@@ -13,8 +11,10 @@ from fusewatch.runner.fusion.graph.facts import (
     sole_user,
     usable_dims,
 )
+from fusewatch.runner.fusion.layouts import simplify, transposition
 from fusewatch.runner.fusion.passes.rewrite import Rewrite
-from fusewatch.runner.fusion.regions.body import UnsupportedError
+from fusewatch.runner.fusion.regions.region import UnsupportedError
+from fusewatch.runner.fusion.sizes import Dims
 
 
 class ComposeLayoutChains(Rewrite):

@@ -4,9 +4,8 @@ import onnx_ir as ir
 
 from fusewatch.runner.fusion.graph.facts import sole_user
 from fusewatch.runner.fusion.passes.rewrite import Rewrite
-from fusewatch.runner.fusion.regions.body import UnsupportedError
-from fusewatch.runner.fusion.regions.merging import merge
-from fusewatch.runner.fusion.regions.nodes import is_pointwise, put_region, region_of
+from fusewatch.runner.fusion.regions.building import is_pointwise, merge, put_region, region_of
+from fusewatch.runner.fusion.regions.region import UnsupportedError
 
 
 class FusePointwise(Rewrite):

@@ -7,14 +7,16 @@ import onnx_ir as ir
 
 from fusewatch.runner.fusion.graph.facts import inputs_within, is_needed, is_op, is_reshape, sole_user
 from fusewatch.runner.fusion.passes.rewrite import Rewrite, label
-from fusewatch.runner.fusion.products import choice
-from fusewatch.runner.fusion.products.absorbing import absorb_layout, absorb_region
-from fusewatch.runner.fusion.products.nodes import is_product, product_of, put_product
-from fusewatch.runner.fusion.products.product import Product
-from fusewatch.runner.fusion.products.tracing import behind_reshapes
-from fusewatch.runner.fusion.products.wrapping import is_matrix_product, wrap_product
-from fusewatch.runner.fusion.regions.body import UnsupportedError
-from fusewatch.runner.fusion.regions.nodes import is_pointwise, region_of
+from fusewatch.runner.fusion.products.building import (
+    absorb_layout,
+    absorb_region,
+    behind_reshapes,
+    is_matrix_product,
+    wrap_product,
+)
+from fusewatch.runner.fusion.products.product import Product, is_product, product_of, put_product, why_leave
+from fusewatch.runner.fusion.regions.building import is_pointwise, region_of
+from fusewatch.runner.fusion.regions.region import UnsupportedError
 
 # Keeps the pass linear.
 MAX_SEARCHED = 256
@@ -37,7 +39,7 @@ class FuseProducts(Rewrite):
         name, place, taken = label(node), self._places[node], []
         if is_matrix_product(node):
             product = wrap_product(node)
-            if reason := choice.why_leave(product, self.features):
+            if reason := why_leave(product, self.features):
                 raise UnsupportedError(reason)
             taken.append(node.op_type)
             node = put_product(product, node.outputs)

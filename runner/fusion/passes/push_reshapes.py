@@ -2,13 +2,12 @@
 
 import onnx_ir as ir
 
-from fusewatch.runner.fusion.algebra.refinement import refine
-from fusewatch.runner.fusion.algebra.sizes import ONE, Dims, padded, spelled, total
 from fusewatch.runner.fusion.graph.edits import add_node, add_reshape, new_value, replace, reshape_target
 from fusewatch.runner.fusion.graph.facts import first_input, is_reshape, usable_dims
 from fusewatch.runner.fusion.passes.rewrite import Rewrite
-from fusewatch.runner.fusion.regions.body import UnsupportedError
 from fusewatch.runner.fusion.regions.ops import is_elementwise
+from fusewatch.runner.fusion.regions.region import UnsupportedError
+from fusewatch.runner.fusion.sizes import ONE, Dims, padded, refine, spelled, total
 
 # Their second input must have one dimension, the last one's size.
 _FIXED_RANK = ("BiasGelu", "FastGelu")

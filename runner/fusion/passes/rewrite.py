@@ -8,7 +8,7 @@ from typing import ClassVar
 import onnx_ir as ir
 
 from fusewatch.runner.fusion.graph.edits import detached_nodes
-from fusewatch.runner.fusion.regions.body import UnsupportedError
+from fusewatch.runner.fusion.regions.region import UnsupportedError
 
 
 @dataclass

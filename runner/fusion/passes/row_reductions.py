@@ -5,10 +5,15 @@ import onnx_ir as ir
 from fusewatch.runner.fusion.graph.edits import add_node, new_value, replace
 from fusewatch.runner.fusion.graph.facts import is_needed, is_op, sole_user
 from fusewatch.runner.fusion.passes.rewrite import Rewrite
-from fusewatch.runner.fusion.regions.body import UnsupportedError
-from fusewatch.runner.fusion.regions.nodes import is_pointwise, put_region, region_of
+from fusewatch.runner.fusion.regions.building import (
+    is_pointwise,
+    merge_reduction,
+    normalisation,
+    put_region,
+    region_of,
+)
 from fusewatch.runner.fusion.regions.ops import RUNTIME_DOMAIN
-from fusewatch.runner.fusion.regions.rows import merge_reduction, normalisation
+from fusewatch.runner.fusion.regions.region import UnsupportedError
 
 # Whether each subtracts the mean.
 _NORMS = {"LayerNormalization": True, "SimplifiedLayerNormalization": False, "RMSNormalization": False}

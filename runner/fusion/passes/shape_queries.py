@@ -3,7 +3,6 @@
 import numpy as np
 import onnx_ir as ir
 
-from fusewatch.runner.fusion.algebra.sizes import are_static, total
 from fusewatch.runner.fusion.graph.edits import add_constant, add_reshape, replace, reshape_target
 from fusewatch.runner.fusion.graph.facts import (
     constant_of,
@@ -14,8 +13,9 @@ from fusewatch.runner.fusion.graph.facts import (
     usable_dims,
 )
 from fusewatch.runner.fusion.passes.rewrite import Rewrite
-from fusewatch.runner.fusion.regions.nodes import is_pointwise
+from fusewatch.runner.fusion.regions.building import is_pointwise
 from fusewatch.runner.fusion.regions.region import MAX_STEPS
+from fusewatch.runner.fusion.sizes import are_static, total
 
 
 class ResolveShapeQueries(Rewrite):

@@ -6,8 +6,7 @@ import onnx_ir as ir
 
 from fusewatch.runner.fusion.graph.facts import first_input, is_reshape, sole_user, usable_dims
 from fusewatch.runner.fusion.passes.rewrite import Rewrite
-from fusewatch.runner.fusion.regions.merging import merge
-from fusewatch.runner.fusion.regions.nodes import is_pointwise, is_region, put_region, region_of
+from fusewatch.runner.fusion.regions.building import is_pointwise, is_region, merge, put_region, region_of
 
 
 class FuseThroughReshapes(Rewrite):

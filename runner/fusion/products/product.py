@@ -1,18 +1,29 @@
-"""A product of fixed size in fp32, and the steps that it applies to each element before storing it."""
+"""A matrix product of fixed size in fp32, the steps that end it, and when the runtime does it better.
+
+docs/fusion-figures.md has the measurements behind each limit.
+"""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
-from fusewatch.runner.fusion.algebra.layout import Layout, by_axis, innermost, layout_of
-from fusewatch.runner.fusion.algebra.sizes import Dims
+from fusewatch.runner.fusion.graph.edits import DOMAIN, put_fused
 from fusewatch.runner.fusion.graph.facts import constant_of
-from fusewatch.runner.fusion.regions.body import Step
+from fusewatch.runner.fusion.layouts import Layout, by_axis, innermost, layout_of
+from fusewatch.runner.fusion.regions.region import Step
+from fusewatch.runner.fusion.sizes import Dims
 
 # The first step of every product: its element before anything is applied.
 SUM = Step("sum", ir.DataType.FLOAT, "sums[i]")
+
+PRODUCT = "FusedProduct"
+
+MIN_COLUMNS = 32
+MIN_DEPTH = 16
+# The portable kernel is slower than the runtime's, so it pays only where memory is the limit.
+MAX_PORTABLE_DEPTH = 32
 
 
 @dataclass(frozen=True)
@@ -110,3 +121,33 @@ def as_matrices(layout: Layout, batch: int, rows: int, columns: int) -> Matrices
         return None
     strides = innermost(axes[1]).stride, innermost(axes[2]).stride
     return Matrices(axes[0], *strides) if 1 in strides else None
+
+
+def is_product(node: ir.Node) -> bool:
+    return node.domain == DOMAIN and node.op_type == PRODUCT
+
+
+def product_of(node: ir.Node) -> Product:
+    product: Product = node.meta["product"]
+    # Other edits may have given the node equal values in place of those that it was made with.
+    return product.with_values([*filter(None, node.inputs)])
+
+
+def put_product(product: Product, old: Sequence[ir.Value]) -> ir.Node:
+    """Computes the values in `old`, one for each result, by the product from now on."""
+    sizes = (product.batch, product.rows, product.depth, product.columns)
+    layouts = (product.left.matrices, product.right.matrices, [each.layout for each in product.operands])
+    shapes = [result.shape for result in product.results]
+    node = put_fused(PRODUCT, (sizes, layouts, product.steps, product.results), product.inputs, old, shapes)
+    node.meta["product"] = product
+    return node
+
+
+def why_leave(product: Product, features: Collection[str]) -> str | None:
+    if product.columns < MIN_COLUMNS or product.depth < MIN_DEPTH:
+        return f"the runtime is faster below {MIN_COLUMNS} columns or a depth of {MIN_DEPTH}"
+    if product.rows == 1 and not product.has_weights:
+        return "the runtime is faster for one row, since it need not pack the right factor"
+    if "avx2" not in features and product.depth > MAX_PORTABLE_DEPTH:
+        return f"without AVX2 the runtime is faster beyond a depth of {MAX_PORTABLE_DEPTH}"
+    return None

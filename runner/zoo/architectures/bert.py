@@ -5,8 +5,7 @@ import math
 import onnx
 from onnx import TensorProto
 
-from fusewatch.runner.zoo.architectures.graph import Graph
-from fusewatch.runner.zoo.architectures.layers import bias, embedding, linear, norm_scale
+from fusewatch.runner.zoo.architectures.graph import Graph, bias, embedding, linear, norm_scale
 
 VOCABULARY = 4096
 TOKENS = 64

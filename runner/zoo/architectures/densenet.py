@@ -2,9 +2,14 @@
 
 import onnx
 
-from fusewatch.runner.zoo.architectures.graph import Graph
-from fusewatch.runner.zoo.architectures.layers import batch_norm, classifier, conv, conv_batch_norm
-from fusewatch.runner.zoo.architectures.weights import RELU_GAIN
+from fusewatch.runner.zoo.architectures.graph import (
+    RELU_GAIN,
+    Graph,
+    batch_norm,
+    classifier,
+    conv,
+    conv_batch_norm,
+)
 
 IMAGE = (3, 224, 224)
 CLASSES = 1000

@@ -8,9 +8,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto
 
-from fusewatch.runner.zoo.architectures.graph import Graph
-from fusewatch.runner.zoo.architectures.layers import gemm
-from fusewatch.runner.zoo.architectures.weights import RELU_GAIN
+from fusewatch.runner.zoo.architectures.graph import RELU_GAIN, Graph, gemm
 
 DENSE_FEATURES = 13
 TABLES = 26

@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 import onnx
 
-from fusewatch.runner.zoo.architectures.graph import Graph
-from fusewatch.runner.zoo.architectures.layers import batch_norm, classifier, conv
+from fusewatch.runner.zoo.architectures.graph import Graph, batch_norm, classifier, conv
 
 IMAGE = (3, 299, 299)
 CLASSES = 1000

@@ -7,8 +7,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto
 
-from fusewatch.runner.zoo.architectures.graph import Graph
-from fusewatch.runner.zoo.architectures.layers import embedding, norm_scale, projection
+from fusewatch.runner.zoo.architectures.graph import Graph, embedding, norm_scale, projection
 
 VOCABULARY = 2048
 TOKENS = 64

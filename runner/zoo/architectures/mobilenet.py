@@ -2,9 +2,7 @@
 
 import onnx
 
-from fusewatch.runner.zoo.architectures.graph import Graph
-from fusewatch.runner.zoo.architectures.layers import classifier, conv_batch_norm
-from fusewatch.runner.zoo.architectures.weights import RELU_GAIN
+from fusewatch.runner.zoo.architectures.graph import RELU_GAIN, Graph, classifier, conv_batch_norm
 
 IMAGE = (3, 128, 128)
 CLASSES = 1000

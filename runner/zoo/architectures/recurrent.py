@@ -3,8 +3,7 @@
 import onnx
 from onnx import TensorProto
 
-from fusewatch.runner.zoo.architectures.graph import Graph
-from fusewatch.runner.zoo.architectures.layers import embedding, linear
+from fusewatch.runner.zoo.architectures.graph import Graph, embedding, linear
 
 VOCABULARY = 4096
 TOKENS = 35

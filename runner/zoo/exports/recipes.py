@@ -6,7 +6,7 @@ _PRETRAINED = "fusewatch.runner.zoo.exports.pretrained"
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Export:
     repository: str
     revision: str
     # MODULE:FUNCTION, which takes the folder of the downloaded files and the path of the model to write.
@@ -27,14 +27,14 @@ _SMOLLM2 = ("HuggingFaceTB/SmolLM2-135M-Instruct", "12fd25f77366fa6b3b4b768ec305
 _WHISPER = ("openai/whisper-tiny", "169d4a4341b33bc18d8881c4b69c2e104e1cc0af")
 
 RECIPES = {
-    "resnet50": Recipe(*_RESNET, f"{_PRETRAINED}:image_classifier"),
-    "vit-base": Recipe(*_VIT, f"{_PRETRAINED}:image_classifier"),
-    "detr": Recipe(*_DETR, f"{_PRETRAINED}:detr"),
-    "bert-base": Recipe(*_BERT, f"{_PRETRAINED}:text_encoder"),
-    "roberta-base": Recipe(*_ROBERTA, f"{_PRETRAINED}:text_encoder"),
-    "distilgpt2": Recipe(*_DISTILGPT2, f"{_PRETRAINED}:language_model"),
-    "smollm2-prefill": Recipe(*_SMOLLM2, f"{_PRETRAINED}:prefill"),
-    "smollm2-decode": Recipe(*_SMOLLM2, f"{_PRETRAINED}:decode_step"),
-    "whisper-tiny-encoder": Recipe(*_WHISPER, f"{_PRETRAINED}:whisper_encoder"),
-    "whisper-tiny-decoder": Recipe(*_WHISPER, f"{_PRETRAINED}:whisper_decoder"),
+    "resnet50": Export(*_RESNET, f"{_PRETRAINED}:image_classifier"),
+    "vit-base": Export(*_VIT, f"{_PRETRAINED}:image_classifier"),
+    "detr": Export(*_DETR, f"{_PRETRAINED}:detr"),
+    "bert-base": Export(*_BERT, f"{_PRETRAINED}:text_encoder"),
+    "roberta-base": Export(*_ROBERTA, f"{_PRETRAINED}:text_encoder"),
+    "distilgpt2": Export(*_DISTILGPT2, f"{_PRETRAINED}:language_model"),
+    "smollm2-prefill": Export(*_SMOLLM2, f"{_PRETRAINED}:prefill"),
+    "smollm2-decode": Export(*_SMOLLM2, f"{_PRETRAINED}:decode_step"),
+    "whisper-tiny-encoder": Export(*_WHISPER, f"{_PRETRAINED}:whisper_encoder"),
+    "whisper-tiny-decoder": Export(*_WHISPER, f"{_PRETRAINED}:whisper_decoder"),
 }

@@ -7,17 +7,15 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from fusewatch.app.cli.cache import app
+from fusewatch.app.cli.models import cache_app
 from fusewatch.db.errors import InputError
-from fusewatch.runner.cache.entries import Recipe, open_cached
-from fusewatch.runner.cache.inventory import INVENTORY
-from fusewatch.runner.cache.shelves import LABEL
+from fusewatch.runner.cache import INVENTORY, LABEL, Recipe, open_cached
 
 
 @pytest.fixture
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("FUSEWATCH_CACHE", str(tmp_path))
-    return lambda *arguments: CliRunner().invoke(app, arguments, catch_exceptions=False)
+    return lambda *arguments: CliRunner().invoke(cache_app, arguments, catch_exceptions=False)
 
 
 def use(name):

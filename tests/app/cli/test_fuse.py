@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-from fusewatch.runner.config.variant_schema import OWN_PASSES
+from fusewatch.runner.config.schema import OWN_PASSES
 from fusewatch.runner.fusion.pipeline import PASSES, TIDYING
 from support.commands import fusewatch, fusewatch_json
 from support.models import write_model

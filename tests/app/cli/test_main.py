@@ -55,7 +55,7 @@ def test_a_signal_after_the_end_changes_nothing():
 
 @pytest.mark.parametrize("unbuffered", ["", "1"])
 def test_output_that_fits_only_in_part_is_a_fault(tmp_path, unbuffered):
-    body = "    from fusewatch.app.tables.output import print_document; print_document('x' * 5000)"
+    body = "    from fusewatch.app.tables.terminal import print_document; print_document('x' * 5000)"
     with (tmp_path / "out").open("w") as out:
         done = run_main(
             body,

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from fusewatch.app.cli.pull_request import pr
-from fusewatch.app.github.event import Event
+from fusewatch.app.cli.jobs import pr
+from fusewatch.app.github.actions import Event
 from fusewatch.db.errors import InputError, JobError
 from fusewatch.runner.pull_requests.plan import Proposal
 from support.commands import fusewatch
@@ -75,7 +75,7 @@ def test_a_run_that_fails_leaves_neither_file_of_an_earlier_one(monkeypatch, tmp
     def fail(*_):
         raise JobError("A side does not build.")
 
-    monkeypatch.setattr("fusewatch.app.cli.pull_request.measure", fail)
+    monkeypatch.setattr("fusewatch.app.cli.jobs.measure", fail)
     files = [tmp_path / "result.json", tmp_path / "result.md"]
     for file in files:
         file.write_text("OK to merge")
@@ -87,8 +87,8 @@ def test_a_run_that_fails_leaves_neither_file_of_an_earlier_one(monkeypatch, tmp
 @pytest.mark.parametrize(("accuracy", "reads_accepted"), [("passed", True), ("failed", False)])
 def test_the_comment_accepts_what_the_posted_one_will(monkeypatch, tmp_path, accuracy, reads_accepted):
     measured = pull_result(slower_row(accepted=True, accuracy=accuracy))
-    monkeypatch.setattr("fusewatch.app.cli.pull_request.measure", lambda *_: measured)
-    monkeypatch.setattr("fusewatch.app.cli.pull_request._proposal", lambda *_: Proposal("a", "b", 7, True))
+    monkeypatch.setattr("fusewatch.app.cli.jobs.measure", lambda *_: measured)
+    monkeypatch.setattr("fusewatch.app.cli.jobs._proposal", lambda *_: Proposal("a", "b", 7, True))
     pr(output=tmp_path / "result.json", fail_on="never")
     assert ("slower but accepted" in (tmp_path / "result.md").read_text()) == reads_accepted
     assert json.loads((tmp_path / "result.json").read_text())["rows"][0]["accepted"]

@@ -1,7 +1,6 @@
 import pytest
 
 from fusewatch.app.dashboard.pages import alerts
-from fusewatch.app.dashboard.pages.alerts import layout
 from fusewatch.db import Database
 from support.nights import Nights, nightly_row
 from support.serving import BEARER, TOKEN, site
@@ -20,7 +19,7 @@ def database(tmp_path):
 
 
 def shown(database, **query):
-    return drawn([layout.listing(database, query)])
+    return drawn([alerts.listing(database, query)])
 
 
 def cases(database, **query):
@@ -50,13 +49,13 @@ def test_groups_are_filtered_by_state_and_paged(database, monkeypatch):
     assert cases(database, state="all") == [["a", "b"], ["early"]]
     assert "No alert is dismissed" in words(shown(database, state="dismissed"))
     assert cases(database, group=stored(database)["early"].group) == [["early"]]
-    monkeypatch.setattr(layout, "GROUPS_PER_PAGE", 1)
+    monkeypatch.setattr(alerts, "GROUPS_PER_PAGE", 1)
     assert cases(database, state="all", page="2") == cases(database, state="all", page="3") == [["early"]]
 
 
 def test_a_large_group_is_cut_short_and_paged_on_its_own(database, monkeypatch):
-    monkeypatch.setattr(layout, "ALERTS_LISTED", 1)
-    monkeypatch.setattr(layout, "ALERTS_PER_PAGE", 1)
+    monkeypatch.setattr(alerts, "ALERTS_LISTED", 1)
+    monkeypatch.setattr(alerts, "ALERTS_PER_PAGE", 1)
     group = stored(database)["a"].group
     assert links(shown(database))["See all 2 alerts"] == f"/alerts?group={group}"
     assert cases(database, group=group, page="2") == [["b"]]
@@ -106,7 +105,7 @@ def test_triage_needs_the_token(database):
 
 def test_a_reader_gets_a_link_to_log_in_and_no_form(database, monkeypatch):
     assert find(shown(database), "form")
-    for module in (layout, alerts.cards):
+    for module in (alerts, alerts.cards):
         monkeypatch.setattr(module, "may_write", lambda: False)
     page = shown(database, state="all")
     assert not find(page, "form")

@@ -5,7 +5,7 @@ import socket
 import pytest
 from playwright.sync_api import expect
 
-from fusewatch.app.dashboard.server import serve
+from fusewatch.app.server.serving import serve
 from fusewatch.db import Database, JobError
 from fusewatch.db.document import Shard
 from support.browser import chromium, dashboard, visit

@@ -7,18 +7,16 @@ from html import unescape
 import pytest
 
 from fusewatch.app.dashboard.application import create_app
-from fusewatch.app.dashboard.markup.calls import calls_of
-from fusewatch.app.dashboard.markup.ops import op_counts, op_times
-from fusewatch.app.dashboard.markup.outputs import output_lines
-from fusewatch.app.dashboard.markup.scale import Scale
+from fusewatch.app.dashboard.markup.comparison import Scale
+from fusewatch.app.dashboard.markup.detail import calls_of, op_counts, op_times, output_lines
 from fusewatch.app.dashboard.markup.standalone import render_standalone, write_standalone
 from fusewatch.app.dashboard.pages.compare import page
-from fusewatch.app.tables.markdown import render_markdown
+from fusewatch.app.tables.formats import render_markdown
 from fusewatch.app.tables.report import build_report
 from fusewatch.db import Database, InputError
 from fusewatch.db.document import Machine, OutputCheck, Run
 from fusewatch.db.document.base import fingerprint
-from fusewatch.runner.explain.op_figures import duration
+from fusewatch.runner.reasons import duration
 from support.runs import STARTED_AT, make_result, make_row, make_run
 from support.showcase import REPRODUCE, awkward_text, every_verdict, interrupted_with_two_pairs, showcase_row
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-from fusewatch.app.tables.markdown import render_markdown
+from fusewatch.app.tables.formats import render_markdown
 from fusewatch.app.tables.report import build_report
 from fusewatch.db import Database
 from fusewatch.db.document import Shard

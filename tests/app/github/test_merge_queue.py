@@ -1,6 +1,6 @@
 import pytest
 
-from fusewatch.app.github.event import ACCEPT_LABEL, MAX_EVENT_BYTES, current_event
+from fusewatch.app.github.actions import ACCEPT_LABEL, MAX_EVENT_BYTES, current_event
 from fusewatch.app.github.posting import post_result
 from fusewatch.db.errors import InputError
 from support.posting import SECOND, pull_result, slower_row

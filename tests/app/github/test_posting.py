@@ -1,7 +1,7 @@
 import pytest
 
+from fusewatch.app.github.actions import MAX_SUMMARY_BYTES, write_step_summary
 from fusewatch.app.github.comment_text import render_comment
-from fusewatch.app.github.summary import MAX_SUMMARY_BYTES, write_step_summary
 from fusewatch.db.errors import InputError, JobError
 from support.commands import fusewatch
 from support.github_stand_in import TOKEN

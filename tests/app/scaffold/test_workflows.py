@@ -7,9 +7,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from fusewatch.app.github.event import ACCEPT_LABEL
-from fusewatch.app.scaffold.files import write_new
-from fusewatch.app.scaffold.workflows import workflow_files
+from fusewatch.app.github.actions import ACCEPT_LABEL
+from fusewatch.app.scaffold.workflows import workflow_files, write_new
 from support.repositories import make_repository
 
 ACTION = Path(__file__).parents[3] / "action.yml"

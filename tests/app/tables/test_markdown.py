@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from fusewatch.app.tables.markdown import render_markdown
-from fusewatch.app.tables.markdown_text import cell, prose
+from fusewatch.app.tables.formats import render_markdown
 from fusewatch.app.tables.report import build_report
+from fusewatch.app.tables.text import cell, prose
 from support import showcase
 
 PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])

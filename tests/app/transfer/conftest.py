@@ -3,8 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from fusewatch.app.transfer.exporting import export
-from fusewatch.app.transfer.importing import import_files
+from fusewatch.app.transfer.files import export, import_files
 from fusewatch.app.transfer.source import Settings
 from fusewatch.db import Database
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from fusewatch.app.tables.spreadsheet import render_csv
-from fusewatch.app.transfer.exporting import export
+from fusewatch.app.tables.formats import render_csv
+from fusewatch.app.transfer.files import export
 from fusewatch.db import InputError, JobError
 from fusewatch.db.document import Machine, Shard
 from fusewatch.db.document.alert import Alert, Night

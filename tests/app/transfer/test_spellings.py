@@ -2,8 +2,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from fusewatch.app.transfer.dates import read_date
-from fusewatch.app.transfer.numbers import read_number
+from fusewatch.app.transfer.cells import read_date, read_number
 
 
 @pytest.mark.parametrize(

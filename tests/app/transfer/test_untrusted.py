@@ -1,6 +1,6 @@
 import pytest
 
-from fusewatch.app.transfer.untrusted import parse_result
+from fusewatch.app.untrusted import parse_result
 from support.runs import make_row, make_run
 
 

@@ -6,8 +6,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from fusewatch.app.cli.alerts import tell_of_new_alerts
-from fusewatch.app.webhook.announcing import announce
-from fusewatch.app.webhook.client import parse_webhook
+from fusewatch.app.webhook import announce, parse_webhook
 from fusewatch.db import Database, InputError
 from support.nights import Nights
 from support.nights import nightly_row as row

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from fusewatch.runner.accuracy.loss import loss_of
 from fusewatch.runner.accuracy.noise import excess_over_noise, excused
 from fusewatch.runner.accuracy.tolerance import Limits, check_outputs
+from fusewatch.runner.accuracy.verdict import loss_of
 from fusewatch.runner.config.schema import Tolerance
 
 

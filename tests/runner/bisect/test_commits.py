@@ -1,7 +1,7 @@
 import pytest
 
 from fusewatch.db.errors import InputError
-from fusewatch.runner.bisect.commits import commits_between, merged_branch
+from fusewatch.runner.bisect.candidates import commits_between, merged_branch
 from support.repositories import commit, git, make_repository
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from fusewatch.db.document import Comparison, Result
-from fusewatch.runner.bisect.judging import mark_of, may_show_with_more_time, row_to_follow, symptoms_of
+from fusewatch.runner.bisect.search import mark_of, may_show_with_more_time, row_to_follow, symptoms_of
 
 
 def row(speed="same", accuracy="passed", diff=0.0, margin=1.0):

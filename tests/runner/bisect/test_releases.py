@@ -3,7 +3,7 @@ import zipfile
 import pytest
 
 from fusewatch.db.errors import InputError, JobError
-from fusewatch.runner.bisect.releases import releases_between
+from fusewatch.runner.bisect.candidates import releases_between
 
 
 @pytest.fixture

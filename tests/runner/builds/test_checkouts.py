@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from fusewatch.db.errors import InputError
-from fusewatch.runner.builds.checkouts import open_checkout
+from fusewatch.runner.builds.commits import open_checkout
 from fusewatch.runner.builds.git import is_tracked
 from support.repositories import commit, git, make_repository
 

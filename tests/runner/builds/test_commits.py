@@ -13,7 +13,7 @@ from fusewatch.db.errors import InputError, JobError
 from fusewatch.runner.builds.environments import own_runtime_version
 from fusewatch.runner.builds.resolve import check_build_name, open_build
 from fusewatch.runner.builds.steps import run_step
-from fusewatch.runner.cache.pruning import list_cached, prune
+from fusewatch.runner.cache import list_cached, prune
 from fusewatch.runner.config.schema import BuildSettings, Config
 from support.repositories import commit, make_repository
 

@@ -15,9 +15,9 @@ from pathlib import Path
 import pytest
 
 from fusewatch.db.errors import InputError, JobError
-from fusewatch.runner.bisect.releases import releases_between
+from fusewatch.runner.bisect.candidates import releases_between
 from fusewatch.runner.builds import indexes
-from fusewatch.runner.builds.pip_config import pip_options
+from fusewatch.runner.builds.indexes import pip_options
 from fusewatch.runner.builds.resolve import open_build
 from fusewatch.runner.config.schema import BuildSettings, Config
 from support.repositories import make_repository

@@ -5,11 +5,11 @@ from pathlib import Path
 import pytest
 
 from fusewatch.db.errors import InputError, JobError
-from fusewatch.runner.builds.credentials import without_credentials
-from fusewatch.runner.builds.requirements import parse_requirements
+from fusewatch.runner.builds.names import parse_requirements
 from fusewatch.runner.builds.resolve import check_build_name, open_build
-from fusewatch.runner.cache.pruning import list_cached
+from fusewatch.runner.cache import list_cached
 from fusewatch.runner.config.schema import Config
+from fusewatch.runner.processes.redaction import without_credentials
 
 
 @pytest.mark.parametrize(

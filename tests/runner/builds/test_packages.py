@@ -13,7 +13,7 @@ import pytest
 from fusewatch.db.errors import JobError
 from fusewatch.runner.builds.environments import own_runtime_version
 from fusewatch.runner.builds.resolve import open_build
-from fusewatch.runner.cache.pruning import list_cached
+from fusewatch.runner.cache import list_cached
 from fusewatch.runner.config.schema import Config
 
 # A build back end that needs nothing from an index.

@@ -7,13 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from fusewatch.runner.cache.entries import Recipe, open_cached
-from fusewatch.runner.cache.pruning import DAY_S, list_cached, prune
-from fusewatch.runner.cache.shelves import LABEL
+from fusewatch.runner.cache import DAY_S, LABEL, Recipe, list_cached, open_cached, prune
 from fusewatch.runner.fusion.kernels.compiler import build_library, find_compiler
 from fusewatch.runner.processes.folders import scratch_folder
-from fusewatch.runner.timing.lock import machine_to_ourselves
-from fusewatch.runner.zoo.store import stored_model
+from fusewatch.runner.processes.machine import machine_to_ourselves
+from fusewatch.runner.zoo.fetching import stored_model
 
 
 @pytest.fixture(autouse=True)

@@ -15,8 +15,8 @@ from fusewatch.app.tables.sentences import setting
 from fusewatch.db import Database, JobError
 from fusewatch.db.document import Machine
 from fusewatch.runner.measure.execution import Progress, Station
-from fusewatch.runner.measure.request import Request
-from fusewatch.runner.measure.variants_plan import plan_variants
+from fusewatch.runner.measure.plan import Request
+from fusewatch.runner.measure.planners import plan_variants
 from fusewatch.runner.zoo.selection import Selection
 from support.commands import FUSEWATCH
 from support.models import HEADER, RELU, write_model

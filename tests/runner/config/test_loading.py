@@ -6,7 +6,7 @@ import pytest
 from fusewatch.db.errors import InputError
 from fusewatch.runner.config import schema
 from fusewatch.runner.config.loading import MAX_CONFIG_BYTES, parse_config, read_config
-from fusewatch.runner.config.variants import find_variant
+from fusewatch.runner.config.schema import find_variant
 
 MODEL = '[[model]]\nsource = "a.onnx"\n'
 

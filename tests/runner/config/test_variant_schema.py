@@ -2,7 +2,7 @@ import pytest
 
 from fusewatch.db.errors import InputError
 from fusewatch.runner.config.loading import parse_config
-from fusewatch.runner.config.variants import find_variant
+from fusewatch.runner.config.schema import find_variant
 
 
 def variant(settings):

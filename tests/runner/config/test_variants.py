@@ -1,7 +1,6 @@
 import pytest
 
-from fusewatch.runner.config.schema import VariantSettings
-from fusewatch.runner.config.variants import Variant
+from fusewatch.runner.config.schema import Variant, VariantSettings
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 import pytest
 
-from fusewatch.runner.explain.reasons import graph_change, slowed_ops, time_change
+from fusewatch.runner.reasons import graph_change, slowed_ops, time_change
 from support.runs import make_result, make_row
 
 

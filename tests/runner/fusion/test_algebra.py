@@ -6,9 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fusewatch.runner.fusion.algebra.index_map import simplify, transposition
-from fusewatch.runner.fusion.algebra.refinement import refine
-from fusewatch.runner.fusion.algebra.sizes import Formula, Size, broadcast, dims, formulas, total
+from fusewatch.runner.fusion.layouts import simplify, transposition
+from fusewatch.runner.fusion.sizes import Formula, Size, broadcast, dims, formulas, refine, total
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)
 

@@ -6,7 +6,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fusewatch.runner.fusion.algebra.layout import by_axis, chained, dense, expanded, gathered, scattered
+from fusewatch.runner.fusion.layouts import by_axis, chained, dense, expanded, gathered, scattered
 
 SHAPES = [(24,), (2, 12), (4, 6), (6, 4), (3, 8), (2, 3, 4), (4, 1, 3, 2), (2, 2, 2, 3)]
 

@@ -3,7 +3,7 @@
 import pytest
 
 from fusewatch.db.errors import InputError
-from fusewatch.runner.fusion.graph.reading import read
+from fusewatch.runner.fusion.graph.inference import read
 from fusewatch.runner.fusion.pipeline import run_passes
 from fusewatch.runner.fusion.regions.region import MAX_STEPS
 from support.fusing import TUNED, after, outline, parse

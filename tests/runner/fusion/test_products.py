@@ -7,10 +7,10 @@ import numpy as np
 import onnx
 import pytest
 
-from fusewatch.runner.fusion.graph.reading import read
+from fusewatch.runner.fusion.graph.inference import read
 from fusewatch.runner.fusion.kernels.compiler import find_compiler
+from fusewatch.runner.fusion.passes import products as products_pass
 from fusewatch.runner.fusion.pipeline import run_passes
-from fusewatch.runner.fusion.products import choice
 from support.fusing import (
     TUNED,
     after,
@@ -157,7 +157,7 @@ def with_weights(text, feed, name):
 
 @pytest.mark.parametrize("features", usable_levels(), ids=lambda level: level[-1] if level else "portable")
 def test_edge_tiles_chunks_and_blocks_on_two_threads(features, monkeypatch):
-    monkeypatch.setattr(choice, "why_leave", lambda *_: None)
+    monkeypatch.setattr(products_pass, "why_leave", lambda *_: None)
     sizes = [(1, 1, 1), (7, 17, 65), (295, 33, 48), (11, 785, 150)]
     models, feeds, expected = [], [], []
     for (rows, depth, columns), flipped, constant in itertools.product(sizes, (0, 1), (False, True)):

@@ -6,14 +6,13 @@ import numpy as np
 import pytest
 
 from fusewatch.runner.builds.resolve import open_build
-from fusewatch.runner.config.schema import Config, ModelSettings
-from fusewatch.runner.config.variants import find_variant
+from fusewatch.runner.config.schema import Config, ModelSettings, find_variant
 from fusewatch.runner.measure.changed_models import judge_row
 from fusewatch.runner.measure.checking import Checker
 from fusewatch.runner.measure.plan import PlannedRow, Side
 from fusewatch.runner.measure.sides import attempt
-from fusewatch.runner.measure.workbench import Workbench
-from fusewatch.runner.timing.machine import timing_cores
+from fusewatch.runner.measure.workspace import Workbench
+from fusewatch.runner.processes.machine import timing_cores
 from fusewatch.runner.zoo.cases import cases_of
 from support.models import RELU, WRONGLY_FUSED, write_model
 

@@ -8,7 +8,7 @@ from fusewatch.app.github.comment_text import render_comment
 from fusewatch.db import Database
 from fusewatch.runner.history.alerts import update_alerts
 from fusewatch.runner.measure.execution import Station
-from fusewatch.runner.measure.request import Request
+from fusewatch.runner.measure.plan import Request
 from fusewatch.runner.nightly.night import run_night
 from fusewatch.runner.pull_requests.plan import Proposal, plan_pull_request
 from support.models import HEADER, RELU, write_model

@@ -14,13 +14,11 @@ from fusewatch.db.errors import InputError
 from fusewatch.runner.builds.build import Build
 from fusewatch.runner.builds.resolve import open_build
 from fusewatch.runner.config.loading import parse_config
-from fusewatch.runner.config.schema import Config
-from fusewatch.runner.config.variants import find_variant
+from fusewatch.runner.config.schema import Config, find_variant
 from fusewatch.runner.measure.ignored_settings import SettingsCheck
 from fusewatch.runner.measure.plan import Plan, PlannedRow, Side
-from fusewatch.runner.worker.onnx_runtime import TRIVIAL_MODEL, OnnxRuntime
-from fusewatch.runner.worker.onnx_runtime_options import CUDA, TENSORRT, provider_options
-from fusewatch.runner.worker.terms import CannotStartError
+from fusewatch.runner.worker.channel import CannotStartError
+from fusewatch.runner.worker.onnx_runtime import CUDA, TENSORRT, TRIVIAL_MODEL, OnnxRuntime, provider_options
 from fusewatch.runner.zoo.selection import Selection
 from support.models import RELU, write_model
 

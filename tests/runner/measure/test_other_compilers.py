@@ -15,16 +15,14 @@ from fusewatch.runner.builds.resolve import own_build
 from fusewatch.runner.cluster.orders import order_plan
 from fusewatch.runner.cluster.parcels import Packer
 from fusewatch.runner.config.loading import parse_config
-from fusewatch.runner.config.variant_schema import VariantSettings
-from fusewatch.runner.config.variants import find_variant
-from fusewatch.runner.measure.plan import Side
+from fusewatch.runner.config.schema import VariantSettings, find_variant
+from fusewatch.runner.measure.plan import Request, Side
+from fusewatch.runner.measure.planners import plan_variants
 from fusewatch.runner.measure.probing import Order
-from fusewatch.runner.measure.request import Request
 from fusewatch.runner.measure.sides import Ready, attempt
-from fusewatch.runner.measure.variants_plan import plan_variants
-from fusewatch.runner.measure.workbench import Workbench
+from fusewatch.runner.measure.workspace import Workbench
 from fusewatch.runner.processes.child import ChildError
-from fusewatch.runner.timing.machine import timing_cores
+from fusewatch.runner.processes.machine import timing_cores
 from fusewatch.runner.worker.backend import Backend
 from fusewatch.runner.worker.onnx_runtime import OnnxRuntime
 from fusewatch.runner.worker.tensors import load_tensors

@@ -2,8 +2,8 @@ import pytest
 
 from fusewatch.db import Database
 from fusewatch.runner.measure.execution import Station
-from fusewatch.runner.measure.request import Request
-from fusewatch.runner.measure.variants_plan import plan_variants
+from fusewatch.runner.measure.plan import Request
+from fusewatch.runner.measure.planners import plan_variants
 from fusewatch.runner.zoo.selection import Selection
 from support.models import write_model
 
@@ -43,8 +43,8 @@ def test_a_row_records_both_sides(measure):
 
 
 def test_sides_that_do_not_fit_together_alternate_and_say_so(measure, monkeypatch):
-    monkeypatch.setattr("fusewatch.runner.timing.settle.free_memory_mb", lambda: 1)
-    monkeypatch.delattr("fusewatch.runner.timing.settle.round_in_turns")
+    monkeypatch.setattr("fusewatch.runner.timing.rounds.free_memory_mb", lambda: 1)
+    monkeypatch.delattr("fusewatch.runner.timing.rounds.round_in_turns")
     row = measure("")
     assert row.speed == "faster"
     assert any("do not fit in memory together" in note for note in row.notes)

@@ -12,13 +12,12 @@ from fusewatch.app.tables.sentences import cautions, setting
 from fusewatch.db import Database, InputError
 from fusewatch.db.document import Machine, Shard
 from fusewatch.runner.builds.build import Build
-from fusewatch.runner.config.schema import Config, ModelSettings
-from fusewatch.runner.config.variants import find_variant
+from fusewatch.runner.config.schema import Config, ModelSettings, find_variant
 from fusewatch.runner.measure.execution import Progress, Station
 from fusewatch.runner.measure.plan import Plan, PlannedRow, Side
 from fusewatch.runner.measure.shards import JOINS_WITHIN, Part, identify, parse_shard
 from fusewatch.runner.prepare.prepared import Outline
-from fusewatch.runner.timing.machine import describe_machine
+from fusewatch.runner.processes.machine import describe_machine
 from fusewatch.runner.zoo.cases import cases_of
 from support.runs import make_row, make_run
 
@@ -52,7 +51,7 @@ def measured(monkeypatch, tmp_path):
         seen.append((row.id, rule.rows))
         return make_row(id=row.id, case=row.case.name)
 
-    monkeypatch.setattr("fusewatch.runner.measure.case.measure_row", measure_row)
+    monkeypatch.setattr("fusewatch.runner.measure.execution.measure_row", measure_row)
     monkeypatch.chdir(tmp_path)
     for name in ("FUSEWATCH_PIPELINE", "CI_PIPELINE_ID", "BUILDKITE_BUILD_ID"):
         monkeypatch.delenv(name, raising=False)

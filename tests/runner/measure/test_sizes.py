@@ -7,9 +7,8 @@ import pytest
 from fusewatch.db import Database
 from fusewatch.db.errors import InputError
 from fusewatch.runner.measure.execution import Station
-from fusewatch.runner.measure.request import Request, parse_dims
-from fusewatch.runner.measure.sizes import sized_rows
-from fusewatch.runner.measure.variants_plan import plan_variants
+from fusewatch.runner.measure.plan import Request, parse_dims
+from fusewatch.runner.measure.planners import plan_variants, sized_rows
 from fusewatch.runner.worker.tensors import load_tensors
 from fusewatch.runner.zoo.selection import Selection
 from support.models import RELU, write_model

@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 from sqlalchemy import Pool, event
 
-from fusewatch.app.cli.transfer import import_files
+from fusewatch.app.cli.results import import_files
 from fusewatch.db import Database, JobError
 from fusewatch.db.document import Shard
-from fusewatch.runner.measure.storing import WAITS_S, storing
+from fusewatch.runner.measure.execution import WAITS_S, storing
 from support.runs import make_result, make_row, make_run
 
 SHARD = Shard(state="running", planned_rows=3)
@@ -42,7 +42,7 @@ def disk(tmp_path, monkeypatch):
 @pytest.fixture
 def record(tmp_path, monkeypatch):
     def record(while_waiting):
-        monkeypatch.setattr("fusewatch.runner.measure.storing.sleep", while_waiting)
+        monkeypatch.setattr("fusewatch.runner.measure.execution.sleep", while_waiting)
         with (
             Database(tmp_path / "results.db") as database,
             database.recording(RUN, SHARD) as recorder,

@@ -3,9 +3,8 @@ import venv
 import pytest
 
 from fusewatch.runner.builds.build import Build
-from fusewatch.runner.config.variant_schema import VariantSettings
-from fusewatch.runner.config.variants import Variant
-from fusewatch.runner.nightly.tools import tool_releases
+from fusewatch.runner.config.schema import Variant, VariantSettings
+from fusewatch.runner.nightly.yardstick import tool_releases
 
 INSTALLED = {
     "onnx": "1.0",

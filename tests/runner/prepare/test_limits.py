@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 from fusewatch.db.errors import InputError
-from fusewatch.runner.prepare.model_files import MAX_NESTING
+from fusewatch.runner.models.files import MAX_NESTING
 from fusewatch.runner.worker.tensors import save_tensors
 from support.models import RELU
 from support.odd_models import FUNCTION, FUNCTIONS, parse, with_sparse_weights
@@ -16,7 +16,7 @@ from support.odd_models import FUNCTION, FUNCTIONS, parse, with_sparse_weights
 
 @pytest.fixture(autouse=True)
 def _in_little_memory():
-    import fusewatch.runner.prepare.folding  # noqa: F401
+    import fusewatch.runner.models.folding  # noqa: F401
 
     tracemalloc.start()
     yield

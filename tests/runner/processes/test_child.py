@@ -11,9 +11,9 @@ import psutil
 import pytest
 
 from fusewatch.db.errors import JobError
-from fusewatch.runner.processes import full_disk
-from fusewatch.runner.processes.cache_root import cache_root
+from fusewatch.runner.processes import folders
 from fusewatch.runner.processes.child import Child, ChildError
+from fusewatch.runner.processes.folders import cache_root
 from fusewatch.runner.processes.redaction import LOG_TAIL_CHARS
 from fusewatch.runner.worker import channel
 
@@ -76,7 +76,7 @@ def test_refused_memory_and_a_full_disk_are_told_from_other_errors(child):
     ("full", "remedy"), [(cache_root, "FUSEWATCH_CACHE"), (tempfile.gettempdir, "TMPDIR")]
 )
 def test_any_fault_on_a_full_disk_is_put_down_to_that(child, monkeypatch, code, full, remedy):
-    monkeypatch.setattr(full_disk, "is_full", lambda folder: str(folder) == str(full()))
+    monkeypatch.setattr(folders, "is_full", lambda folder: str(folder) == str(full()))
     with pytest.raises(JobError, match=f"is full.*{remedy}"):
         child.call("evaluate", code=code)
 
@@ -127,7 +127,7 @@ def test_children_die_with_a_killed_parent_even_when_paused_or_still_starting():
     script = f"""
 import os, sys
 from fusewatch.runner.processes import full_disk
-from fusewatch.runner.processes.cache_root import cache_root
+from fusewatch.runner.processes.folders import cache_root
 from fusewatch.runner.processes.child import Child
 paused = Child([sys.executable, "-c", {EVALUATOR!r}], os.environ, 60)
 starting = Child([sys.executable, "-c", "import time; time.sleep(100)"], os.environ, 60)

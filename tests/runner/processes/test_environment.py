@@ -1,6 +1,6 @@
 import pytest
 
-from fusewatch.runner.processes.environment import without_secrets
+from fusewatch.runner.processes.child import without_secrets
 
 MADE_UP = "a1" * 18
 

@@ -5,8 +5,8 @@ import time
 import pytest
 
 from fusewatch.db.errors import JobError
-from fusewatch.runner.timing import lock
-from fusewatch.runner.timing.lock import machine_to_ourselves
+from fusewatch.runner.processes import machine
+from fusewatch.runner.processes.machine import machine_to_ourselves
 
 
 @pytest.fixture(autouse=True)
@@ -36,7 +36,7 @@ def test_a_run_waits_only_for_a_core_or_device_that_it_shares(
         with machine_to_ourselves(devices):
             entered.set()
 
-    monkeypatch.setattr(lock, "allowed_cores", iter([[0, 1], cores]).__next__)
+    monkeypatch.setattr(machine, "allowed_cores", iter([[0, 1], cores]).__next__)
     with machine_to_ourselves([held]):
         thread = threading.Thread(target=second_run)
         thread.start()

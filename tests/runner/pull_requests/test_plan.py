@@ -4,9 +4,8 @@ from pathlib import Path
 import pytest
 
 from fusewatch.db import InputError
-from fusewatch.runner.measure.request import Request
-from fusewatch.runner.pull_requests.merge_base import commits_to_compare
-from fusewatch.runner.pull_requests.plan import Proposal, plan_pull_request
+from fusewatch.runner.measure.plan import Request
+from fusewatch.runner.pull_requests.plan import Proposal, commits_to_compare, plan_pull_request
 from fusewatch.runner.zoo.selection import Selection
 from support.repositories import commit, git, make_repository
 

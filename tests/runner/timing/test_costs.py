@@ -1,7 +1,6 @@
 import pytest
 
-from fusewatch.runner.timing.costs import COMPILE_TIME, PEAK_MEMORY
-from fusewatch.runner.timing.stopping import Rule
+from fusewatch.runner.timing.stopping import COMPILE_TIME, PEAK_MEMORY, Rule
 
 
 def change(cost, figures):

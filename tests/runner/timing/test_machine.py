@@ -2,7 +2,7 @@
 
 import pytest
 
-from fusewatch.runner.timing.machine import describe_gpu
+from fusewatch.runner.processes.machine import describe_gpu
 
 AGENT = "Agent\n  Name: x\n  Marketing Name:   {}  \n  Vendor Name: AMD\n  Device Type:   {}  \n"
 AGENTS = AGENT.format("Some CPU", "CPU") + AGENT.format("First", "GPU") + AGENT.format("Second", "GPU")

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from fusewatch.runner.timing.slices import Pair, Slice, observe_rates
-from fusewatch.runner.timing.statistics import Observation, estimate, observe
+from fusewatch.runner.timing.statistics import Observation, Pair, Slice, estimate, observe, observe_rates
 from fusewatch.runner.timing.stopping import Rule
 
 RULE = Rule(threshold_pct=3, budget_s=30, rows=1)

@@ -10,7 +10,7 @@ import onnxruntime
 import pytest
 
 from fusewatch.runner.builds.build import Build
-from fusewatch.runner.timing.machine import timing_cores
+from fusewatch.runner.processes.machine import timing_cores
 from fusewatch.runner.worker.tensors import save_tensors
 
 BUILD = Build("current", Path(sys.executable), "")

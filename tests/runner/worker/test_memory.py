@@ -5,7 +5,7 @@ import pytest
 
 READS_A_MAPPED_FILE = """
 import mmap, sys
-from fusewatch.runner.worker.memory import peak_memory_mb
+from fusewatch.runner.worker.meters import peak_memory_mb
 
 before = peak_memory_mb()
 with open(sys.argv[1], "rb") as file:

@@ -9,12 +9,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fusewatch.runner.builds.build import Build
-from fusewatch.runner.builds.checkouts import open_checkout
-from fusewatch.runner.builds.repository_files import StandingBuild, files_named_by, whereabouts
-from fusewatch.runner.config.variant_schema import VariantSettings
+from fusewatch.runner.builds.build import Build, StandingBuild, files_named_by, whereabouts
+from fusewatch.runner.builds.commits import open_checkout
+from fusewatch.runner.config.schema import VariantSettings
 from fusewatch.runner.processes.child import ChildError
-from fusewatch.runner.timing.machine import timing_cores
+from fusewatch.runner.processes.machine import timing_cores
 from fusewatch.runner.worker.tensors import save_tensors
 from support.commands import fusewatch_json
 from support.models import HEADER, RELU

@@ -12,15 +12,14 @@ import pytest
 from fusewatch.db import Database
 from fusewatch.db.errors import InputError, JobError
 from fusewatch.runner import run
+from fusewatch.runner.prepare.listing import fetch_cases
 from fusewatch.runner.processes.child import ChildError
-from fusewatch.runner.zoo.exports.cached import exported_model
-from fusewatch.runner.zoo.exports.recipes import RECIPES, Recipe
-from fusewatch.runner.zoo.listing import fetch_cases
+from fusewatch.runner.zoo.exports.recipes import RECIPES, Export
+from fusewatch.runner.zoo.fetching import exported_model, stored_model
 from fusewatch.runner.zoo.selection import Selection
-from fusewatch.runner.zoo.store import stored_model
 from support.models import HEADER, RELU
 
-TINY = Recipe("org/tiny", "c0ffee", "support.tiny_export:export", files=("order.txt",), needs=("onnx",))
+TINY = Export("org/tiny", "c0ffee", "support.tiny_export:export", files=("order.txt",), needs=("onnx",))
 
 
 @pytest.fixture
@@ -85,7 +84,7 @@ def test_a_crash_or_damage_leaves_nothing_that_passes_for_a_model(weights, caplo
 def test_what_a_killed_run_left_is_replaced(weights):
     code = """
 import os
-from fusewatch.runner.zoo.store import stored_model
+from fusewatch.runner.zoo.fetching import stored_model
 stored_model("exported", "m", 1, lambda path: (path.with_name("part").touch(), path.touch(), os._exit(9)))
 """
     assert subprocess.run([sys.executable, "-c", code]).returncode == 9
@@ -125,7 +124,7 @@ def test_an_unknown_export_is_refused():
 
 
 def test_recipes_are_pinned_and_name_functions_that_exist():
-    source = Path(sys.modules[Recipe.__module__].__file__).with_name("pretrained.py").read_text()
+    source = Path(sys.modules[Export.__module__].__file__).with_name("pretrained.py").read_text()
     for recipe in RECIPES.values():
         assert re.fullmatch("[0-9a-f]{40}", recipe.revision)
         assert f"def {recipe.function.partition(':')[2]}(weights" in source

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from fusewatch.db.errors import JobError
-from fusewatch.runner.zoo.hub import DownloadError, download_file
+from fusewatch.runner.zoo.fetching import DownloadError, download_file
 
 COMMIT = "c0ffee00" * 5
 CONTENT = b"a synthetic model"

@@ -3,11 +3,11 @@ from pathlib import Path
 
 import pytest
 
+from fusewatch.runner.prepare.listing import list_cases
 from fusewatch.runner.worker.tensors import load_tensors
-from fusewatch.runner.zoo import hub
-from fusewatch.runner.zoo.listing import list_cases
+from fusewatch.runner.zoo import fetching
+from fusewatch.runner.zoo.cases import HubSource
 from fusewatch.runner.zoo.selection import Selection
-from fusewatch.runner.zoo.sources import HubSource
 from support.commands import fusewatch
 from support.models import write_model
 
@@ -46,7 +46,7 @@ def test_external_data_is_fetched_from_the_models_own_commit(tmp_path, monkeypat
         return tmp_path / "snapshots/c0ffee" / file
 
     monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
-    hub.download(HubSource("org/repo", "onnx/m.onnx", "main"), lambda model: ["./m.data"])
+    fetching.download(HubSource("org/repo", "onnx/m.onnx", "main"), lambda model: ["./m.data"])
     assert asked == [("org/repo", "onnx/m.onnx", "main"), ("org/repo", "onnx/m.data", "c0ffee")]
 
 

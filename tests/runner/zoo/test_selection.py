@@ -7,10 +7,9 @@ import pytest
 
 from fusewatch.db.errors import InputError
 from fusewatch.runner.config.schema import MAX_CASES
-from fusewatch.runner.measure.request import Request
-from fusewatch.runner.zoo.cases import require_files
+from fusewatch.runner.measure.plan import Request
+from fusewatch.runner.zoo.cases import FileSource, HubSource, parse_source, require_files
 from fusewatch.runner.zoo.selection import Selection
-from fusewatch.runner.zoo.sources import FileSource, HubSource, parse_source
 
 
 @pytest.fixture(autouse=True)

@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from fusewatch.runner.zoo.architectures import NAMES
+from fusewatch.runner.zoo.cases import HubSource, SeededSource
 from fusewatch.runner.zoo.selection import Selection
-from fusewatch.runner.zoo.sources import HubSource, SeededSource
 from support.commands import fusewatch, fusewatch_json
 
 MANUAL = Path(__file__).parents[3] / "docs/zoos.md"

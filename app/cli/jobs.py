@@ -1,0 +1,175 @@
+"""The commands that CI runs: `pr`, `comment` and `nightly`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from fusewatch.app.cli import options
+from fusewatch.app.cli.alerts import Webhook, tell_of_new_alerts
+from fusewatch.app.cli.measuring import VerdictError, exit_by_verdict, measure, station, upload_run
+from fusewatch.db.errors import InputError, JobError
+
+if TYPE_CHECKING:
+    from fusewatch.runner.pull_requests.plan import Proposal
+
+
+def pr(
+    base: Annotated[
+        str | None,
+        Option("--base", metavar="REF", help="The branch to merge into.", show_default="the event's"),
+    ] = None,
+    head: Annotated[
+        str | None,
+        Option("--head", metavar="REF", help="What is proposed.", show_default="the event's, else HEAD"),
+    ] = None,
+    old: Annotated[
+        str | None, Option("--old", metavar="BUILD", help="The merge base, built already.")
+    ] = None,
+    new: Annotated[str | None, Option("--new", metavar="BUILD", help="The head, built already.")] = None,
+    output: Annotated[
+        Path, Option("--output", metavar="FILE", help="The result file. The comment goes beside it, as .md.")
+    ] = Path("fusewatch-result.json"),
+    zoo: options.Zoo = None,
+    config: options.ConfigFile = None,
+    pattern: options.Pattern = None,
+    dim: options.Dims = None,
+    threshold: options.Threshold = None,
+    budget: options.Budget = None,
+    threads: options.Threads = None,
+    shard: options.Shard = None,
+    cluster: options.Cluster = None,
+    db: options.Db = options.DEFAULT_DB,
+    upload: options.Upload = None,
+    format: options.Format = "markdown",
+    fail_on: options.FailOn = "regressed",
+) -> None:
+    """Compare a pull request's head with its merge base, by the base's settings."""
+    from fusewatch.app.github.acceptance import accept_slowdowns
+    from fusewatch.app.github.actions import write_step_summary
+    from fusewatch.app.github.comment_text import MAX_COMMENT_CHARS, render_comment
+    from fusewatch.app.tables.formats import print_run
+    from fusewatch.app.tables.terminal import print_document
+    from fusewatch.runner.measure.plan import Request, parse_dims
+    from fusewatch.runner.pull_requests.plan import plan_pull_request
+    from fusewatch.runner.zoo.selection import Selection
+
+    proposal = _proposal(base, head)
+    if (old is None) != (new is None):
+        raise InputError("Give both --old and --new, or neither.")
+    if output.suffix.lower() == ".md" or output.is_dir():
+        raise InputError(f"--output names the JSON result file, which {output} cannot be.")
+    output.parent.mkdir(parents=True, exist_ok=True)
+    comment_file = output.with_suffix(".md")
+    # If this run fails, an earlier one's result must not be posted for it.
+    output.unlink(missing_ok=True)
+    comment_file.unlink(missing_ok=True)
+    request = Request(Selection((), zoo, config, pattern), threshold, budget, threads, parse_dims(dim))
+    result = measure(
+        plan_pull_request(request, proposal, (old, new) if old and new else None), db, shard, cluster
+    )
+    # In the file, any slower row tells `comment` of the label. But a wrong one must not read as accepted.
+    shown = result.model_copy(deep=True)
+    accept_slowdowns(shown, proposal.accepted)
+    comment = render_comment(shown, max_chars=MAX_COMMENT_CHARS)
+    output.write_text(result.model_dump_json(), encoding="utf-8")
+    comment_file.write_text(comment, encoding="utf-8")
+    write_step_summary(lambda room: render_comment(shown, max_chars=room))
+    if format == "markdown":
+        print_document(comment)
+    else:
+        print_run(result, format)
+    upload_run(result, db, upload)
+    exit_by_verdict(result, fail_on)
+
+
+def _proposal(base: str | None, head: str | None) -> "Proposal":
+    from fusewatch.app.github.actions import current_event
+    from fusewatch.runner.pull_requests.plan import Proposal
+
+    event = current_event()
+    if event.name == "pull_request_target":
+        raise InputError(
+            "`fusewatch pr` runs the pull request's code, which under pull_request_target would get your "
+            "secrets. Measure on `pull_request` and post on `workflow_run`: `fusewatch init` writes both."
+        )
+    event_head = event.at("pull_request", "head", "sha") or event.at("merge_group", "head_sha")
+    base = base or event.at("pull_request", "base", "sha") or event.at("merge_group", "base_sha")
+    if base is None:
+        raise InputError("There is no pull request event to read. Name the branch to merge into with --base.")
+    accepted = event.accepts_its_head and head in (None, event_head)
+    return Proposal(base, head or event_head or "HEAD", event.at("pull_request", "number"), accepted)
+
+
+def comment(
+    result: Annotated[
+        Path, Argument(metavar="RESULT.json", help="The result file of `pr`, or any --format json document.")
+    ],
+    pr: Annotated[
+        int | None,
+        Option("--pr", metavar="N", min=1, help="The pull request.", show_default="the event's"),
+    ] = None,
+    zoo: Annotated[
+        str | None,
+        Option("--zoo", metavar="ZOO", help="That of `pr`. It names the status if the measuring job failed."),
+    ] = None,
+    dashboard: Annotated[
+        str | None,
+        Option(
+            "--dashboard", metavar="URL", envvar="FUSEWATCH_DASHBOARD_URL", help="A dashboard to link to."
+        ),
+    ] = None,
+) -> None:
+    """Post a result on its pull request, as a comment and a commit status.
+
+    The repository, token and forge are those of `GITHUB_REPOSITORY`, `GITHUB_TOKEN` and `GITHUB_API_URL`.
+    """
+    from fusewatch.app.github.posting import post_result
+
+    post_result(result, pr, dashboard, zoo=Path(zoo).stem if zoo else None)
+
+
+def nightly(
+    build: options.BuildName = "current",
+    yardstick: Annotated[
+        str | None,
+        Option(
+            "--yardstick",
+            metavar="BUILD",
+            help="What every night is measured against.",
+            show_default="the first night's build",
+        ),
+    ] = None,
+    zoo: options.Zoo = None,
+    config: options.ConfigFile = None,
+    pattern: options.Pattern = None,
+    dim: options.Dims = None,
+    threshold: options.Threshold = None,
+    budget: options.Budget = None,
+    threads: options.Threads = None,
+    shard: options.Shard = None,
+    cluster: options.Cluster = None,
+    webhook: Webhook = None,
+    db: options.Db = options.DEFAULT_DB,
+    upload: options.Upload = None,
+    format: options.Format = "table",
+) -> None:
+    """Measure every variant against the yardstick, and raise alerts. The status is 1 for a new alert."""
+    from fusewatch.app.github.actions import write_step_summary
+    from fusewatch.app.github.comment_text import render_night
+    from fusewatch.app.tables.formats import print_run
+    from fusewatch.runner.measure.plan import Request, parse_dims
+    from fusewatch.runner.nightly.night import run_night
+    from fusewatch.runner.zoo.selection import Selection
+
+    request = Request(Selection((), zoo, config, pattern), threshold, budget, threads, parse_dims(dim))
+    with station(db, shard, cluster) as here:
+        run, yardstick_failure = run_night(here, request, build, yardstick)
+        print_run(run, format)
+        new_here = tell_of_new_alerts(here.database, webhook)
+        write_step_summary(lambda room: render_night(run, here.database.alerts(), room))
+    # An alert is new only once, and a yardstick that does not install fails again tomorrow.
+    if upload_run(run, db, upload) or new_here:
+        raise VerdictError
+    if yardstick_failure:
+        raise JobError(f"The night is stored, but without its yardstick. {yardstick_failure}")

@@ -1,0 +1,166 @@
+"""The commands about models and what is kept of them: `fuse`, `zoo` and `cache`."""
+
+import re
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from fusewatch.app.cli import options
+from fusewatch.app.cli.messages import say
+from fusewatch.db.errors import InputError
+
+if TYPE_CHECKING:
+    from fusewatch.runner.cache import Entry
+
+Model = Annotated[
+    str, Argument(metavar="MODEL", help="A .onnx or .onnxtxt file, hf:OWNER/REPO/FILE, or a case's name.")
+]
+Folder = Annotated[Path, Option("-o", "--output", metavar="DIR", help="Where to write.")]
+Dims = Annotated[
+    list[str] | None, Option("--dim", metavar="NAME=SIZE", help="Pin a symbolic dimension. Repeatable.")
+]
+Disabled = Annotated[str | None, Option("--disable", metavar="PASS,...", help="Passes to leave out.")]
+Verbose = Annotated[bool, Option("-v", "--verbose", help="List each change and refusal.")]
+
+zoo_app = typer.Typer(help="List or fetch the cases of a zoo.", no_args_is_help=True)
+
+ZooArgument = Annotated[
+    str | None,
+    typer.Argument(
+        metavar="[ZOO]",
+        help="quick, standard, patterns, or a TOML file.",
+        show_default="./fusewatch.toml, else quick",
+    ),
+]
+
+cache_app = typer.Typer(
+    help="List or remove the builds, models and kernels that are kept for later runs.", no_args_is_help=True
+)
+
+DEFAULT_DAYS = 30
+
+OlderThan = Annotated[
+    float | None,
+    typer.Option(
+        "--older-than",
+        metavar="DAYS",
+        help="Remove what was unused this long.",
+        show_default=str(DEFAULT_DAYS),
+    ),
+]
+Everything = Annotated[bool, typer.Option("--all", help="Remove all that is not in use.")]
+
+
+def fuse(
+    model: Model,
+    folder: Folder,
+    dim: Dims = None,
+    disable: Disabled = None,
+    verbose: Verbose = False,
+    config: options.ConfigFile = None,
+) -> None:
+    """Apply Fusewatch's own fusions, and write the model and its kernels for plain onnxruntime."""
+    from fusewatch.app.tables.listing import describe_fused
+    from fusewatch.app.tables.terminal import print_text
+    from fusewatch.runner import fusion
+    from fusewatch.runner.prepare.client import Preparer
+    from fusewatch.runner.processes.child import ChildError
+    from fusewatch.runner.processes.folders import scratch_folder
+    from fusewatch.runner.zoo.cases import require_files
+    from fusewatch.runner.zoo.selection import Selection
+
+    dims, disabled = dict(map(_pinned, dim or ())), options.split_names(disable) or ()
+    case = Selection([model], config_file=config).cases()[0]
+    require_files([case])
+    with scratch_folder() as scratch:
+        try:
+            with Preparer() as preparer:
+                path = preparer.fetch(case, scratch)
+        except ChildError as error:
+            raise InputError(f"{case.name} cannot be read: {error}") from error
+        name = re.sub(r"[/\\]", "-", case.model_name)
+        fused = fusion.fuse(path, folder, name=name, dims=dims, disabled_passes=disabled)
+    print_text(describe_fused(fused, verbose))
+
+
+def _pinned(text: str) -> tuple[str, int]:
+    if not (found := re.fullmatch(r"\s*(.+?)\s*=\s*(\d{1,12})\s*", text)):
+        raise InputError(f"--dim takes NAME=SIZE, such as batch=1, not {text!r}.")
+    return found[1], int(found[2])
+
+
+@zoo_app.command("list")
+def list_zoo(
+    zoo: ZooArgument = None,
+    config: options.ConfigFile = None,
+    pattern: options.Pattern = None,
+    format: options.Format = "table",
+) -> None:
+    """List the cases, without downloading any."""
+    from fusewatch.app.tables.listing import print_listing
+    from fusewatch.runner.prepare.listing import list_cases
+    from fusewatch.runner.zoo.selection import Selection
+
+    cases = list_cases(Selection((), zoo, config, pattern).cases())
+    print_listing("cases", ["case", "batch", "precision", "source"], [*map(asdict, cases)], format)
+
+
+@zoo_app.command()
+def fetch(
+    zoo: ZooArgument = None, config: options.ConfigFile = None, pattern: options.Pattern = None
+) -> None:
+    """Download, export and convert the models, so that the zoo then runs offline."""
+    from fusewatch.runner.prepare.listing import fetch_cases
+    from fusewatch.runner.zoo.selection import Selection
+
+    fetch_cases(Selection((), zoo, config, pattern).cases())
+
+
+@cache_app.command("list")
+def list_cache(format: options.Format = "table") -> None:
+    """List the cached builds, models and kernels, the most recently used first."""
+    from fusewatch.app.tables.listing import print_listing
+    from fusewatch.runner.cache import list_cached
+
+    if format in ("table", "markdown"):
+        columns = ["name", "kind", "size", "last_used", "in_use"]
+        entries = [_for_people(entry) for entry in list_cached()]
+    else:
+        columns = ["name", "kind", "size_bytes", "last_used", "in_use", "folder"]
+        entries = [_for_programs(entry) for entry in list_cached()]
+    print_listing("entries", columns, entries, format)
+
+
+@cache_app.command("prune")
+def prune_cache(older_than: OlderThan = None, everything: Everything = False) -> None:
+    """Remove what has not been used lately. What is in use stays."""
+    from fusewatch.runner.cache import prune
+
+    if everything and older_than is not None:
+        raise InputError("Give --all or --older-than, not both.")
+    days = DEFAULT_DAYS if older_than is None else older_than
+    if not days >= 0:
+        raise InputError(f"--older-than takes a number of days from 0 up, not {days:g}.")
+    removed, in_use = prune(None if everything else days)
+    for entry in removed:
+        say(f"Removed {entry.name or entry.folder}.")
+    for entry in in_use:
+        say(f"Kept {entry.name or entry.folder}, which is in use.")
+    freed_mb = sum(entry.size_bytes for entry in removed) / 1e6
+    say(f"Freed {freed_mb:,.1f} MB." if removed else "Nothing to remove.")
+
+
+def _for_people(entry: "Entry") -> dict[str, object]:
+    return asdict(entry) | {
+        "size": f"{entry.size_bytes / 1e6:,.1f} MB",
+        "last_used": f"{entry.last_used:%Y-%m-%d %H:%M} UTC",
+        "in_use": "yes" if entry.in_use else "no",
+    }
+
+
+def _for_programs(entry: "Entry") -> dict[str, object]:
+    last_used = entry.last_used.isoformat(timespec="seconds")
+    return asdict(entry) | {"last_used": last_used, "folder": str(entry.folder)}

@@ -1,0 +1,155 @@
+"""The commands that show what is stored, and move it in and out."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+from fusewatch.app.cli import options
+from fusewatch.app.cli.alerts import Webhook
+from fusewatch.app.cli.measuring import upload_run
+from fusewatch.db.errors import InputError
+
+
+def report(
+    run: Annotated[
+        str | None, Argument(metavar="[RUN]", help="A run's id, or its start.", show_default="the latest")
+    ] = None,
+    against: Annotated[
+        str | None, Option("--against", metavar="RUN", help="Compare it with this earlier run.")
+    ] = None,
+    any_machine: Annotated[
+        bool, Option("--any-machine", help="Compare runs of different machines or thread counts too.")
+    ] = False,
+    html: Annotated[
+        Path | None, Option("--html", metavar="FILE", help="Also write it as one self-contained page.")
+    ] = None,
+    db: options.Db = options.DEFAULT_DB,
+    upload: options.Upload = None,
+    format: options.Format = "table",
+) -> None:
+    """Print the table of a stored run, or compare two."""
+    from fusewatch.app.tables.formats import print_run
+    from fusewatch.db import Database
+
+    if upload is not None and against is not None:
+        raise InputError("--upload sends a stored run, and what --against makes is none. Leave one out.")
+    with Database(db, create=False) as database:
+        shown = database.run(run)
+        if against is not None:
+            from fusewatch.runner.measure.stored_runs import compare_runs
+
+            shown = compare_runs(database, shown, database.run(against), any_machine)
+    if html is not None:
+        from fusewatch.app.dashboard.markup.standalone import write_standalone
+
+        write_standalone(shown, html)
+    print_run(shown, format)
+    upload_run(shown, db, upload)
+
+
+def serve(
+    host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, help="0 picks a free one.")] = 8050,
+    prefix: Annotated[
+        str | None, Option(metavar="/PATH", help="A proxy is in front, and shows the dashboard at this path.")
+    ] = None,
+    allow_host: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="Also answer to this name, such as a proxy's. Repeatable."),
+    ] = None,
+    private: Annotated[
+        bool | None,
+        Option(
+            "--private/--public",
+            help="Whether reading needs the token too.",
+            show_default="private off loopback or behind a proxy",
+        ),
+    ] = None,
+    webhook: Webhook = None,
+    db: options.Db = options.DEFAULT_DB,
+) -> None:
+    """Serve the dashboard and the API. Writes need FUSEWATCH_TOKEN, or else a token that it makes."""
+    from fusewatch.app.server import serving
+    from fusewatch.app.server.protocol import configured_token
+    from fusewatch.db import Database
+
+    with Database(db) as database:
+        serving.serve(
+            database,
+            host,
+            port,
+            prefix=prefix,
+            allowed_hosts=allow_host or (),
+            token=configured_token(),
+            private=private,
+            webhook=webhook,
+        )
+    # The server returns only when it is interrupted.
+    raise KeyboardInterrupt
+
+
+def import_files(
+    files: Annotated[
+        list[Path],
+        Argument(
+            metavar="FILE...",
+            help="An export, a result document, comments of MIGraphX's bot, or CSV with the columns "
+            "case, rate, commit and date.",
+            show_default=False,
+        ),
+    ],
+    threshold: Annotated[
+        str, Option("--threshold", metavar="PERCENT", help="The smallest diff that matters in a bot's table.")
+    ] = "3",
+    decimal: Annotated[
+        Literal["point", "comma"] | None,
+        Option("--decimal", case_sensitive=False, help="The decimal mark, where a column leaves it open."),
+    ] = None,
+    date_order: Annotated[
+        Literal["dmy", "mdy", "ymd"] | None,
+        Option(
+            "--date-order", case_sensitive=False, help="How to read 01/02/24, where a column leaves it open."
+        ),
+    ] = None,
+    keep_stored: Annotated[
+        bool, Option("--keep-stored", help="Leave out rows that contradict stored ones, and import the rest.")
+    ] = False,
+    db: options.Db = options.DEFAULT_DB,
+) -> None:
+    """Store results and history from files: all of them, or nothing."""
+    from fusewatch.app.tables.terminal import print_text
+    from fusewatch.app.tables.text import inert
+    from fusewatch.app.transfer.files import import_files as import_all
+    from fusewatch.app.transfer.source import Settings
+    from fusewatch.db import Database
+    from fusewatch.runner.config.loading import validate_config
+
+    threshold_pct = validate_config({"threshold": threshold}, "The command line").threshold
+    with Database(db) as database:
+        tally = import_all(database, files, Settings(threshold_pct, decimal, date_order, keep_stored))
+    print_text(inert(str(tally)) + "\n")
+
+
+def export(
+    format: Annotated[
+        Literal["jsonl", "json", "csv"] | None,
+        Option(
+            "--format",
+            case_sensitive=False,
+            help="JSON Lines, which json means too, loses nothing.",
+            show_default="csv for a FILE that ends so, else jsonl",
+        ),
+    ] = None,
+    output: Annotated[
+        Path | None, Option("-o", "--output", metavar="FILE", show_default="standard output")
+    ] = None,
+    db: options.Db = options.DEFAULT_DB,
+) -> None:
+    """Write out everything that is stored."""
+    from fusewatch.app.transfer.files import export as export_all
+    from fusewatch.db import Database
+
+    as_csv = format == "csv" if format else output is not None and output.suffix.lower() == ".csv"
+    with Database(db, create=False) as database:
+        export_all(database, "csv" if as_csv else "jsonl", None if output == Path("-") else output)

@@ -1,0 +1,118 @@
+"""Cases by nights. Each cell is a link to its row of that night's run."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+from fusewatch.app.dashboard.addresses import case_address, run_address
+from fusewatch.app.dashboard.charts import day, run_name
+from fusewatch.app.dashboard.elements import Node, case_name, link, node
+from fusewatch.app.tables import text
+from fusewatch.db.queries.history import DatedRun, Point
+from fusewatch.runner.history.lines import Line, fails, percent
+from fusewatch.runner.history.overview import Window, net_change_pct
+
+CASES_SHOWN = 40
+DATES = 6
+# The multiples of a row's threshold at which a cell gets darker. Below the first it has no mark.
+SHADES = (1, 2, 5)
+
+_KEY = (
+    ("down2", "▼", "slower"),
+    ("up2", "▲", "faster"),
+    ("flat", "", "within the threshold"),
+    ("fails", "✕", "out of tolerance"),
+    ("fails", "!", "does not run"),
+    ("apart", "·", "nothing to compare"),
+)
+
+
+def heat_map(window: Window, cases: int, against_start: bool) -> Node:
+    nights, lines = window.nights, window.lines[:cases]
+    columns = [(night, run_name(night), run_address(night.document.run)) for night in nights]
+    names = _names(lines)
+    rows = [
+        _row(line, name, columns, against_start, tab_index=-1 if index else 0)
+        for index, (line, name) in enumerate(zip(lines, names, strict=True))
+    ]
+    table = node("table", node("thead", _head(columns)), node("tbody", *rows), className="heat")
+    key = (node("span", node("i", mark, className=shade), f" {words}") for shade, mark, words in _KEY)
+    return node(
+        "figure",
+        node("p", *key, className="key muted heat-key"),
+        node("div", table, className="heat-scroll"),
+        node(
+            "figcaption",
+            "A cell opens its row of that night. The arrow keys move between cells.",
+            className="muted heat-reading",
+        ),
+    )
+
+
+def _names(lines: Sequence[Line]) -> list[str]:
+    names = [case_name(line.series) for line in lines]
+    uses, seen = Counter(names), Counter[str]()
+    numbered = []
+    for name in names:
+        seen[name] += 1
+        numbered.append(f"{name} #{seen[name]}" if uses[name] > 1 else name)
+    return numbered
+
+
+def _head(columns: Sequence[tuple[DatedRun, str, str]]) -> Node:
+    every = math.ceil(len(columns) / DATES)
+    cells = []
+    for index, (night, name, href) in enumerate(columns):
+        dated = (len(columns) - 1 - index) % every == 0
+        title = f"{name} {text.one_line(night.document.commit_title or '')}".rstrip()
+        mark = link("", href, title=title, tabIndex=-1, data_day=day(night) if dated else None)
+        cells.append(node("th", mark, scope="col"))
+    return node("tr", node("th", "Case", scope="col"), *cells, node("th", "In all", scope="col"))
+
+
+def _row(
+    line: Line, name: str, columns: Sequence[tuple[DatedRun, str, str]], against_start: bool, tab_index: int
+) -> Node:
+    series, nights = line.series, [night for night, _, _ in columns]
+    start = next((line.levels[night].level for night in nights if night in line.levels), 0)
+    cells = []
+    for night, night_name, href in columns:
+        point, level = line.points.get(night), line.levels.get(night)
+        if point is None:
+            shade, mark, words = "absent", "", "not measured"
+        else:
+            change = None if level is None else level.level - start if against_start else level.change
+            shade, mark, words = _look(point, change, has_level=level is not None)
+            # A fingerprint needs no quoting, and this is done for thousands of cells.
+            href = f"{href}?row={point.row}"
+        title = f"{name}, {night_name}: {words}"
+        cells.append(
+            node("td", link(mark, href, className=shade, title=title, aria_label=title, tabIndex=-1))
+        )
+    case = case_address(series.case, series.batch, variant=series.variant, at=nights[-1].document.run)
+    net = net_change_pct(line, nights)
+    return node(
+        "tr",
+        node("th", link(name, case, title=name, tabIndex=tab_index), scope="row"),
+        *cells,
+        node("td", text.UNKNOWN if net is None else f"{net:+z,.1f}%"),
+    )
+
+
+def _look(point: Point, change: float | None, has_level: bool) -> tuple[str, str, str]:
+    """A cell's class, its mark and its words."""
+    if fails(point):
+        wrong = point.accuracy == "failed"
+        return ("fails", "✕", "out of tolerance") if wrong else ("fails", "!", "does not run")
+    if point.rate_new is None:
+        return "apart", "·", "removed" if point.speed == "removed" else "does not run, nor does the yardstick"
+    if not has_level:
+        return "apart", "·", "a drop that a second measurement did not confirm"
+    if change is None:
+        return "apart", "·", "no earlier night with this machine, model and yardstick"
+    diff = percent(change)
+    words = f"{diff:+z,.1f}%" + (", a known failure" if point.accuracy == "known" else "")
+    depth = sum(abs(diff) > times * point.threshold_pct for times in SHADES)
+    if not depth:
+        return "flat", "", words
+    return (f"down{depth}", "▼", words) if diff < 0 else (f"up{depth}", "▲", words)

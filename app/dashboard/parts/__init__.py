@@ -1,1 +1,0 @@
-"""Components that pages are made of."""

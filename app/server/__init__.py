@@ -1,0 +1,1 @@
+"""The web server: serving, its guards, the login and the JSON API."""

@@ -1,0 +1,99 @@
+"""Imports files, whose forms are told apart by their content, and exports all that is stored."""
+
+import secrets
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import BinaryIO, Literal
+
+from fusewatch.app.tables.terminal import print_document
+from fusewatch.app.transfer import bot_comments, history_csv, json_lines, own_csv
+from fusewatch.app.transfer.bot_comments import AccuracyTable, RateTable, store_tables
+from fusewatch.app.transfer.history_csv import store_history
+from fusewatch.app.transfer.json_lines import write_export
+from fusewatch.app.transfer.own_csv import write_csv
+from fusewatch.app.transfer.source import HEADER_WITHIN_LINES, Settings, Source, find_sheet
+from fusewatch.app.transfer.storing import Store, Tally
+from fusewatch.db import Database
+from fusewatch.db.errors import InputError, JobError
+
+OPENING_LENGTH = 4096
+
+SQLITE_OPENING = b"SQLite format 3\0"
+
+
+def import_files(database: Database, paths: Sequence[Path], settings: Settings) -> Tally:
+    try:
+        sources = [Source(path) for path in paths]
+        with database.importing() as transaction:
+            store = Store(transaction, settings.keep_stored)
+            tables = [table for source in sources for table in _import_file(source, settings, store)]
+            store_tables(tables, settings.threshold_pct, store)
+    except InputError as error:
+        raise InputError(f"{error} Nothing was imported.") from error
+    return store.tally
+
+
+def _import_file(source: Source, settings: Settings, store: Store) -> list[RateTable | AccuracyTable]:
+    """Returns a bot's tables instead of storing them, since their other half may be in the next file."""
+    opening = source.start(OPENING_LENGTH).lstrip()
+    if not opening and source.size < OPENING_LENGTH:
+        raise source.error("it is empty.")
+    if json_lines.is_export(opening):
+        json_lines.store_export(source, store)
+    elif opening.startswith("{"):
+        json_lines.store_document(source, store)
+    elif (sheet := find_sheet(source, own_csv.REQUIRED)) and set(own_csv.REQUIRED) <= set(sheet.columns):
+        own_csv.store_csv(sheet, settings, store)
+    elif sheet := find_sheet(source, history_csv.REQUIRED):
+        store_history(source, history_csv.read_history(sheet, settings), store)
+    elif source.size <= bot_comments.MAX_BYTES and (tables := bot_comments.read_comment(source, settings)):
+        return tables
+    else:
+        raise source.error(
+            "it is in no form that can be imported: an export or JSON result as Fusewatch wrote it, "
+            f"CSV with the columns {', '.join(history_csv.REQUIRED)} "
+            f"named within {HEADER_WITHIN_LINES} lines, "
+            f"or up to {bot_comments.MAX_BYTES // 2**20} MiB of comments by MIGraphX's bot."
+        )
+    return []
+
+
+def export(database: Database, format: Literal["jsonl", "csv"], path: Path | None) -> None:
+    with database.snapshot() as snapshot:
+        pieces = write_csv(snapshot) if format == "csv" else write_export(snapshot)
+        if path is None:
+            print_document(pieces)
+        elif path.is_dir() or not path.parent.is_dir():
+            raise InputError(f"-o needs a file in a folder that exists, which {path} is not.")
+        else:
+            _save(pieces, path)
+
+
+def _save(pieces: Iterable[str], path: Path) -> None:
+    try:
+        if path.exists() and not path.is_file():
+            with path.open("wb") as device:
+                _write(pieces, device)
+        else:
+            _replace_file(pieces, path.resolve())
+    except OSError as error:
+        raise JobError(f"{path} cannot be written: {error.strerror}.") from error
+
+
+def _replace_file(pieces: Iterable[str], path: Path) -> None:
+    """An export that fails leaves the one before it as it was."""
+    if path.exists():
+        with path.open("rb") as file:
+            if file.read(len(SQLITE_OPENING)) == SQLITE_OPENING:
+                raise InputError(f"{path} is a database, and was not overwritten. Give -o another file.")
+    partial = path.with_name(f".fusewatch-export-{secrets.token_hex(4)}")
+    try:
+        with partial.open("xb") as output:
+            _write(pieces, output)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _write(pieces: Iterable[str], output: BinaryIO) -> None:
+    output.writelines(piece.encode() for piece in pieces)

@@ -1,1 +1,0 @@
-"""Announces alerts to a Slack-compatible webhook."""

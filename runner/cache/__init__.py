@@ -1,1 +1,0 @@
-"""What takes a while to make and is kept for later runs: builds, models and kernels."""

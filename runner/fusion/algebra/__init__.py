@@ -1,1 +1,0 @@
-"""Shape algebra, as pure functions."""

@@ -1,0 +1,163 @@
+"""Where a tensor's elements lie in a buffer, and where reshapes and transposes put them.
+
+A layout reads an element's flat index as digits, outermost first. Each digit has a size and a stride, and the
+element's offset is the sum of the digits times their strides. A reshape keeps flat indices, so it needs none.
+
+A reshape moves nothing, so such a run is a list of transpositions of the flat buffer.
+"""
+
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fusewatch.runner.fusion.sizes import ONE, Dims, are_static, refine, total
+
+MAX_TRACED_ELEMENTS = 1 << 22
+
+
+class Digit(NamedTuple):
+    size: int
+    # 0 where the elements are broadcast.
+    stride: int
+
+
+Layout = tuple[Digit, ...]
+
+
+def layout_of(digits: Iterable[tuple[int, int]]) -> Layout:
+    """In its simplest form, so that equal layouts compare equal."""
+    kept: list[Digit] = []
+    for size, stride in digits:
+        if kept and kept[-1].stride == size * stride:
+            kept[-1] = Digit(kept[-1].size * size, stride)
+        elif size > 1:
+            kept.append(Digit(size, stride))
+    return tuple(kept)
+
+
+def strides_of(shape: Sequence[int]) -> list[int]:
+    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+
+
+def dense(count: int) -> Layout:
+    return layout_of([(count, 1)])
+
+
+def expanded(source: Sequence[int], shape: Sequence[int]) -> Layout:
+    """Where the elements of `shape` lie in a tensor that is broadcast to it."""
+    own = [1] * (len(shape) - len(source)) + [*source]
+    strides = (stride * (size > 1) for size, stride in zip(own, strides_of(own), strict=True))
+    return layout_of(zip(shape, strides, strict=True))
+
+
+def gathered(source: Sequence[int], perm: Sequence[int]) -> Layout:
+    """Where the elements of a transpose's result lie in its source."""
+    strides = strides_of(source)
+    return layout_of((source[axis], strides[axis]) for axis in perm)
+
+
+def scattered(source: Sequence[int], perm: Sequence[int]) -> Layout:
+    """Where the elements of a transpose's source lie in its result."""
+    return gathered([source[axis] for axis in perm], [perm.index(axis) for axis in range(len(perm))])
+
+
+def chained(first: Layout, then: Layout) -> Layout | None:
+    """`first` gives flat indices for `then`. None where the digits of the two do not nest."""
+    digits = []
+    units = strides_of([digit.size for digit in then])
+    for size, stride in first:
+        if not stride:
+            digits.append((size, 0))
+        for outer, unit in zip(then, units, strict=True):
+            low, high = max(stride, unit), min(stride * size, unit * outer.size)
+            if low >= high:
+                continue
+            if low % stride or low % unit or high % low or stride * size % high or unit * outer.size % high:
+                return None
+            digits.append((high // low, outer.stride * low // unit))
+    return layout_of(digits)
+
+
+def by_axis(layout: Layout, shape: Sequence[int]) -> list[Layout] | None:
+    """The layout's digits, dealt to the axes of `shape`."""
+    axes = [chained(layout_of([digit]), layout) for digit in zip(shape, strides_of(shape), strict=True)]
+    return None if None in axes else [axis for axis in axes if axis is not None]
+
+
+def innermost(layout: Layout) -> Digit:
+    return layout[-1] if layout else Digit(1, 1)
+
+
+@dataclass(frozen=True)
+class Transposition:
+    """Read the buffer as `sizes`, and permute its axes. Built by `transposition`, in its simplest form."""
+
+    sizes: Dims
+    perm: tuple[int, ...]
+
+    @property
+    def result(self) -> Dims:
+        return tuple(self.sizes[axis] for axis in self.perm)
+
+    @property
+    def moves_nothing(self) -> bool:
+        return len(self.perm) < 2
+
+
+def transposition(sizes: Dims, perm: Sequence[int]) -> Transposition:
+    """Drops axes of size 1, and joins axes that stay neighbours."""
+    kept = [axis for axis, size in enumerate(sizes) if size != ONE]
+    follower = dict(itertools.pairwise(kept))
+    runs: list[list[int]] = []
+    for axis in (axis for axis in perm if sizes[axis] != ONE):
+        if runs and follower.get(runs[-1][-1]) == axis:
+            runs[-1].append(axis)
+        else:
+            runs.append([axis])
+    in_source = sorted(runs)
+    joined = tuple(total(sizes[axis] for axis in run) for run in in_source)
+    return Transposition(joined, tuple(map(in_source.index, runs)))
+
+
+def compose(first: Transposition, then: Transposition) -> Transposition | None:
+    """The two as one, where the reshape between them has common dimensions."""
+    common = refine(first.result, then.sizes)
+    if common is None:
+        return None
+    source_order = [piece for axis in np.argsort(first.perm) for piece in common.first[axis]]
+    result_order = [piece for axis in then.perm for piece in common.second[axis]]
+    sizes = tuple(common.sizes[piece] for piece in source_order)
+    return transposition(sizes, [source_order.index(piece) for piece in result_order])
+
+
+def simplify(steps: Iterable[Transposition]) -> list[Transposition]:
+    """The same map, in which no two neighbours compose."""
+    stages: list[Transposition] = []
+    for step in steps:
+        while stages and not step.moves_nothing and (both := compose(stages[-1], step)):
+            stages.pop()
+            step = both
+        if not step.moves_nothing:
+            stages.append(step)
+    return [] if len(stages) > 1 and _traces_to_identity(stages) else stages
+
+
+def _traces_to_identity(stages: list[Transposition]) -> bool:
+    """Shuffles without common dimensions can still cancel: four transposes of a 2×3 buffer do."""
+    count = total(stages[0].sizes).factor
+    if count > MAX_TRACED_ELEMENTS or not all(are_static(stage.sizes) for stage in stages):
+        return False
+    # A few elements nearly always tell, and cost nothing.
+    return all(_stay(np.arange(limit), stages) for limit in (min(count, 16), count))
+
+
+def _stay(start: np.ndarray, stages: list[Transposition]) -> bool:
+    places = start
+    for stage in stages:
+        index = np.unravel_index(places, [size.factor for size in stage.sizes])
+        places = np.ravel_multi_index([index[axis] for axis in stage.perm], [s.factor for s in stage.result])
+    return bool(np.array_equal(places, start))

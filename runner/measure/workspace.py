@@ -1,0 +1,328 @@
+"""What the rows of one case share: derived model files, runtimes and untimed runs."""
+
+import contextlib
+import dataclasses
+import functools
+import itertools
+import shutil
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from fusewatch.db.document.comparison import NO_BUILD
+from fusewatch.runner.builds.build import START_TIMEOUT_S, Build, located, whereabouts
+from fusewatch.runner.builds.resolve import own_build
+from fusewatch.runner.config.schema import REFERENCE, Variant, VariantSettings
+from fusewatch.runner.measure.plan import PlannedRow, Side
+from fusewatch.runner.measure.probing import TIMED_ONLY, Order, Probe, Prober
+from fusewatch.runner.prepare.client import Preparer
+from fusewatch.runner.prepare.prepared import Census, Check, Prepared
+from fusewatch.runner.processes.child import Child, ChildError
+from fusewatch.runner.processes.machine import describe_gpu
+from fusewatch.runner.timing.rounds import Launch
+from fusewatch.runner.zoo.cases import Case
+
+MAX_NAME_CHARS = 200
+
+MAX_TOOL_CHARS = 200
+
+
+@dataclass(frozen=True)
+class Runtime:
+    # With its version. None for a back end that does not load.
+    name: str | None
+    # None for the CPU.
+    device: str | None = None
+    needs_static_shapes: bool = False
+
+
+class Runtimes:
+    """Asks each back end once."""
+
+    def __init__(self) -> None:
+        self._known: dict[str, Runtime] = {}
+
+    def of(self, side: Side) -> Runtime:
+        key = repr((side.build, side.variant))
+        if key not in self._known:
+            self._known[key] = _ask(side)
+        return self._known[key]
+
+    def device_of(self, row: PlannedRow) -> str | None:
+        devices = {self.of(side).device for side in (row.old, row.new)}
+        return " and ".join(sorted(filter(None, devices))) or None
+
+
+def _ask(side: Side) -> Runtime:
+    build, settings = side.build, side.variant.settings
+    if build.name == NO_BUILD:
+        return Runtime(None)
+    if settings.is_onnx_runtime:
+        number = side.variant.device
+        device = None if number is None else describe_gpu(settings.provider, number)
+        return Runtime(build.runtime or None, device)
+    with (
+        contextlib.suppress(ChildError),
+        build.start_worker(START_TIMEOUT_S, settings.environment, preload=False) as worker,
+    ):
+        worker.call("load_backend", backend=located(settings, build).backend, **whereabouts(build))
+        name, device, static = worker.call("describe", options=settings.backend_options)
+        return Runtime(name[:MAX_NAME_CHARS], device and device[:MAX_NAME_CHARS], static)
+    return Runtime(None)
+
+
+class Derivation:
+    def __init__(self, preparer: Preparer, new_folder: Callable[[], Path], notes: list[str]) -> None:
+        self._preparer, self._new_folder, self._notes = preparer, new_folder, notes
+        self._folded: dict[Path, Path] = {}
+        self._transformed: dict[str, tuple[Path, str] | ChildError] = {}
+        self._fused: dict[str, Launch] = {}
+        self._files_used: dict[str, dict[str, str]] = {}
+
+    def derive(self, launch: Launch) -> Launch:
+        """Each step gives the launch another model. One that raises ChildError fails the side."""
+        if launch.variant.fold_constants:
+            launch = self._fold(launch)
+        if launch.variant.transform:
+            launch = self._transform(launch)
+        if launch.variant.own_passes:
+            launch = self._fuse(launch)
+        return launch
+
+    def files_used(self, launch: Launch) -> dict[str, str]:
+        """The digests of the code that transformed the launch's model."""
+        return self._files_used.get(_transform_key(launch), {})
+
+    def _fold(self, launch: Launch) -> Launch:
+        model = launch.model
+        if model not in self._folded:
+            self._folded[model] = self._new_folder() / "folded.onnx"
+            try:
+                self._preparer.fold(model, self._folded[model])
+            except ChildError as error:
+                self._folded[model] = model
+                self._notes.append(f"Constants could not be folded, so the graph ran as it is: {error}")
+        return dataclasses.replace(launch, model=self._folded[model])
+
+    def _transform(self, launch: Launch) -> Launch:
+        key = f"{_transform_key(launch)} {launch.model}"
+        if key not in self._transformed:
+            try:
+                self._transformed[key] = self._run_transform(launch)
+            except ChildError as error:
+                self._transformed[key] = error
+        if isinstance(outcome := self._transformed[key], ChildError):
+            raise outcome
+        return dataclasses.replace(launch, model=outcome[0], made_by=(*launch.made_by, outcome[1]))
+
+    def _run_transform(self, launch: Launch) -> tuple[Path, str]:
+        # It gets a copy, since the model may be the user's own file, and the other side's too.
+        source, target = self._new_folder() / "model.onnx", self._new_folder() / "model.onnx"
+        shutil.copyfile(launch.model, source)
+        self._bring_external_data(source, launch.model.parent)
+        with launch.build.start_worker(launch.timeout, launch.variant.environment, preload=False) as worker:
+            worker.call("load_transform", transform=launch.variant.transform, **whereabouts(launch.build))
+            try:
+                start = time.perf_counter()
+                tool = worker.call("transform", source=source, target=target)
+                seconds = time.perf_counter() - start
+                if not target.is_file():
+                    raise ChildError("error", "transform", "it wrote no model", "")
+                self._bring_external_data(target, source.parent)
+                self._files_used[_transform_key(launch)] = worker.call("files_used")
+            except ChildError as error:
+                raise ChildError(error.kind, "transform", str(error), worker.log()) from error
+        if not target.is_symlink():
+            shutil.rmtree(source.parent)
+        name = f"transform, {tool[:MAX_TOOL_CHARS]}," if tool else "transform"
+        return target, f"{name} took {seconds:.3g} s"
+
+    def _fuse(self, launch: Launch) -> Launch:
+        """Custom ops are opaque to the runtime's own fusions, so those come first."""
+        if (key := repr(launch)) not in self._fused:
+            optimised, fused = self._new_folder() / "model.onnx", self._new_folder() / "model.onnx"
+            with launch.start() as worker:
+                launch.save_graph(worker, optimised)
+                types = worker.call(
+                    "output_types", model=self._preparer.expose(optimised, optimised.parent)[0]
+                )
+            start = time.perf_counter()
+            library = self._preparer.fuse(optimised, types, fused, launch.variant.disabled_passes)
+            step = f"own passes, with compiling their kernels, took {time.perf_counter() - start:.2g} s"
+            shutil.rmtree(optimised.parent)
+            libraries = [*launch.variant.custom_op_libraries, str(library)]
+            variant = launch.variant.model_copy(
+                update={"optimization": "off", "custom_op_libraries": libraries}
+            )
+            self._fused[key] = dataclasses.replace(
+                launch, model=fused, variant=variant, made_by=(*launch.made_by, step)
+            )
+        return self._fused[key]
+
+    def _bring_external_data(self, model: Path, origin: Path) -> None:
+        """A tool that rewrites only the graph leaves it pointing at the weights that it came with."""
+        for location in self._preparer.external_files(model):
+            if not (file := model.parent / location).exists() and (origin / location).is_file():
+                file.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(origin / location, file)
+
+
+def _transform_key(launch: Launch) -> str:
+    return repr((launch.build, launch.variant.transform, launch.variant.environment))
+
+
+class Workbench:
+    def __init__(self, preparer: Preparer, folder: Path, cores: list[int], timeout: float) -> None:
+        self.preparer, self._folder, self._cores, self._timeout = preparer, folder, cores, timeout
+        self._numbers = itertools.count()
+        self._prepared: dict[str, Prepared] = {}
+        self._probes: dict[str, Probe | ChildError] = {}
+        self._early: list[tuple[Build, Child]] = []
+        self.notes: list[str] = []
+        self.runtimes = Runtimes()
+        self.derivation = Derivation(preparer, self.new_folder, self.notes)
+
+    @contextlib.contextmanager
+    def starting_early(self, *builds: Build) -> Iterator[None]:
+        """Workers for the probes to come, which import their runtime while the case is being prepared."""
+        with contextlib.ExitStack() as started:
+            outer = self._early
+            self._early = [
+                (build, started.enter_context(build.start_worker(self._timeout))) for build in builds
+            ]
+            try:
+                yield
+            finally:
+                self._early = outer
+
+    def new_folder(self) -> Path:
+        folder = self._folder / str(next(self._numbers))
+        folder.mkdir()
+        return folder
+
+    def prepare(self, case: Case, variant: Variant, other_side: Prepared | None = None) -> Prepared:
+        """The other side's inputs are used wherever they fit."""
+        if not (conversion := variant.settings.convert):
+            return self._prepare(case, other_side)
+        prepared = self._prepare(_with_settings(case, convert=conversion, precision=None), other_side)
+        # Those are the outputs of the model before the conversion.
+        return prepared.model_copy(update={"stored_outputs": None})
+
+    def prepare_unconverted(self, case: Case, converted: Prepared) -> Prepared:
+        timed_only = converted.model_copy(update={"checks": converted.checks[:1]})
+        return self._prepare(_with_settings(case, convert=None), timed_only)
+
+    def launch(self, side: Side, prepared: Prepared) -> Launch:
+        """Raises ChildError if the variant's model cannot be derived."""
+        model = self.preparer.pin(prepared) if self.pins(side, prepared) else prepared.source
+        return self.derivation.derive(self._launch(side.build, side.variant.settings, model, prepared))
+
+    def pins(self, side: Side, prepared: Prepared) -> bool:
+        """Whether the side gets the model's free dimensions pinned."""
+        assert side.case is not None
+        is_dynamic = side.case.settings.dynamic and side.variant.settings.dynamic
+        return bool(prepared.free_dims) and (not is_dynamic or self.runtimes.of(side).needs_static_shapes)
+
+    def reference_launch(self, build: Build, variant: Variant, prepared: Prepared) -> Launch:
+        """The untouched graph on ONNX Runtime with optimisation off, which is ours if the build has none."""
+        settings = REFERENCE.settings
+        if variant.settings.custom_op_libraries:
+            # The graph may need them, and they may need the variables to load.
+            needs = variant.settings.model_dump(include={"custom_op_libraries", "environment"})
+            settings = settings.model_copy(update=needs)
+        return self._launch(build if build.runtime else self._own_build, settings, prepared.source, prepared)
+
+    def probe(self, launch: Launch, order: Order = TIMED_ONLY) -> Probe | ChildError:
+        key = repr((launch, order))
+        if key not in self._probes:
+            self._probes[key] = self.probe_again(launch, order)
+        return self._probes[key]
+
+    def probe_again(self, launch: Launch, order: Order = TIMED_ONLY) -> Probe | ChildError:
+        prober = Prober(launch, self.new_folder(), self._worker_for(launch))
+        try:
+            return prober.run(order, functools.partial(self._census, launch))
+        except ChildError as error:
+            return error
+
+    def probe_nudged(
+        self, launch: Launch, checks: Sequence[Check], precision: str, seed: int, boost: float
+    ) -> Probe | ChildError:
+        """The timed inputs and the checks, with weights and inputs moved by `boost` roundings."""
+        key = repr((launch, precision, seed, boost))
+        known = self._probes.get(key)
+        if known is None or (
+            isinstance(known, Probe) and any(each.name not in known.outcomes for each in checks)
+        ):
+            folder = self.new_folder()
+            inputs = [launch.inputs, *(each.inputs for each in checks if not each.is_exact)]
+            try:
+                with self.starting_early(launch.build):
+                    model, copies = self.preparer.nudge(launch.model, inputs, folder, precision, seed, boost)
+                    nudged = dataclasses.replace(launch, model=model, inputs=copies[launch.inputs])
+                    fed = [
+                        each.model_copy(update={"inputs": copies.get(each.inputs, each.inputs)})
+                        for each in checks
+                    ]
+                    self._probes[key] = self.probe_again(nudged, Order(fed))
+            except ChildError as error:
+                self._probes[key] = error
+            finally:
+                shutil.rmtree(folder)
+        return self._probes[key]
+
+    def trivial_model(self) -> Path:
+        path = self.new_folder() / "trivial.onnx"
+        self.preparer.write_trivial(path)
+        return path
+
+    def _prepare(self, case: Case, other_side: Prepared | None) -> Prepared:
+        own = repr((case.source, case.batch, case.settings, case.phase))
+        is_alone = other_side is None or (
+            own in self._prepared and self._prepared[own].inputs == other_side.inputs
+        )
+        key = own if is_alone or other_side is None else f"{own} {other_side.inputs}"
+        if key not in self._prepared:
+            self._prepared[key] = self.preparer.prepare(case, self.new_folder(), other_side)
+        return self._prepared[key]
+
+    def _worker_for(self, launch: Launch) -> Child:
+        early = next((entry for entry in self._early if entry[0] == launch.build), None)
+        if early is None or not launch.variant.is_plain:
+            return launch.start()
+        self._early.remove(early)
+        return early[1]
+
+    def _launch(self, build: Build, settings: VariantSettings, model: Path, prepared: Prepared) -> Launch:
+        return Launch(
+            build,
+            located(settings, build),
+            model,
+            prepared.inputs,
+            prepared.batch,
+            self._cores,
+            self._timeout,
+        )
+
+    def _census(self, launch: Launch, worker: Child) -> Census | None:
+        if not launch.variant.is_onnx_runtime:
+            return None if (ops := worker.call("op_counts")) is None else Census(ops=ops, graph_id="")
+        folder = self.new_folder()
+        try:
+            launch.save_graph(worker, folder / "graph.onnx")
+            return self.preparer.census(folder / "graph.onnx")
+        finally:
+            shutil.rmtree(folder)
+
+    @functools.cached_property
+    def _own_build(self) -> Build:
+        build = own_build()
+        self.notes.append(
+            f"The build has no ONNX Runtime, so Fusewatch's {build.runtime} gave the reference."
+        )
+        return build
+
+
+def _with_settings(case: Case, **settings: object) -> Case:
+    return dataclasses.replace(case, settings=case.settings.model_copy(update=settings))

@@ -1,0 +1,1 @@
+"""Reads ONNX models and edits their graphs. It knows nothing of cases, fusion or measuring."""

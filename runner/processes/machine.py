@@ -1,0 +1,145 @@
+"""The machine's description, the cores to time on, and the lock that keeps other runs off them."""
+
+import contextlib
+import fcntl
+import logging
+import os
+import platform
+import re
+import subprocess
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Literal
+
+import psutil
+
+from fusewatch.db.document import Machine
+from fusewatch.db.errors import InputError, JobError
+
+# The CPU flags that decide which kernels a runtime picks. Others come and go with the kernel's version.
+_INSTRUCTION_SET = re.compile(r"sse4_\d|avx.*|fma|f16c|amx.*|asimd.*|sve.*|sme2?|i8mm|bf16|fphp")
+
+_NVIDIA = ("CUDAExecutionProvider", "TensorrtExecutionProvider", "NvTensorRTRTXExecutionProvider")
+_AMD = ("MIGraphXExecutionProvider", "ROCMExecutionProvider")
+ASK_DRIVER_S = 30
+
+log = logging.getLogger(__name__)
+
+
+def describe_machine() -> Machine:
+    cpuinfo = dict(re.findall(r"^(.+?)\s*: (.*)$", _read("/proc/cpuinfo").partition("\n\n")[0], re.MULTILINE))
+    cpu = cpuinfo.get("model name") or f"{platform.machine()} {cpuinfo.get('CPU part', '')}".strip()
+    if not re.search(r"\d{3}", cpu) and "cpu family" in cpuinfo:
+        # A hypervisor may give every generation one name.
+        cpu += f" (family {cpuinfo['cpu family']}, model {cpuinfo.get('model')})"
+    flags = (cpuinfo.get("flags") or cpuinfo.get("Features", "")).split()
+    return Machine(
+        cpu=cpu,
+        instruction_sets=sorted(filter(_INSTRUCTION_SET.fullmatch, flags)),
+        cores=len(allowed_cores()),
+        memory_mb=psutil.virtual_memory().total // 10**6,
+        system=f"{platform.system()} {platform.release()} {platform.machine()}",
+        host=platform.node(),
+    )
+
+
+def describe_gpu(provider: str, number: str) -> str:
+    """The model of the device as its driver's tool names it, or failing that the provider and the number."""
+    names = []
+    if provider in _NVIDIA:
+        names = _ask("nvidia-smi", f"--id={number}", "--query-gpu=name", "--format=csv,noheader").splitlines()
+    elif provider in _AMD and number.isdigit():
+        # It lists CPUs too, and within each agent the name comes before the type.
+        agents = re.findall(r"Marketing Name: *(.*)\n(?:.*\n)*?\s*Device Type: *(\w+)", _ask("rocminfo"))
+        names = [name for name, kind in agents if kind == "GPU"][int(number) :]
+    return (names[0].strip() if names else "") or f"{provider.removesuffix('ExecutionProvider')} {number}"
+
+
+def allowed_cores() -> list[int]:
+    if sys.platform == "linux":
+        return sorted(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))
+
+
+def timing_cores(threads: int | Literal["all"]) -> list[int]:
+    """One core for each thread: whole cores before hyperthreads, and core 0, which takes interrupts, last."""
+    allowed = allowed_cores()
+    if threads == "all":
+        return allowed
+    if threads > len(allowed):
+        raise InputError(f"{threads} threads were asked for, but this process may use {len(allowed)} cores.")
+    return sorted(sorted(allowed, key=lambda core: (_is_second_hyperthread(core), -core))[:threads])
+
+
+def free_memory_mb() -> float:
+    free = int(psutil.virtual_memory().available)
+    # In a container the limit is the control group's. Cached files count as used there, but give way.
+    if (limit := _read("/sys/fs/cgroup/memory.max").strip()).isdigit():
+        used = re.search(r"^anon (\d+)", _read("/sys/fs/cgroup/memory.stat"), re.MULTILINE)
+        free = min(free, int(limit) - (int(used[1]) if used else 0))
+    return free / 1e6
+
+
+def _is_second_hyperthread(core: int) -> bool:
+    siblings = re.match(r"\d+", _read(f"/sys/devices/system/cpu/cpu{core}/topology/thread_siblings_list"))
+    return siblings is not None and int(siblings[0]) != core
+
+
+def _ask(*command: str) -> str:
+    # The number is the whole machine's, and this variable would make rocminfo count otherwise.
+    variables = {name: value for name, value in os.environ.items() if name != "ROCR_VISIBLE_DEVICES"}
+    with contextlib.suppress(OSError, subprocess.SubprocessError):
+        return subprocess.run(
+            command, env=variables, capture_output=True, text=True, check=True, timeout=ASK_DRIVER_S
+        ).stdout
+    return ""
+
+
+def _read(path: str) -> str:
+    return Path(path).read_text() if Path(path).exists() else ""
+
+
+@contextmanager
+def machine_to_ourselves(devices: Iterable[str] = ()) -> Iterator[None]:
+    """Locks every core that we may run on, since loading and checking would disturb another run's timing."""
+    # Not $TMPDIR, which differs between users and between CI jobs.
+    folder = Path(os.environ.get("FUSEWATCH_LOCK_DIR") or "/tmp")
+    locks = {f"core-{core}": fcntl.LOCK_EX for core in allowed_cores()} | _device_locks(set(devices))
+    with ExitStack() as held:
+        told = False
+        for name, how in locks.items():  # Everybody locks in this order, so nobody deadlocks.
+            lock = _open_for_everybody(folder / f"fusewatch-{name}.lock")
+            held.callback(os.close, lock)
+            try:
+                fcntl.flock(lock, how | fcntl.LOCK_NB)
+            except BlockingIOError:
+                if not told:
+                    log.warning("Another Fusewatch run is timing on %s: waiting for it.", name)
+                    told = True
+                fcntl.flock(lock, how)
+        yield
+
+
+def _device_locks(devices: set[str]) -> dict[str, int]:
+    if not devices:
+        return {}
+    # A UUID, the start of one, or a slice of a GPU may be any of the numbered devices.
+    if not all(device.isdecimal() for device in devices):
+        return {"devices": fcntl.LOCK_EX}
+    numbers = sorted(map(int, devices))
+    return {"devices": fcntl.LOCK_SH} | {f"device-{number}": fcntl.LOCK_EX for number in numbers}
+
+
+def _open_for_everybody(path: Path) -> int:
+    """Not filelock, which refuses a file that another user made in /tmp. Reading is all that flock needs."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with suppress(FileExistsError), path.open("xb") as made:
+            os.fchmod(made.fileno(), 0o644)
+        return os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    except OSError as error:
+        raise JobError(
+            f"Cannot lock the cores: {error}. Set FUSEWATCH_LOCK_DIR to another folder."
+        ) from error
