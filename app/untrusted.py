@@ -79,6 +79,9 @@ def _row(fields: Any, index: int) -> Comparison:
     _check_thresholds(place, row.threshold_pct)
     for cost in row.costs:
         _check_sizes(place, MAX_FIGURE, cost.old, cost.new, cost.diff_pct, cost.low_pct, cost.high_pct)
+    for each in row.own_metrics.values():
+        _check_sizes(place, MAX_FIGURE, each.old, each.new, each.diff_pct, each.low_pct, each.high_pct)
+        _check_thresholds(place, each.threshold_pct or 0)
     sizes = (size for shape in row.shapes.values() for size in shape)
     counts = (count for ops in (row.ops_old, row.ops_new) for count in (ops or {}).values())
     _check_sizes(place, MAX_INTEGER, row.batch, row.rounds, *sizes, *counts)

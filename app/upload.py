@@ -137,13 +137,19 @@ def companions_of(database: Database, run: Run) -> list[str]:
 
 def _yardstick_moves(database: Database, night: Run) -> list[Run]:
     """Since the last night that finished: one that was interrupted after the move has sent nothing."""
-    moves = [each for each in database.latest_of_kind("yardstick", SEARCHED) if each.zoo == night.zoo]
+    moves = [
+        each
+        for each in database.latest_of_kind("yardstick", SEARCHED)
+        if (each.zoo, each.filter) == (night.zoo, night.filter)
+    ]
     if not moves or night.started_at is None:
         return moves
     earlier_nights = (
         each.started_at
         for each in database.latest_of_kind("nightly", SEARCHED)
-        if each.zoo == night.zoo and each.state == "finished" and each.started_at
+        if (each.zoo, each.filter) == (night.zoo, night.filter)
+        and each.state == "finished"
+        and each.started_at
         if each.started_at < night.started_at
     )
     since = max(earlier_nights, default=None)

@@ -86,7 +86,7 @@ class Moment(TypeDecorator[datetime]):
 def to_json(record: Record, *, exclude: set[str] | None = None) -> str:
     try:
         # Defaults are written too, so that changing one does not change what was stored.
-        return record.model_dump_json(exclude=exclude, round_trip=True)
+        return record.model_dump_json(exclude=exclude, round_trip=not getattr(record, "own_metrics", None))
     except PydanticSerializationError as error:
         raise InputError(f"The run cannot be stored as JSON: {error}") from error
 

@@ -68,7 +68,7 @@ def _what(alert: Alert) -> str:
     if alert.levels is None:
         return _CONDITIONS.get(alert.kind, alert.kind)
     how = " by creep" if alert.kind == "creep" else ", confirmed" if alert.confirmed else ""
-    return f"{_FIGURES[alert.levels.figure]} {text.diff(alert.diff_pct)}{how}"
+    return f"{_FIGURES[alert.levels.metric]} {text.diff(alert.diff_pct)}{how}"
 
 
 def _lines(group: Group) -> list[dict[str, object]]:
@@ -94,7 +94,7 @@ def _entry(alert: Alert) -> dict[str, object]:
     fields = alert.model_dump(mode="json") | {
         "last_good": good and good.commit,
         "commit": bad.commit,
-        "figure": alert.levels and alert.levels.figure,
+        "figure": alert.levels and alert.levels.metric,
         "last_good_runtime": good and good.runtime,
         "runtime": bad.runtime,
         "recovered_commit": recovered and recovered.commit,

@@ -8,6 +8,7 @@ from fusewatch.app.tables import text
 from fusewatch.app.tables.marks import ACCEPTED, ACCURACY, SPEED, compare_status, speed_status
 from fusewatch.db.document import Accuracy, Comparison, CostChange, Loss, OutputCheck, Result, Run
 from fusewatch.db.document.comparison import NO_BUILD, TIMED
+from fusewatch.db.document.metrics import metric_named
 
 NAMES_SHOWN = 8
 
@@ -37,6 +38,7 @@ def setting(run: Run) -> list[str]:
     """What was measured, where and when."""
     what = [
         run.zoo and f"zoo {run.zoo}",
+        run.filter and f"cases matching {run.filter}",
         run.pull_request and run.pull_request.number and f"pull request {run.pull_request.number}",
         run.commit and f"commit {text.short_commit(run.commit)}",
         run.commit_title and f'"{run.commit_title}"',
@@ -119,12 +121,10 @@ def units(rows: list[Comparison]) -> str:
 
 
 def cost_change(change: CostChange) -> str:
-    name, unit, decimals = {
-        "compile_time": ("compile time", "s", 3),
-        "peak_memory": ("peak memory", "MB", 1),
-    }[change.cost]
+    metric = metric_named(change.cost)
     return (
-        f"{name} went from {change.old:,.{decimals}f} to {change.new:,.{decimals}f} {unit}, "
+        f"{text.one_line(metric.label)} went from {metric.spell(change.old)} to {metric.spell(change.new)} "
+        f"{metric.unit}, "
         f"{text.diff(change.diff_pct)} (95% interval {text.interval(change.low_pct, change.high_pct)}, "
         f"threshold {change.threshold_pct:g}%)"
     )

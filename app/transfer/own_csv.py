@@ -16,7 +16,7 @@ from fusewatch.db.queries.everything import Snapshot
 REQUIRED = ("run", "id", "case", "rate_new", "rate_old", "speed", "accuracy")
 _ROW_FIELDS = (
     *ROW_FIELDS,
-    *("between", "position", "shapes", "phase", "doubt", "unmeasured"),
+    *("between", "position", "shapes", "phase", "doubt", "unmeasured", "excused"),
     *(f"{side}.{field}" for field in ("model_id", "variant_id") for side in ("new", "old")),
 )
 _RUN_FIELDS = (
@@ -27,6 +27,7 @@ _RUN_FIELDS = (
     "started_at",
     "commit",
     "zoo",
+    "filter",
 )
 _COLUMNS = {field.replace(".", "_"): field for field in _ROW_FIELDS + _RUN_FIELDS}
 _JSON_COLUMNS = ("shapes", "machine_instruction_sets")

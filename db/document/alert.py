@@ -1,17 +1,16 @@
 """An alert. It names its series and runs by keys that are the same in every database."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import AwareDatetime, PositiveFloat, computed_field
+from pydantic import AwareDatetime, Field, PositiveFloat, computed_field, model_validator
 
+from fusewatch.db.document import upgrades
 from fusewatch.db.document.base import Record
 
-Figure = Literal["rate", "fusion_gain", "compile_time", "peak_memory"]
-AlertKind = Literal[
-    "rate", "fusion_gain", "compile_time", "peak_memory", "creep", "tolerance", "outputs", "error", "missing"
-]
+# What a night either has or has not. The other kinds of alert are `creep` and the names of metrics.
+CONDITIONS = ("tolerance", "outputs", "error", "missing")
 Triage = Literal["open", "acknowledged", "dismissed"]
-AlertState = Literal["open", "acknowledged", "dismissed", "recovered"]
+AlertState = Literal["open", "acknowledged", "dismissed", "recovered", "expired", "withdrawn"]
 
 
 class Night(Record):
@@ -24,9 +23,9 @@ class Night(Record):
 
 
 class Levels(Record):
-    """What a figure was, and what it became."""
+    """What a metric was, and what it became."""
 
-    figure: Figure
+    metric: str = Field(alias="figure")
     # The fingerprint of the build that the two are ratios to. Without one they are absolute.
     yardstick: str | None = None
     before: PositiveFloat
@@ -37,11 +36,12 @@ class Alert(Record):
     id: str
     # Equal for alerts from one commit range.
     group: str
-    kind: AlertKind
+    kind: str
     case: str
     batch: int | None = None
     variant: str
     zoo: str | None = None
+    filter: str | None = None
     cpu: str | None = None
     # The fingerprints of the series and of the row's id.
     series: str
@@ -49,6 +49,10 @@ class Alert(Record):
     last_good: Night | None = None
     first_bad: Night
     recovered: Night | None = None
+    # The case is measured elsewhere now, and no longer in the series or on the machines that showed it.
+    expired: bool = False
+    # It rested on a run that was excluded, or on a case's earlier name.
+    withdrawn: bool = False
     levels: Levels | None = None
     diff_pct: float | None = None
     # By a second measurement, against the last good build.
@@ -60,7 +64,17 @@ class Alert(Record):
     link: str | None = None
     triaged_at: AwareDatetime | None = None
 
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if self.zoo and "filter" not in self.model_fields_set:
+            self.zoo, self.filter = upgrades.zoo_and_filter(self.zoo)
+        return self
+
     @computed_field  # type: ignore[prop-decorator]
     @property
     def state(self) -> AlertState:
-        return "recovered" if self.recovered and self.triage != "dismissed" else self.triage
+        if self.triage == "dismissed":
+            return self.triage
+        if self.withdrawn:
+            return "withdrawn"
+        return "recovered" if self.recovered else "expired" if self.expired else self.triage

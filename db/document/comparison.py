@@ -1,12 +1,15 @@
 """One row of a table: two results, their diff and the verdicts, and how those add up to a run's."""
 
+import math
 from collections.abc import Iterable
-from typing import Literal, Self
+from typing import Literal, Self, cast
 
-from pydantic import PositiveFloat, model_validator
+from pydantic import Field, PositiveFloat, computed_field, model_validator
 
+from fusewatch.db.document import upgrades
 from fusewatch.db.document.base import Items, Record
 from fusewatch.db.document.machine import Machine
+from fusewatch.db.document.metrics import COSTS, RATE, Metric, MetricChange, MetricVerdict
 
 Speed = Literal["slower", "faster", "same", "unsure", "error", "added", "removed", "skipped"]
 Accuracy = Literal["passed", "failed", "error", "known", "fixed", "unstable", "changed", "skipped"]
@@ -28,6 +31,15 @@ NO_BUILD = "none"
 TIMED = "the timed inputs"
 
 Phase = Literal["prefill", "decode"]
+FailedStep = Literal["preparing", "starting", "transforming", "compiling", "fusing", "running"]
+
+SPEEDS: dict[MetricVerdict, Speed] = {
+    "worse": "slower",
+    "better": "faster",
+    "same": "same",
+    "unsure": "unsure",
+}
+_RATE_VERDICTS = {speed: verdict for verdict, speed in SPEEDS.items()}
 
 
 def is_failure(speed: Speed, accuracy: Accuracy) -> bool:
@@ -130,13 +142,14 @@ class Result(Record):
     # Milliseconds per call by op type, from a separate profiled pass.
     op_times_ms: dict[str, float] = {}
     failure: str | None = None
+    failed_step: FailedStep | None = None
     log: str | None = None
 
 
 class CostChange(Record):
-    """A significant change in compile time (seconds) or peak memory (MB). It never moves the verdict."""
+    """A significant change in a metric other than the rate. It never moves the verdict."""
 
-    cost: Literal["compile_time", "peak_memory"]
+    cost: str
     old: float
     new: float
     diff_pct: float
@@ -190,14 +203,79 @@ class Comparison(Record):
     loss: Loss | None = None
     doubt: Doubt | None = None
     unmeasured: Unmeasured | None = None
+    # The MODEL and the flags that select this case again, with the same settings.
+    arguments: Items[str] = []
+    # The accuracy is `known` because the case has a `known_failure`.
+    excused: bool = False
+    # Between two nights: the old side's times by op are the yardstick's.
+    yardstick_profile: bool = False
+    # Those of `metrics` that do not follow from the other keys.
+    own_metrics: dict[str, MetricChange] = Field(default={}, validation_alias="metrics", exclude=True)
 
     @model_validator(mode="after")
-    def _infer_between(self) -> Self:
-        """A document with only the fixed keys does not say what differs."""
+    def _complete(self) -> Self:
+        """Works out the keys that a document lacks from those that it has."""
+        given = self.model_fields_set
         one_build = (self.old.build, self.old.commit) == (self.new.build, self.new.commit)
-        if "between" not in self.model_fields_set and one_build and self.old.variant != self.new.variant:
+        if "between" not in given and one_build and self.old.variant != self.new.variant:
             self.between = "variants"
+        if "arguments" not in given and self.reproduce:
+            self.arguments = upgrades.arguments(self.reproduce, self.between)
+        if "excused" not in given and upgrades.is_excused(self.accuracy, self.message):
+            self.excused = True
+        for side in (self.old, self.new):
+            if side.failure and "failed_step" not in side.model_fields_set:
+                side.failed_step = cast("FailedStep | None", upgrades.failed_step(side.failure))
+        if self.own_metrics:
+            self.set_metrics(self.own_metrics)
         return self
+
+    def set_metrics(self, metrics: dict[str, MetricChange]) -> None:
+        """Keeps what the other keys do not say, so that the row equals itself after a trip through JSON."""
+        implied = self._implied_metrics()
+        self.own_metrics = {
+            name: change
+            for name, change in metrics.items()
+            if name != RATE.name and change != implied.get(name)
+        }
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def metrics(self) -> dict[str, MetricChange]:
+        return self._implied_metrics() | self.own_metrics
+
+    def _implied_metrics(self) -> dict[str, MetricChange]:
+        found = {}
+        if self.rate_old or self.rate_new:
+            found[RATE.name] = MetricChange(
+                old=self.rate_old,
+                new=self.rate_new,
+                unit=RATE.unit,
+                diff_pct=self.diff_pct,
+                low_pct=self.low_pct,
+                high_pct=self.high_pct,
+                threshold_pct=self.threshold_pct,
+                verdict=_RATE_VERDICTS.get(self.speed, "unsure"),
+            )
+        for metric in COSTS:
+            if change := self._implied_cost(metric):
+                found[metric.name] = change
+        return found
+
+    def _implied_cost(self, metric: Metric) -> MetricChange | None:
+        """From the sides' results, for a row that was not measured with an interval for the metric."""
+        key = metric.result_key
+        old, new = (getattr(self.old, key), getattr(self.new, key)) if key else (None, None)
+        if old is None and new is None:
+            return None
+        change = MetricChange(old=old, new=new, unit=metric.unit)
+        if cost := next((each for each in self.costs if each.cost == metric.name), None):
+            verdict = "worse" if metric.is_worse(cost.diff_pct) else "better"
+            return change.model_copy(update=cost.model_dump(exclude={"cost"}) | {"verdict": verdict})
+        if old and new and math.isfinite(diff_pct := 100 * (new / old - 1)):
+            change.diff_pct = diff_pct
+            change.verdict = "unsure" if metric.matters(old, new, metric.threshold_pct) else "same"
+        return change
 
     @property
     def verdict(self) -> Verdict:

@@ -1,12 +1,14 @@
 """A run: its rows, and where and when they were measured."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import AwareDatetime, Field, computed_field
+from pydantic import AwareDatetime, Field, computed_field, model_validator
 
+from fusewatch.db.document import upgrades
 from fusewatch.db.document.base import Items, Record
 from fusewatch.db.document.comparison import Comparison, Verdict, run_verdict
 from fusewatch.db.document.machine import Machine
+from fusewatch.db.document.metrics import Metric
 
 RunKind = Literal[
     "run",
@@ -24,6 +26,7 @@ RunKind = Literal[
     "import",
     "table",
 ]
+NIGHTLY_KINDS = ("nightly", "yardstick", "confirm")
 RunState = Literal["running", "finished", "interrupted"]
 
 
@@ -64,6 +67,8 @@ class Run(Record):
     started_at: AwareDatetime | None = None
     finished_at: AwareDatetime | None = None
     zoo: str | None = None
+    # Of a nightly: the pattern of `-k`, which left the zoo's other cases out.
+    filter: str | None = None
     # The commit under test: the new side's, else that of the folder where the run was started.
     commit: str | None = None
     commit_title: str | None = None
@@ -83,10 +88,20 @@ class Run(Record):
     notes: Items[str] = []
     rows: Items[Comparison] = []
 
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if self.zoo and "filter" not in self.model_fields_set and self.kind in NIGHTLY_KINDS:
+            self.zoo, self.filter = upgrades.zoo_and_filter(self.zoo)
+        return self
+
     @computed_field  # type: ignore[prop-decorator]
     @property
     def verdict(self) -> Verdict:
         return run_verdict((row.standing for row in self.rows), self.complete)
+
+    def threshold_of(self, metric: Metric) -> float:
+        """For a row that does not have its own."""
+        return float(getattr(self, f"{metric.name}_threshold_pct", metric.threshold_pct))
 
     def rows_with_machines(self) -> list[tuple[Comparison, Machine]]:
         """What measured each: its own machine, else its shard's, else the run's."""

@@ -138,9 +138,13 @@ def run_before(connection: Connection, run: Run) -> Run | None:
     at = select(runs.c.dated_at).where(runs.c.run == run.run)
     earlier = (runs.c.kind == run.kind, runs.c.dated_at < connection.scalar(at))
     for other in _newest(connection, RUNS_LOOKED_BACK, *earlier):
-        if (other.zoo, other.machine.kind, other.threads) == (run.zoo, run.machine.kind, run.threads):
+        if _setting(other) == _setting(run):
             return other
     return None
+
+
+def _setting(run: Run) -> tuple[object, ...]:
+    return run.zoo, run.filter, run.machine.kind, run.threads
 
 
 def latest_of_kind(connection: Connection, kind: RunKind, limit: int) -> list[Run]:

@@ -16,6 +16,7 @@ from pydantic import (
 )
 
 from fusewatch.db.document.base import fingerprint
+from fusewatch.db.document.metrics import Metric
 from fusewatch.db.errors import InputError
 from fusewatch.runner.config.fields import (
     AnyCase,
@@ -229,6 +230,9 @@ class Config(Table):
     budget: Seconds = 30
     timeout: Seconds = 300
     threads: Annotated[PositiveInt | Literal["all"], AnyCase, Number] = 1
+
+    def threshold_of(self, metric: Metric) -> float:
+        return float(getattr(self, f"{metric.name}_threshold", metric.threshold_pct))
 
 
 BUILT_IN = {

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 
-from fusewatch.db.document.alert import Figure
 from fusewatch.db.queries.history import HistoryReader, Point, Series
 from fusewatch.db.queries.nights import UNFUSED
 from fusewatch.runner.history.tracks import Track, shows_noise, tracks_of
@@ -27,7 +26,7 @@ class CaseHistory:
         self.points: dict[Series, list[Point]] = {}
         self.with_news: list[Series] = []
         self._confirmations: dict[tuple[str | None, str], Point] = {}
-        self._tracks: dict[tuple[int, Figure], list[Track]] = {}
+        self._tracks: dict[tuple[int, str], list[Track]] = {}
         for series in all_series:
             later = reader.points_since(series, since)
             earlier = reader.points_before(series, since, lookback if later else LOOKBACK_WHEN_IDLE)
@@ -43,7 +42,7 @@ class CaseHistory:
     def confirmation_of(self, point: Point) -> Point | None:
         return self._confirmations.get((point.run.document.run, point.row))
 
-    def tracks(self, series: Series, figure: Figure) -> list[Track]:
+    def tracks(self, series: Series, figure: str) -> list[Track]:
         if (series.id, figure) not in self._tracks:
             points = self.points[series]
             if figure == "rate" and self._confirmations:

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from fusewatch.db.document.alert import Alert, AlertKind, Night
+from fusewatch.db.document.alert import Alert, Night
 from fusewatch.db.queries.history import DatedRun, Point
 from fusewatch.runner.history.case_history import CaseHistory
 from fusewatch.runner.history.raising import new_alert
@@ -52,7 +52,7 @@ def judge_conditions(case: CaseHistory, complete_nightlies: Sequence[DatedRun], 
             alerts += _follow("missing", _absences(zoo, timeline, complete_nightlies), known, case.since)
 
 
-def _faults(kind: AlertKind, timeline: Sequence[Point], known: Sequence[Alert]) -> Iterator[_Mark]:
+def _faults(kind: str, timeline: Sequence[Point], known: Sequence[Alert]) -> Iterator[_Mark]:
     """`known` means "as the yardstick", which is bad after `fixed`, and no cure for a case that was well."""
     runs = {point.run.document.run for point in timeline}
     last_good, is_bad = None, False
@@ -121,7 +121,7 @@ def _absences(zoo: str | None, timeline: Sequence[Point], complete: Sequence[Dat
     return sorted(marks, key=lambda mark: mark.run.at)
 
 
-def _follow(kind: AlertKind, marks: Sequence[_Mark], known: list[Alert], since: datetime) -> list[Alert]:
+def _follow(kind: str, marks: Sequence[_Mark], known: list[Alert], since: datetime) -> list[Alert]:
     """Gives each spell of bad nights an alert, and returns those that are new."""
     spells = [list(spell) for _, spell in itertools.groupby(marks, key=lambda mark: mark.bad)]
     new: list[Alert] = []

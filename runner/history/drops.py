@@ -77,7 +77,7 @@ def _since_last_alert(track: Track, stop: int, alerts: Sequence[Alert]) -> list[
     turns = [
         track.place(night)
         for alert in alerts
-        if alert.series == track.series.fingerprint and alert.levels and alert.levels.figure == "rate"
+        if alert.series == track.series.fingerprint and alert.levels and alert.levels.metric == "rate"
         for night in filter(None, (alert.first_bad, alert.recovered))
     ]
     start = max([0, stop - LOOKBACK, *(turn for turn in turns if turn < stop)])

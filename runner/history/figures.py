@@ -4,7 +4,8 @@ import bisect
 import statistics
 from collections.abc import Iterator
 
-from fusewatch.db.document.alert import Alert, Figure
+from fusewatch.db.document.alert import Alert
+from fusewatch.db.document.metrics import COSTS
 from fusewatch.db.queries.history import Series
 from fusewatch.runner.history.case_history import CaseHistory
 from fusewatch.runner.history.drops import RECENT_NIGHTS, fall_at
@@ -13,14 +14,13 @@ from fusewatch.runner.history.recovery import recovery_of
 from fusewatch.runner.history.sameness import is_same, nights_apart
 from fusewatch.runner.history.steps import Change, find_changes
 from fusewatch.runner.history.tracks import Track, gain_track
-from fusewatch.runner.timing.stopping import COMPILE_TIME, PEAK_MEMORY
 
 # The points read before the first new one. The earlier half only gives the later its level and noise.
 LOOKBACK = 180
 # By how many nights two fits of one step can differ, where the series differ in their noise.
 LEEWAY = 2
-_MEASURED: tuple[Figure, ...] = ("rate", "compile_time", "peak_memory")
-_LEAST_CHANGES = {cost.name: cost.least_change for cost in (COMPILE_TIME, PEAK_MEMORY)}
+_MEASURED: tuple[str, ...] = ("rate", "compile_time", "peak_memory")
+_LEAST_CHANGES = {cost.name: cost.least_change for cost in COSTS}
 
 
 def judge_figures(case: CaseHistory, alerts: list[Alert]) -> None:
@@ -64,7 +64,7 @@ class _Judge:
         return [
             alert
             for alert in self._alerts
-            if alert.series == series.fingerprint and alert.levels and alert.levels.figure == figure
+            if alert.series == series.fingerprint and alert.levels and alert.levels.metric == figure
         ]
 
     def _notice_recoveries(self, track: Track) -> None:

@@ -67,7 +67,7 @@ def _range(alert: Alert) -> tuple[object, ...]:
 
 
 def _subject(alert: Alert) -> tuple[object, ...]:
-    return (alert.case, alert.batch, alert.variant, alert.levels.figure if alert.levels else alert.kind)
+    return (alert.case, alert.batch, alert.variant, alert.levels.metric if alert.levels else alert.kind)
 
 
 def _twin(alert: Alert, alike: Sequence[Alert]) -> Alert | None:

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from fusewatch.db.document.alert import Alert, AlertKind, Levels, Night
+from fusewatch.db.document.alert import Alert, Levels, Night
 from fusewatch.db.document.base import fingerprint
 from fusewatch.db.queries.history import Point
 
@@ -10,11 +10,11 @@ ID_LENGTH = 12
 
 
 def new_alert(
-    kind: AlertKind, about: Point, last_good: Night | None, first_bad: Night, levels: Levels | None = None
+    kind: str, about: Point, last_good: Night | None, first_bad: Night, levels: Levels | None = None
 ) -> Alert:
     """It starts in a group of its own."""
     series = about.series
-    key = fingerprint(kind, levels and levels.figure, series.fingerprint, first_bad.run)
+    key = fingerprint(kind, levels and levels.metric, series.fingerprint, first_bad.run)
     return Alert(
         id=key[:ID_LENGTH],
         group=fingerprint("group", key)[:ID_LENGTH],

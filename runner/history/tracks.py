@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from operator import attrgetter
 
-from fusewatch.db.document.alert import Figure, Levels, Night
+from fusewatch.db.document.alert import Levels, Night
 from fusewatch.db.queries.history import Point, Series
 
 # Absolute figures drift with the machine, so they are not compared across a longer spell of ratios.
@@ -28,7 +28,7 @@ Scales = dict[str | None, float]
 
 @dataclass(eq=False)
 class Track:
-    figure: Figure
+    figure: str
     scales: Scales
     points: list[Point] = field(default_factory=list)
     values: list[float] = field(default_factory=list)
@@ -74,7 +74,7 @@ class Track:
         """In terms of one night's yardstick, since the track's unit depends on how much of it was read."""
         yardstick = yardstick_of(self.points[index])
         scale = self.scales[yardstick]
-        return Levels(figure=self.figure, yardstick=yardstick, before=before / scale, after=after / scale)
+        return Levels(metric=self.figure, yardstick=yardstick, before=before / scale, after=after / scale)
 
     def in_own_unit(self, levels: Levels) -> tuple[float, float] | None:
         scale = self.scales.get(levels.yardstick)
@@ -90,7 +90,7 @@ def yardstick_of(point: Point) -> str | None:
     return point.old.fingerprint if point.rate_old else None
 
 
-def tracks_of(figure: Figure, points: Sequence[Point], ties: Sequence[Point]) -> list[Track]:
+def tracks_of(figure: str, points: Sequence[Point], ties: Sequence[Point]) -> list[Track]:
     """One for each set of tied yardsticks and each spell of absolute figures, the last to end coming last."""
     sides = _SIDES[figure]
     tracks: list[Track] = []
@@ -131,7 +131,7 @@ def _is_usable(value: float | None) -> bool:
     return value is not None and _SMALLEST < value < _LARGEST
 
 
-def _tied_to(yardstick: str | None, figure: Figure, ties: Sequence[Point]) -> Scales:
+def _tied_to(yardstick: str | None, figure: str, ties: Sequence[Point]) -> Scales:
     neighbours = defaultdict(list)
     for earlier, later, ratio in _ratios(figure, ties):
         neighbours[earlier].append((later, ratio))
@@ -147,7 +147,7 @@ def _tied_to(yardstick: str | None, figure: Figure, ties: Sequence[Point]) -> Sc
     return scales
 
 
-def _ratios(figure: Figure, ties: Sequence[Point]) -> Iterator[tuple[str, str, float]]:
+def _ratios(figure: str, ties: Sequence[Point]) -> Iterator[tuple[str, str, float]]:
     for tie in ties:
         old, new = _SIDES[figure](tie)
         if _is_usable(old) and _is_usable(new):

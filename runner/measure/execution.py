@@ -15,6 +15,7 @@ from time import sleep
 from typing import TYPE_CHECKING
 
 from fusewatch.db.document import Comparison, Machine, Run, Shard
+from fusewatch.db.document.metrics import COSTS
 from fusewatch.db.errors import JobError
 from fusewatch.runner.builds.git import commit_title, commit_url, head_commit
 from fusewatch.runner.cluster.address import check_address
@@ -50,8 +51,7 @@ def measure_case(
         threshold_pct=settings.threshold or config.threshold,
         budget_s=config.budget,
         rows=len(plan.rows),
-        compile_time_threshold_pct=config.compile_time_threshold,
-        peak_memory_threshold_pct=config.peak_memory_threshold,
+        cost_thresholds={metric.name: config.threshold_of(metric) for metric in COSTS},
     )
     devices = [side.variant.device for row in rows.values() for side in (row.old, row.new)]
     with machine_to_ourselves(filter(None, devices)), scratch_folder() as folder:

@@ -39,6 +39,8 @@ class PlannedRow:
     new: Side
     between: Between
     reproduce: str
+    # What selects the case again, in any command that measures.
+    arguments: tuple[str, ...] = ()
     # Sides that ran the very same code and model have measured nothing.
     must_differ: bool = False
     # Where each side has its own reference, another model's other outputs are `changed`.
@@ -103,13 +105,20 @@ class Request:
         model, settings = self.selection.arguments(case)
         return self._line(name, *model, *words, *settings)
 
+    def arguments_for(self, case: Case) -> tuple[str, ...]:
+        model, settings = self.selection.arguments(case)
+        return (*model, *settings, *self._flag_words())
+
     def _line(self, *words: str) -> str:
-        flags = [
+        return shlex.join(["fusewatch", *words, *self._flag_words()])
+
+    def _flag_words(self) -> list[str]:
+        words = [
             word for key, value in self._flags.items() for word in (f"--{key}", str(value).removesuffix(".0"))
         ]
         for dim, sizes in self.dims.items():
-            flags += ["--dim", f"{dim}={','.join(map(str, sizes))}"]
-        return shlex.join(["fusewatch", *words, *flags])
+            words += ["--dim", f"{dim}={','.join(map(str, sizes))}"]
+        return words
 
     @property
     def _flags(self) -> dict[str, float | str]:
@@ -174,11 +183,13 @@ def pair_cases(
 
 
 def row_between_builds(
-    pair: CasePair, variant: Variant, old: Build, new: Build, reproduce: str
+    pair: CasePair, variant: Variant, old: Build, new: Build, reproduce: str, arguments: tuple[str, ...] = ()
 ) -> PlannedRow:
     before, after = pair.old, pair.new
     if before and after and pair.case.settings.reference == "old":
         # Both sides get the old side's data, or a change to it would pass for a change in the model.
         data = {"inputs": before.settings.inputs, "outputs": before.settings.outputs}
         after = dataclasses.replace(after, settings=after.settings.model_copy(update=data))
-    return PlannedRow(pair.case, Side(old, variant, before), Side(new, variant, after), "builds", reproduce)
+    return PlannedRow(
+        pair.case, Side(old, variant, before), Side(new, variant, after), "builds", reproduce, arguments
+    )

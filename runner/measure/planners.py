@@ -64,6 +64,7 @@ def plan_variants(request: Request, variant_names: Sequence[str] | None, build_n
                 Side(build, variant, case),
                 "variants",
                 request.command_for(case, "run", "--variants", f"{names[0]},{variant.name}", *build_flag),
+                request.arguments_for(case),
             )
             for case in cases
             for variant in variants[1:]
@@ -116,7 +117,12 @@ def plan_comparison(
             raise InputError("Neither side has any of these models. Are they committed?")
         rows = [
             row_between_builds(
-                pair, variant, old_build, new_build, request.command_for(pair.case, "compare", *sides)
+                pair,
+                variant,
+                old_build,
+                new_build,
+                request.command_for(pair.case, "compare", *sides),
+                request.arguments_for(pair.case),
             )
             for pair in pairs
         ]

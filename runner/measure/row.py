@@ -8,7 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from fusewatch.db.document import Comparison, Speed
+from fusewatch.db.document import Comparison, CostChange, Speed
+from fusewatch.db.document.metrics import METRICS, MetricChange
 from fusewatch.runner.measure.changed_models import judge_row
 from fusewatch.runner.measure.checking import Checker
 from fusewatch.runner.measure.plan import PlannedRow
@@ -72,6 +73,8 @@ def measure_sides(
         ops_old=_ops(old),
         ops_new=_ops(new),
         reproduce=row.reproduce,
+        arguments=list(row.arguments),
+        excused=judgement.accuracy == "known" and row.case.settings.known_failure is not None,
         between=row.between,
         rounds=len(new.rounds or old.rounds),
         notes=list(dict.fromkeys([*_notes_on(old), *_notes_on(new), *bench.notes, *notes])),
@@ -80,7 +83,7 @@ def measure_sides(
         comparison.rate_old, comparison.rate_new = math.exp(timing.rate.old), math.exp(timing.rate.new)
         comparison.diff_pct = timing.rate.diff_pct
         comparison.low_pct, comparison.high_pct = timing.rate.interval_pct()
-        comparison.costs = timing.costs
+    _add_costs(comparison, timing.costs if timing else _costs_without_a_pair(old, new))
     if not new.rounds:
         comparison.unmeasured = "untimed"
     elif row.must_differ and comparison.verdict != "regressed" and _are_the_same(old, new, bench):
@@ -90,6 +93,24 @@ def measure_sides(
         comparison.old.op_times_ms, comparison.new.op_times_ms = _profiles(old, new, bench)
         comparison.reasons = reasons_for(comparison)
     return comparison, old, new, checker
+
+
+def _costs_without_a_pair(old: Attempt, new: Attempt) -> dict[str, MetricChange]:
+    before, after = old.costs, new.costs
+    return {
+        name: MetricChange(old=before.get(name), new=after.get(name), unit=METRICS[name].unit)
+        for name in before | after
+    }
+
+
+def _add_costs(comparison: Comparison, costs: dict[str, MetricChange]) -> None:
+    for name, change in costs.items():
+        if key := METRICS[name].result_key:
+            setattr(comparison.old, key, change.old)
+            setattr(comparison.new, key, change.new)
+        if change.verdict in ("worse", "better"):
+            comparison.costs.append(CostChange(cost=name, **change.model_dump(exclude={"unit", "verdict"})))
+    comparison.set_metrics(costs)
 
 
 def _are_the_same(old: Attempt, new: Attempt, bench: Workbench) -> bool:

@@ -6,6 +6,7 @@ import numpy as np
 
 from fusewatch.db.document import Result
 from fusewatch.db.document.base import fingerprint
+from fusewatch.db.document.comparison import FailedStep
 from fusewatch.runner.builds.git import repository_root
 from fusewatch.runner.measure.plan import Side
 from fusewatch.runner.measure.probing import Probe
@@ -19,8 +20,8 @@ from fusewatch.runner.zoo.fetching import DownloadError
 
 MAX_STORED_SAMPLES = 100
 # What a side was doing, by the command that failed.
-_STEPS = {
-    "transform": "transforming the model",
+_STEPS: dict[str, FailedStep] = {
+    "transform": "transforming",
     "compile": "compiling",
     "save_graph": "compiling",
     "output_types": "fusing",
@@ -67,12 +68,26 @@ class Attempt:
         return failure is not None and (failure.command in _STARTING or failure.kind == "cannot_start")
 
     @property
+    def failed_step(self) -> FailedStep | None:
+        if self.failure is None:
+            return None
+        if self.prepared is None:
+            return "preparing"
+        return "starting" if self.cannot_start else _STEPS.get(self.failure.command, "running")
+
+    @property
+    def costs(self) -> dict[str, float]:
+        """The median of each over the rounds."""
+        names = self.rounds[0].costs if self.rounds else ()
+        return {name: float(np.median([each.costs[name] for each in self.rounds])) for name in names}
+
+    @property
     def cause(self) -> str | None:
         if self.failure is None:
             return None
         if self.prepared is None:
             return f"cannot be read or fed: {self.failure}"
-        step = "starting" if self.cannot_start else _STEPS.get(self.failure.command, "running")
+        step = "transforming the model" if self.failed_step == "transforming" else self.failed_step
         hint = " (raise the model's `timeout` if it needs longer)" if self.failure.kind == "timeout" else ""
         return f"failed while {step}: {plain_cause(self.failure)}{hint}"
 
@@ -93,6 +108,7 @@ class Attempt:
             model_id=id_by_path(self.side) or (f"sha256:{self.prepared.digest}" if self.prepared else None),
             graph_id=(census.graph_id or None) if census else None,
             failure=self.cause,
+            failed_step=self.failed_step,
             log=self.failure.log or None if self.failure else None,
         )
         if self.rounds:
@@ -101,8 +117,6 @@ class Attempt:
             result.p50_ms, result.p95_ms = map(float, np.percentile(calls_ms, [50, 95]))
             result.samples_ms = [float(f"{sample:.5g}") for sample in calls_ms[kept]]
             result.round_rates = self.round_rates
-            result.compile_s = float(np.median([each.compile_s for each in self.rounds]))
-            result.peak_memory_mb = float(np.median([each.peak_memory_mb for each in self.rounds]))
         return result
 
 

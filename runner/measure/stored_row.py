@@ -16,7 +16,7 @@ from fusewatch.runner.measure.stored_drift import (
 from fusewatch.runner.measure.stored_results import Stored
 from fusewatch.runner.reasons import reasons_for
 from fusewatch.runner.timing.statistics import Estimate
-from fusewatch.runner.timing.stopping import judge_once, judge_without_interval
+from fusewatch.runner.timing.stopping import judge_stored, judge_without_interval
 
 BY_RATIOS = "The old side's rate and times are scaled by how much the machine's speed had changed."
 YARDSTICK_PROFILE = (
@@ -106,7 +106,7 @@ def _judge_speed(row: Comparison, old: Stored, new: Stored, drifts: tuple[Drifts
     error = max(drift.sd, math.sqrt(sum(filter(None, variances))))
     rate = Estimate(math.log(row.rate_old), math.log(row.rate_new), error, drift.freedom, rounds=1)
     row.low_pct, row.high_pct = rate.interval_pct()
-    row.speed = judge_once(rate, row.threshold_pct, rows)
+    row.speed = judge_stored(rate, row.threshold_pct, rows)
     row.notes.append(_interval_note(drift))
 
 

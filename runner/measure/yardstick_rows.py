@@ -32,7 +32,7 @@ def _is_yardstick_without_files(plan: Plan, old: Side) -> bool:
 def let_stand_alone(row: Comparison) -> None:
     """For a night's row that has a rate, and none of the yardstick."""
     row.speed = "skipped"
-    if row.accuracy == "fixed" and row.outputs and "while starting" in (row.old.failure or ""):
+    if row.accuracy == "fixed" and row.outputs and row.old.failed_step == "starting":
         # Tonight has mended nothing: the yardstick merely lacks what the variant names.
         row.accuracy = "passed"
     row.notes.append(

@@ -40,8 +40,6 @@ from fusewatch.runner.zoo.cases import Case
 
 log = logging.getLogger(__name__)
 
-_FILTERED = " -k "
-
 
 def run_night(
     station: Station, request: Request, build_name: str, yardstick_name: str | None
@@ -56,7 +54,7 @@ def run_night(
         raise InputError("`variants` is empty, so there is nothing to measure.")
     night = _Night(station, request, config, selection.cases(), variants)
     nightlies = station.database.latest_of_kind("nightly")
-    earlier = (run for run in nightlies if (run.zoo or "").partition(_FILTERED)[0] == selection.zoo_name)
+    earlier = (run for run in nightlies if run.zoo == selection.zoo_name)
     previous = _previous_yardstick(list(earlier), station.part)
     with ExitStack() as stack:
         build = stack.enter_context(open_build(build_name, config))
@@ -97,11 +95,8 @@ class _Night:
 
     def plan(self, kind: RunKind, rows: list[PlannedRow], notes: tuple[str, ...] = (), **about: Any) -> Plan:
         selection = self.request.selection
-        # Under the zoo's own name, every case that -k leaves out would seem to have stopped reporting.
-        zoo = (
-            f"{selection.zoo_name}{_FILTERED}{selection.pattern}" if selection.pattern else selection.zoo_name
-        )
-        return Plan(kind, rows, self.config, zoo, notes, about=about)
+        about["filter"] = selection.pattern or None
+        return Plan(kind, rows, self.config, selection.zoo_name, notes, about=about)
 
     def rows(self, old: Build | None, new: Build) -> list[PlannedRow]:
         # A commit may change a model on purpose, so each side has its own reference before they are compared.
@@ -115,7 +110,9 @@ class _Night:
         for pair in pair_cases(cases, (old, cases) if old else (nothing, []), (new, cases)):
             for variant in self.variants:
                 reproduce = self.request.command_for(pair.case, "compare", *sides, "--variant", variant.name)
-                row = row_between_builds(pair, variant, old or nothing, new, reproduce)
+                row = row_between_builds(
+                    pair, variant, old or nothing, new, reproduce, self.request.arguments_for(pair.case)
+                )
                 rows.append(dataclasses.replace(row, reports_changed_outputs=True))
         if not rows:
             raise InputError(f"{new.name} has none of these models. Are they committed?")

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from fusewatch.db.document import CostChange, Speed
+from fusewatch.db.document import Speed
+from fusewatch.db.document.metrics import METRICS, MetricChange
 from fusewatch.runner.builds.build import Build, off_limits, whereabouts
 from fusewatch.runner.config.schema import VariantSettings
 from fusewatch.runner.processes.child import Child, ChildError
@@ -21,7 +22,7 @@ from fusewatch.runner.timing.statistics import (
     observe_rates,
     usable_pairs,
 )
-from fusewatch.runner.timing.stopping import COMPILE_TIME, PEAK_MEMORY, ROUNDS_FOR_A_SUSPECT, Rule
+from fusewatch.runner.timing.stopping import ROUNDS_FOR_A_SUSPECT, Rule
 
 SideName = Literal["old", "new"]
 
@@ -93,8 +94,8 @@ class SideError(Exception):
 
 @dataclass
 class SideRound:
-    compile_s: float = 0
-    peak_memory_mb: float = 0
+    # By the name of the metric.
+    costs: dict[str, float] = field(default_factory=dict)
     slices: list[Slice] = field(default_factory=list)
     # Of one more call after the timed ones, where they were asked for.
     outputs: Path | None = None
@@ -168,7 +169,7 @@ class _Timed:
 
     def load(self) -> None:
         with self._turn():
-            self.round.compile_s = self._launch.compile(self._worker)
+            self.round.costs["compile_time"] = self._launch.compile(self._worker)
             call_s = self._worker.call("warm_up", inputs=self._launch.inputs, seconds=WARM_UP_S)
         self._rewarm_s = REWARM_S if call_s < LONG_CALL_S else 0
 
@@ -179,7 +180,7 @@ class _Timed:
 
     def finish(self, outputs_to: Path | None) -> SideRound:
         with self._turn():
-            self.round.peak_memory_mb = self._worker.call("peak_memory_mb")
+            self.round.costs["peak_memory"] = self._worker.call("peak_memory_mb")
             if outputs_to:
                 self.round.outputs = outputs_to / f"{self._name}.npz"
                 self._worker.call("run", inputs=self._launch.inputs, outputs=self.round.outputs)
@@ -201,7 +202,7 @@ class Timing:
     observations: list[Observation]
     rate: Estimate
     speed: Speed
-    costs: list[CostChange]
+    costs: dict[str, MetricChange]
 
 
 def fit_together(*peaks_mb: float) -> bool:
@@ -230,23 +231,21 @@ def settle(
         rate, spent_s = estimate(observations), sum(each.timing_s for each in rounds)
         if rule.wants_another_round(rate, spent_s):
             continue
-        suspected = _suspected_costs(rounds, rule)
-        if all(suspected) or len(rounds) >= ROUNDS_FOR_A_SUSPECT or spent_s >= rule.budget_s:
-            return Timing(rounds, observations, rate, rule.verdict(rate), list(filter(None, suspected)))
+        costs = {
+            name: rule.change(
+                METRICS[name], [(each.old.costs[name], each.new.costs[name]) for each in rounds]
+            )
+            for name in rule.cost_thresholds
+        }
+        suspected = any(_is_suspected(name, change) for name, change in costs.items())
+        if not suspected or len(rounds) >= ROUNDS_FOR_A_SUSPECT or spent_s >= rule.budget_s:
+            return Timing(rounds, observations, rate, rule.verdict(rate), costs)
 
 
-def _suspected_costs(rounds: list[Round], rule: Rule) -> list[CostChange | None]:
-    """An entry for each cost that looks changed, which is None until that is significant."""
-    compile_s = COMPILE_TIME.estimate([(each.old.compile_s, each.new.compile_s) for each in rounds])
-    memory_mb = PEAK_MEMORY.estimate([(each.old.peak_memory_mb, each.new.peak_memory_mb) for each in rounds])
-    return [
-        cost.change(figure, threshold, rule)
-        for cost, figure, threshold in (
-            (COMPILE_TIME, compile_s, rule.compile_time_threshold_pct),
-            (PEAK_MEMORY, memory_mb, rule.peak_memory_threshold_pct),
-        )
-        if cost.looks_changed(figure, threshold)
-    ]
+def _is_suspected(name: str, change: MetricChange) -> bool:
+    """Whether the metric looks changed, and that is not yet significant."""
+    looks_changed = METRICS[name].matters(change.old or 0, change.new or 0, change.threshold_pct or 0)
+    return looks_changed and change.verdict == "unsure"
 
 
 def profile_in_turns(launches: list[Launch], folder: Path) -> list[dict[str, float]]:

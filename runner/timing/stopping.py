@@ -1,11 +1,12 @@
-"""When a row is settled, with which verdict, and which of its other metrics changed. Pure functions."""
+"""When a row is settled, and the one rule by which a metric is worse, better or the same. Pure functions."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
-from fusewatch.db.document import CostChange, Speed
+from fusewatch.db.document import Speed
+from fusewatch.db.document.comparison import SPEEDS
+from fusewatch.db.document.metrics import RATE, Metric, MetricChange, MetricVerdict
 from fusewatch.runner.timing.statistics import Estimate, Observation, estimate
 
 MIN_ROUNDS = 3
@@ -21,13 +22,11 @@ class Rule:
     budget_s: float
     # Of the whole table, over all shards.
     rows: int
-    compile_time_threshold_pct: float = math.inf
-    peak_memory_threshold_pct: float = math.inf
+    # By name, of the other metrics that are judged.
+    cost_thresholds: Mapping[str, float] = field(default_factory=dict)
 
     def verdict(self, rate: Estimate) -> Speed:
-        if rate.rounds < MIN_ROUNDS:
-            return "unsure"
-        return _verdict(rate, self.threshold_pct, self.differs_from_zero(rate))
+        return SPEEDS[self._judge(RATE, rate, self.threshold_pct)]
 
     def wants_another_round(self, rate: Estimate, spent_s: float) -> bool:
         if self.verdict(rate) != "unsure":
@@ -35,66 +34,59 @@ class Rule:
         owed = ROUNDS_FOR_A_SUSPECT if rate.diff_pct < -self.threshold_pct else MIN_ROUNDS
         return rate.rounds < owed or spent_s < self.budget_s
 
-    def differs_from_zero(self, figure: Estimate) -> bool:
-        # We look after every round from the third. These shares of the error rate add up to one.
-        share_of_look = (MIN_ROUNDS - 1) / (figure.rounds * (figure.rounds - 1))
-        return _excludes_zero(figure, TABLE_ERROR_RATE * share_of_look / self.rows)
-
-
-def judge_once(rate: Estimate, threshold_pct: float, rows: int) -> Speed:
-    """For figures that are looked at once, as stored ones are."""
-    return _verdict(rate, threshold_pct, _excludes_zero(rate, TABLE_ERROR_RATE / rows))
-
-
-def judge_without_interval(diff_pct: float, threshold_pct: float) -> Speed:
-    if abs(diff_pct) <= threshold_pct:
-        return "same"
-    return "faster" if diff_pct > 0 else "slower"
-
-
-def _verdict(rate: Estimate, threshold_pct: float, differs_from_zero: bool) -> Speed:
-    if differs_from_zero and abs(rate.diff_pct) > threshold_pct:
-        return judge_without_interval(rate.diff_pct, threshold_pct)
-    low, high = rate.interval_pct()
-    return "same" if -threshold_pct < low and high < threshold_pct else "unsure"
-
-
-def _excludes_zero(figure: Estimate, error_rate: float) -> bool:
-    low, high = figure.interval_pct(error_rate)
-    return low > 0 or high < 0
-
-
-@dataclass(frozen=True)
-class Cost:
-    name: Literal["compile_time", "peak_memory"]
-    # A smaller change, in seconds or MB, matters to nobody, whatever its percentage.
-    least_change: float
-    # The least scatter between rounds that is believed.
-    bias_sd: float
-
-    def estimate(self, figures: Sequence[tuple[float, float]]) -> Estimate:
-        return estimate([Observation(math.log(old), math.log(new)) for old, new in figures], self.bias_sd)
-
-    def looks_changed(self, figure: Estimate, threshold_pct: float) -> bool:
-        change = abs(math.exp(figure.new) - math.exp(figure.old))
-        return abs(figure.diff_pct) > threshold_pct and change > self.least_change
-
-    def change(self, figure: Estimate, threshold_pct: float, rule: Rule) -> CostChange | None:
-        if figure.rounds < MIN_ROUNDS or not self.looks_changed(figure, threshold_pct):
-            return None
-        if not rule.differs_from_zero(figure):
-            return None
-        low, high = figure.interval_pct()
-        return CostChange(
-            cost=self.name,
-            old=math.exp(figure.old),
-            new=math.exp(figure.new),
-            diff_pct=figure.diff_pct,
+    def change(self, metric: Metric, values: Sequence[tuple[float, float]]) -> MetricChange:
+        """`values` are the old and the new side's in each round."""
+        found = estimate([Observation(math.log(old), math.log(new)) for old, new in values], metric.bias_sd)
+        threshold_pct, (low, high) = self.cost_thresholds[metric.name], found.interval_pct()
+        return MetricChange(
+            old=math.exp(found.old),
+            new=math.exp(found.new),
+            unit=metric.unit,
+            diff_pct=found.diff_pct,
             low_pct=low,
             high_pct=high,
             threshold_pct=threshold_pct,
+            verdict=self._judge(metric, found, threshold_pct),
         )
 
+    def _judge(self, metric: Metric, found: Estimate, threshold_pct: float) -> MetricVerdict:
+        if found.rounds < MIN_ROUNDS:
+            return "unsure"
+        # We look after every round from the third. These shares of the error rate add up to one.
+        share_of_look = (MIN_ROUNDS - 1) / (found.rounds * (found.rounds - 1))
+        return _judge(metric, found, threshold_pct, TABLE_ERROR_RATE * share_of_look / self.rows)
 
-COMPILE_TIME = Cost("compile_time", least_change=0.05, bias_sd=0.02)
-PEAK_MEMORY = Cost("peak_memory", least_change=10, bias_sd=0.002)
+
+def judge_stored(rate: Estimate, threshold_pct: float, rows: int) -> Speed:
+    """For rates that are looked at once, and that no further round can settle.
+
+    Two runs differ by chance, so a diff inside the threshold is `same` if chance explains it, provided that
+    chance seldom reaches the threshold.
+    """
+    error_rate = TABLE_ERROR_RATE / rows
+    is_sharp = 2 * 100 * rate.standard_error <= threshold_pct
+    if is_sharp and abs(rate.diff_pct) <= threshold_pct and not _excludes_zero(rate, error_rate):
+        return "same"
+    return SPEEDS[_judge(RATE, rate, threshold_pct, error_rate)]
+
+
+def judge_without_interval(diff_pct: float, threshold_pct: float) -> Speed:
+    """For another tool's rates, whose noise is unknown."""
+    return "same" if abs(diff_pct) <= threshold_pct else SPEEDS[_direction(RATE, diff_pct)]
+
+
+def _judge(metric: Metric, found: Estimate, threshold_pct: float, error_rate: float) -> MetricVerdict:
+    old = math.exp(found.old)
+    if metric.matters(old, math.exp(found.new), threshold_pct) and _excludes_zero(found, error_rate):
+        return _direction(metric, found.diff_pct)
+    ends = (old * (1 + end / 100) for end in found.interval_pct())
+    return "unsure" if any(metric.matters(old, end, threshold_pct) for end in ends) else "same"
+
+
+def _direction(metric: Metric, diff_pct: float) -> MetricVerdict:
+    return "worse" if metric.is_worse(diff_pct) else "better"
+
+
+def _excludes_zero(found: Estimate, error_rate: float) -> bool:
+    low, high = found.interval_pct(error_rate)
+    return low > 0 or high < 0

@@ -12,7 +12,7 @@ from fusewatch.app.tables import sentences, text
 from fusewatch.app.tables.text import inert, one_line
 from fusewatch.db.document import Comparison, OutputCheck
 from fusewatch.db.document.comparison import TIMED, tolerance_used
-from fusewatch.runner.measure.stored_row import YARDSTICK_PROFILE
+from fusewatch.db.document.metrics import RATE, MetricChange, metric_named
 from fusewatch.runner.reasons import changes_by_op, duration
 
 BINS = 48
@@ -200,7 +200,7 @@ def render_detail(line: Line, case_link: str | None = None) -> Markup:
         size=(BINS, HEIGHT),
         figures=_figures(row),
         times=op_times(row),
-        old_profile="yardstick" if YARDSTICK_PROFILE in row.notes else "old",
+        old_profile="yardstick" if row.yardstick_profile else "old",
         counts=op_counts(row),
         outputs=outputs,
         more_outputs=more_outputs,
@@ -213,16 +213,21 @@ def render_detail(line: Line, case_link: str | None = None) -> Markup:
 
 def _figures(row: Comparison) -> list[tuple[str, ...]]:
     """A name, and the old and the new side's figure."""
-    columns = [
-        (
-            text.rate(rate),
-            duration(result.p50_ms),
-            duration(result.p95_ms),
-            duration(result.compile_s and 1e3 * result.compile_s),
-            text.UNKNOWN if result.peak_memory_mb is None else f"{result.peak_memory_mb:,.1f} MB",
-            str(len(result.round_rates) or text.UNKNOWN),
-        )
-        for rate, result in ((row.rate_old, row.old), (row.rate_new, row.new))
+    sides = (row.old, row.new)
+    lines = [
+        ("Rate", text.rate(row.rate_old), text.rate(row.rate_new)),
+        ("Median call", *(duration(side.p50_ms) for side in sides)),
+        ("95th percentile", *(duration(side.p95_ms) for side in sides)),
+        *(_metric_line(name, change) for name, change in row.metrics.items() if name != RATE.name),
+        ("Rounds", *(str(len(side.round_rates) or text.UNKNOWN) for side in sides)),
     ]
-    names = ("Rate", "Median call", "95th percentile", "Compile time", "Peak memory", "Rounds")
-    return [each for each in zip(names, *columns, strict=True) if each[1:] != (text.UNKNOWN, text.UNKNOWN)]
+    return [line for line in lines if line[1:] != (text.UNKNOWN, text.UNKNOWN)]
+
+
+def _metric_line(name: str, change: MetricChange) -> tuple[str, ...]:
+    metric = metric_named(name)
+    values = (
+        text.UNKNOWN if value is None else f"{metric.spell(value)} {inert(change.unit)}"
+        for value in (change.old, change.new)
+    )
+    return text.capitalised(inert(metric.label)), *values

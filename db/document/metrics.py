@@ -1,0 +1,84 @@
+"""The table of metrics. Measuring, storage, verdicts, pages and alerts all loop over it."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from fusewatch.db.document.base import Record
+
+MetricVerdict = Literal["worse", "better", "same", "unsure"]
+
+
+class MetricChange(Record):
+    """One metric of a row, on both sides."""
+
+    old: float | None = None
+    new: float | None = None
+    unit: str = ""
+    diff_pct: float | None = None
+    low_pct: float | None = None
+    high_pct: float | None = None
+    threshold_pct: float | None = None
+    verdict: MetricVerdict = "unsure"
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    label: str
+    unit: str
+    # The default, which the configuration's key NAME_threshold overrides.
+    threshold_pct: float
+    higher_is_better: bool = False
+    # In its unit. A smaller change matters to nobody, whatever its percentage.
+    least_change: float = 0
+    # The least scatter of its logarithm between fresh processes that is believed.
+    bias_sd: float = 0.005
+    decimals: int = 3
+    # The key under which a side's result has it too.
+    result_key: str | None = None
+
+    def is_worse(self, diff: float) -> bool:
+        return diff < 0 if self.higher_is_better else diff > 0
+
+    def loss(self, before: float, after: float) -> float:
+        """How much worse `after` is, as a logarithm."""
+        return math.log(before / after if self.higher_is_better else after / before)
+
+    def matters(self, old: float, new: float, threshold_pct: float) -> bool:
+        return 100 * abs(new - old) > threshold_pct * old and abs(new - old) > self.least_change
+
+    def spell(self, value: float) -> str:
+        return f"{value:,.{self.decimals}f}"
+
+
+RATE = Metric("rate", "rate", "samples/s", 3, higher_is_better=True)
+METRICS = {
+    metric.name: metric
+    for metric in (
+        RATE,
+        Metric(
+            "compile_time", "compile time", "s", 25, least_change=0.05, bias_sd=0.02, result_key="compile_s"
+        ),
+        Metric(
+            "peak_memory",
+            "peak memory",
+            "MB",
+            10,
+            least_change=10,
+            bias_sd=0.002,
+            decimals=1,
+            result_key="peak_memory_mb",
+        ),
+    )
+}
+# The rate has keys of its own in a row, and decides how long the row is timed.
+COSTS = [metric for metric in METRICS.values() if metric is not RATE]
+# No row measures it: history derives it from the rates of a variant and of `unfused`.
+FUSION_GAIN = Metric("fusion_gain", "gain from fusion", "×", RATE.threshold_pct, higher_is_better=True)
+
+
+def metric_named(name: str) -> Metric:
+    """Also for a name that only a later release knows, which an upload may bring."""
+    known = METRICS | {FUSION_GAIN.name: FUSION_GAIN}
+    return known.get(name) or Metric(name, name.replace("_", " "), "", RATE.threshold_pct)
