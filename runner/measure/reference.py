@@ -8,15 +8,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fusewatch.db.document.comparison import TIMED
+from fusewatch.runner.accuracy.magnitude import Magnitudes
 from fusewatch.runner.accuracy.tolerance import Limits, check_outputs
 from fusewatch.runner.measure.probing import REPEATS, Order, Probe, repadded
 from fusewatch.runner.measure.sides import Attempt
 from fusewatch.runner.measure.workbench import Workbench
-from fusewatch.runner.prepare.check_inputs import LARGE_VALUES
+from fusewatch.runner.prepare.check_inputs import LARGE_VALUES, SMALL_VALUES
 from fusewatch.runner.prepare.prepared import Check, Prepared
 from fusewatch.runner.processes.child import ChildError
 from fusewatch.runner.timing.launch import Launch
 from fusewatch.runner.worker.tensors import Tensors, load_tensors
+
+# Small inputs can make an output small by cancellation, while the terms that were rounded keep their size.
+# So it may be off by a few roundings of what the timed inputs give.
+CANCELLATION = 2**-21
 
 
 @dataclass(frozen=True)
@@ -64,6 +69,10 @@ class Reference:
                 is_open = is_open | np.isnan(right)
                 if check == LARGE_VALUES:
                     is_open |= np.isinf(right) | (precision == "fp16" and ~np.isfinite(got))
+                if check == SMALL_VALUES and (usual := self.outputs().get(name)) is not None:
+                    is_open |= np.isclose(
+                        got, right, rtol=0, atol=CANCELLATION * min(Magnitudes(usual).rms, 1)
+                    )
             if np.any(is_open):
                 merged[name] = np.where(is_open, right, got)
         return merged

@@ -22,7 +22,7 @@ from fusewatch.runner.prepare.made_up import Spread, is_length, is_mask, is_swit
 from fusewatch.runner.prepare.prepared import Check
 from fusewatch.runner.worker.tensors import MAX_TENSOR_BYTES, flattened, load_tensors, save_tensors
 
-LARGE_VALUES, POSITIVE_VALUES = "large values", "positive values"
+LARGE_VALUES, SMALL_VALUES, POSITIVE_VALUES = "large values", "small values", "positive values"
 LANDMARKS, NEW_LANDMARKS = "values that the graph tests for", "values that the new graph tests for"
 # Rows for a tree model's branches: in one call if the batch is free, and else in up to so many calls.
 LANDMARK_ROWS = 1024
@@ -34,7 +34,7 @@ LEAST_DATA = 16
 _SPREADS: dict[str, Spread] = {
     "other values": "usual",
     LARGE_VALUES: "large",
-    "small values": "small",
+    SMALL_VALUES: "small",
     POSITIVE_VALUES: "positive",
 }
 

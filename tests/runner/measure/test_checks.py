@@ -239,6 +239,14 @@ def test_the_sign_of_a_bin_that_is_zero_but_for_rounding_is_unstable(judge):
     assert judge(sign(1e-12), sign(-1e-12)).accuracy == "unstable"
 
 
+def test_an_output_that_small_values_cancel_may_keep_the_rounding_of_its_terms(judge):
+    def centred(body):
+        return f"""g (float[16,64] x) => (float[16,64] y) {{
+          {constant("one", 1.0)} s = Mul(x, x) c = Mul(s, s) {body} }}"""
+
+    assert judge(centred("a = Add(c, one) y = Sub(a, one)"), centred("y = Identity(c)")).accuracy == "passed"
+
+
 def test_in_half_precision_a_compiler_is_held_to_the_accuracy_that_it_had(judge):
     assert judge(halved(product()), halved(product(1.001))).accuracy == "passed"
     assert judge(halved(product()), halved(product(1.006))).accuracy == "failed"
