@@ -9,6 +9,7 @@ import pytest
 
 from fusewatch.db import Database
 from support.commands import fusewatch
+from support.documents import cut_to
 
 RELEASES = sorted((Path(__file__).parent / "released").iterdir())
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
@@ -17,15 +18,6 @@ each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: f
 def exported(release, kind):
     lines = map(json.loads, (release / "export.jsonl").read_text().splitlines())
     return [line[kind] for line in lines if line["type"] == kind]
-
-
-def cut_to(now, then):
-    """Without the keys that later releases have added."""
-    if isinstance(then, dict) and isinstance(now, dict):
-        return {key: cut_to(now[key], value) for key, value in then.items() if key in now}
-    if isinstance(then, list) and isinstance(now, list) and len(now) == len(then):
-        return list(map(cut_to, now, then))
-    return now
 
 
 def assert_whole(address, release):
