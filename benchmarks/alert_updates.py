@@ -12,8 +12,7 @@ from pathlib import Path
 
 from fusewatch.db import Database
 from fusewatch.db.document import Comparison, Result, Run
-from fusewatch.runner.history.alerts import update_alerts
-from fusewatch.runner.history.drops import drops_tonight
+from fusewatch.runner.history.alerts import drops_tonight, update_alerts
 
 VARIANTS = ("unfused", "fused", "fused-plus")
 FIRST_NIGHT = datetime(2020, 1, 1, tzinfo=UTC)

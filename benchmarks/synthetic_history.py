@@ -206,6 +206,7 @@ class _Writer:
             row.ops_old, row.ops_new = (graph.counts for graph in graphs)
             row.outputs_old = [_output(True)]
             row.reasons = reasons_for(row) if row.verdict != "ok" else []
+            row.arguments = [case.name]
             row.reproduce = (
                 f"fusewatch compare {case.name} --old git:{old.commit:.12} --new git:{new.commit:.12} "
                 f"--variant {variant}"

@@ -1,16 +1,18 @@
 """How values go into columns and come back, alike on SQLite and PostgreSQL."""
 
+import zlib
 from collections.abc import Iterator, Sequence
 from datetime import MAXYEAR, MINYEAR, UTC, datetime
 from typing import TypeVar
 
 from pydantic import ValidationError
 from pydantic_core import PydanticSerializationError
-from sqlalchemy import BigInteger, DateTime, Dialect, Text, TypeDecorator
+from sqlalchemy import BigInteger, DateTime, Dialect, LargeBinary, Text, TypeDecorator
 from sqlalchemy.exc import DontWrapMixin
 
 from fusewatch.db.document.base import Record
 from fusewatch.db.errors import InputError, JobError
+from fusewatch.db.packing import pack, unpack
 
 R = TypeVar("R", bound=Record)
 
@@ -83,9 +85,26 @@ class Moment(TypeDecorator[datetime]):
         return value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC)
 
 
+class Packed(TypeDecorator[str]):
+    """JSON, compressed."""
+
+    impl = LargeBinary
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> bytes | None:
+        return None if value is None else pack(value)
+
+    def process_result_value(self, value: bytes | None, dialect: Dialect) -> str | None:
+        try:
+            return None if value is None else unpack(value)
+        except zlib.error as error:
+            raise JobError(f"A stored run cannot be read, as the database is damaged: {error}") from error
+
+
 def to_json(record: Record, *, exclude: set[str] | None = None) -> str:
     try:
-        # Defaults are written too, so that changing one does not change what was stored.
+        # Defaults are written too, so that changing one does not change what was stored. Computed keys are
+        # left out, except the `metrics` of a row that has some of its own.
         return record.model_dump_json(exclude=exclude, round_trip=not getattr(record, "own_metrics", None))
     except PydanticSerializationError as error:
         raise InputError(f"The run cannot be stored as JSON: {error}") from error

@@ -2,37 +2,41 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
+from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from fusewatch.db.document import Run, RunKind, Shard
 from fusewatch.db.document.alert import Alert
+from fusewatch.db.document.edit import Edit
 from fusewatch.db.engines import Connections, not_a_database, parse_address
 from fusewatch.db.errors import InputError, JobError
 from fusewatch.db.migrations import upgrade, upgrade_is_due
 from fusewatch.db.queries.alerts import AlertGroups, read_alerts
-from fusewatch.db.queries.case_points import CaseReader
-from fusewatch.db.queries.everything import Snapshot
-from fusewatch.db.queries.history import HistoryReader
-from fusewatch.db.queries.nights import NightReader
 from fusewatch.db.queries.runs import (
     RunFilter,
     RunLines,
+    all_runs,
     find_run,
     find_run_or_commit,
     latest_of_kind,
     latest_run,
+    list_runs,
+    read_edits,
     read_run,
     run_before,
     run_choices,
 )
 from fusewatch.db.recording import Recorder, recording
 from fusewatch.db.writes.alerts import AlertWriter
+from fusewatch.db.writes.edits import add_edit, refuse_two_cases
 from fusewatch.db.writes.importing import Importing
 from fusewatch.db.writes.runs import add_runs
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from fusewatch.db.queries.history import HistoryReader
 
 
 def no_run_yet(name: str) -> InputError:
@@ -87,6 +91,14 @@ def _check_file(path: Path) -> None:
             upgrade_is_due(connections)
 
 
+class Snapshot(NamedTuple):
+    """All that is stored, as it was at one moment. The runs are read one at a time."""
+
+    runs: Iterator[tuple[Run, datetime]]
+    edits: list[Edit]
+    alerts: list[Alert]
+
+
 class Database:
     """A SQLite file or a PostgreSQL database, upgraded as it opens. Threads may share it."""
 
@@ -122,9 +134,6 @@ class Database:
 
     def runs(self, limit: int = 50, offset: int = 0) -> "pd.DataFrame":
         """A line for each run, newest first."""
-        # Commands that need no frame should not wait for pandas.
-        from fusewatch.db.queries.run_list import list_runs
-
         with self._connections.reading() as connection:
             return list_runs(connection, limit, offset)
 
@@ -148,13 +157,6 @@ class Database:
         with self._connections.reading() as connection:
             return run_choices(connection, limit)
 
-    def recent_rates(self, run_id: str) -> "pd.DataFrame":
-        """Each of its series up to the run, in order of time, with a nightly's ratio to its yardstick."""
-        from fusewatch.db.queries.recent_rates import recent_rates
-
-        with self._connections.reading() as connection:
-            return recent_rates(connection, find_run(connection, run_id))
-
     def alerts(self) -> list[Alert]:
         """All of them as they were last updated, newest first."""
         with self._connections.reading() as connection:
@@ -169,22 +171,22 @@ class Database:
     @contextmanager
     def snapshot(self) -> Iterator[Snapshot]:
         with self._connections.reading() as connection:
-            yield Snapshot(connection)
+            yield Snapshot(all_runs(connection), read_edits(connection), read_alerts(connection))
+
+    def edit_history(self, edits: Iterable[Edit]) -> None:
+        """Stores all of them or none."""
+        with self._connections.writing() as connection:
+            for edit in edits:
+                refuse_two_cases(connection, edit)
+                add_edit(connection, edit)
 
     @contextmanager
-    def reading_history(self) -> Iterator[HistoryReader]:
+    def reading_history(self) -> Iterator["HistoryReader"]:
+        # Commands that read no history should not wait for pandas.
+        from fusewatch.db.queries.history import HistoryReader
+
         with self._connections.reading() as connection:
             yield HistoryReader(connection)
-
-    @contextmanager
-    def reading_case(self) -> Iterator[CaseReader]:
-        with self._connections.reading() as connection:
-            yield CaseReader(connection)
-
-    @contextmanager
-    def reading_nights(self) -> Iterator[NightReader]:
-        with self._connections.reading() as connection:
-            yield NightReader(connection)
 
     @contextmanager
     def reading_run_lines(self) -> Iterator[RunLines]:

@@ -117,6 +117,17 @@ class Connections:
                         raise
                     time.sleep(0.01)
 
+    def compact(self, tables: list[str]) -> None:
+        """Gives the room that a migration freed back to the file system."""
+        with self.single_statement() as connection:
+            if self._file:
+                connection.exec_driver_sql("VACUUM")
+                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").close()
+            else:
+                # It cannot run in the transaction that the driver begins.
+                connection.exec_driver_sql("COMMIT")
+                connection.exec_driver_sql(f"VACUUM (FULL, ANALYZE) {', '.join(tables)}")
+
     def close(self) -> None:
         self.engine.dispose()
 

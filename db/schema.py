@@ -15,7 +15,7 @@ from sqlalchemy import (
     UniqueConstraint,
 )
 
-from fusewatch.db.columns import Label, Moment, Name, Number
+from fusewatch.db.columns import Label, Moment, Name, Number, Packed
 
 metadata = MetaData(
     naming_convention={
@@ -25,6 +25,8 @@ metadata = MetaData(
         "ix": "ix_%(table_name)s_%(column_0_N_name)s",
     }
 )
+
+METRIC_KEYS = ("old", "new", "low_pct", "high_pct", "threshold_pct")
 
 
 def _numbers(*names: str) -> list[Column[Any]]:
@@ -45,7 +47,7 @@ runs = Table(
     # It arrived whole and no shard has changed since, so the document's own state stands.
     Column("as_given", Boolean, nullable=False),
     # The run without its rows.
-    Column("document", Text, nullable=False),
+    Column("document", Packed, nullable=False),
     Index(None, "kind", "dated_at"),
     # PostgreSQL's ordinary index refuses long text.
     Index(None, "commit", postgresql_using="hash"),
@@ -118,7 +120,8 @@ comparisons = Table(
     # The row's standing, which is its verdict unless it measured nothing.
     Column("verdict", Text, nullable=False),
     *_numbers("rate_old", "rate_new", "diff_pct", "low_pct", "high_pct", "threshold_pct"),
-    *_numbers("compile_s_old", "compile_s_new", "peak_memory_mb_old", "peak_memory_mb_new"),
+    # The other metrics, as JSON: for each name, the first few or all of the values that METRIC_KEYS names.
+    Column("metrics", Text),
     # The new side's worst error over its limit. Past 1 it is out of tolerance.
     Column("tolerance_used", Double),
     UniqueConstraint("run_id", "fingerprint"),
@@ -132,6 +135,14 @@ details = Table(
     "details",
     metadata,
     Column("comparison_id", ForeignKey("comparisons.id"), primary_key=True, autoincrement=False),
+    Column("document", Packed, nullable=False),
+)
+
+# Repairs of history, which change how it is read and leave what is stored as it is.
+edits = Table(
+    "edits",
+    metadata,
+    Column("id", Integer, primary_key=True),
     Column("document", Text, nullable=False),
 )
 

@@ -76,7 +76,7 @@ def tell_of_new_alerts(database: "Database", webhook: str | None) -> bool:
     from fusewatch.runner.history.groups import groups_of
 
     news = update_alerts(database)
-    for heading, alerts in (("Recovered", news.recovered), ("New", news.new)):
+    for heading, alerts in (("Withdrawn", news.withdrawn), ("Recovered", news.recovered), ("New", news.new)):
         for group in groups_of(alerts):
             say(f"{heading} in group {group.id}, {commit_range(group)}:")
             for alert in group.alerts:

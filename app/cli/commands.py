@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from fusewatch.app.cli import alerts, bisecting, init, jobs, measuring, models, results
+from fusewatch.app.cli import alerts, bisecting, history, init, jobs, measuring, models, results
 
 app = typer.Typer(
     help="Measures ONNX models with and without fusion, and flags regressions in speed and accuracy.",
@@ -28,6 +28,7 @@ app.command()(results.export)
 app.command()(models.fuse)
 app.command()(init.init)
 app.add_typer(alerts.app, name="alerts")
+app.add_typer(history.app, name="history")
 app.add_typer(models.zoo_app, name="zoo")
 app.add_typer(models.cache_app, name="cache")
 

@@ -1,14 +1,15 @@
 """The commands that show what is stored, and move it in and out."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Literal
 
 from typer import Argument, Option
 
 from fusewatch.app.cli import options
-from fusewatch.app.cli.alerts import Webhook
+from fusewatch.app.cli.alerts import Webhook, tell_of_new_alerts
 from fusewatch.app.cli.measuring import upload_run
-from fusewatch.db.errors import InputError
+from fusewatch.db.errors import InputError, JobError
 
 
 def report(
@@ -37,7 +38,7 @@ def report(
     with Database(db, create=False) as database:
         shown = database.run(run)
         if against is not None:
-            from fusewatch.runner.measure.stored_runs import compare_runs
+            from fusewatch.runner.history.compare import compare_runs
 
             shown = compare_runs(database, shown, database.run(against), any_machine)
     if html is not None:
@@ -73,8 +74,12 @@ def serve(
     from fusewatch.app.server import serving
     from fusewatch.app.server.protocol import configured_token
     from fusewatch.db import Database
+    from fusewatch.runner.history.alerts import update_alerts
 
     with Database(db) as database:
+        # A database that can only be read shows the alerts that it has, and the Overview says what they lack.
+        with suppress(JobError):
+            update_alerts(database)
         serving.serve(
             database,
             host,
@@ -100,8 +105,15 @@ def import_files(
         ),
     ],
     threshold: Annotated[
-        str, Option("--threshold", metavar="PERCENT", help="The smallest diff that matters in a bot's table.")
-    ] = "3",
+        str | None,
+        Option(
+            "--threshold",
+            metavar="PERCENT",
+            help="The smallest diff that matters in a bot's table or a history in CSV.",
+            show_default="the configuration's, else 3",
+        ),
+    ] = None,
+    config: options.ConfigFile = None,
     decimal: Annotated[
         Literal["point", "comma"] | None,
         Option("--decimal", case_sensitive=False, help="The decimal mark, where a column leaves it open."),
@@ -124,11 +136,17 @@ def import_files(
     from fusewatch.app.transfer.source import Settings
     from fusewatch.db import Database
     from fusewatch.runner.config.loading import validate_config
+    from fusewatch.runner.zoo.selection import Selection
 
-    threshold_pct = validate_config({"threshold": threshold}, "The command line").threshold
+    if threshold is None:
+        given = Selection(config_file=config).own_config
+    else:
+        given = validate_config({"threshold": threshold}, "The command line")
+    threshold_pct = given.threshold if "threshold" in given.model_fields_set else None
     with Database(db) as database:
         tally = import_all(database, files, Settings(threshold_pct, decimal, date_order, keep_stored))
-    print_text(inert(str(tally)) + "\n")
+        print_text(inert(str(tally)) + "\n")
+        tell_of_new_alerts(database, None)
 
 
 def export(

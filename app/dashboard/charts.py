@@ -23,6 +23,8 @@ BASE_LAYOUT: dict[str, Any] = {
 }
 # All colours here stand out from the light and the dark background alike.
 BAD_COLOUR, PLAIN_COLOUR = "#e5484d", "#808894"
+# Plotly's name for each, and its look in a key.
+DASHES = {"solid": "───", "dot": "·····", "dash": "– – –", "dashdot": "–·–·"}
 
 # The axis spans at least this share of the figure, so that noise looks like noise.
 LEAST_SPAN = 0.04
@@ -54,12 +56,14 @@ def plain(label: str) -> str:
     return escape(label, quote=False)
 
 
-def key(styles: dict[str, Style]) -> Component:
-    """Plotly's own legend takes the room of the plot on a narrow screen."""
+def key(styles: dict[str, Style], dashes: dict[str, str]) -> Component:
+    """Plotly's own legend takes the room of the plot on a narrow screen. `dashes` are those of machines."""
     entries = [
         html.Span([html.Span(style.glyph, style={"color": style.colour}), f" {name}"])
         for name, style in styles.items()
     ]
+    if len(dashes) > 1:
+        entries += [html.Span(f"{DASHES[dash]} {name or 'unnamed machine'}") for name, dash in dashes.items()]
     return html.P(entries, className="key muted")
 
 

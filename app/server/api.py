@@ -1,9 +1,11 @@
 """The JSON API, as a Flask app of its own so that Dash's catch-all page does not answer its mistakes."""
 
 import json
+import math
 import threading
+from collections.abc import Collection
 from datetime import datetime
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import httpx
 from flask import Blueprint, Flask, Response, request
@@ -21,10 +23,11 @@ from fusewatch.app.webhook import announce
 from fusewatch.db import Database
 from fusewatch.db.document import Run
 from fusewatch.db.document.alert import AlertState, Triage
+from fusewatch.db.document.metrics import COSTS, METRICS
 from fusewatch.db.errors import InputError, JobError
-from fusewatch.db.queries.history import FIGURES, Point, Series
+from fusewatch.db.queries.history import SIDES, Series, Span
 from fusewatch.runner.history.alerts import update_alerts
-from fusewatch.runner.measure.stored_runs import compare_runs
+from fusewatch.runner.history.compare import compare_runs
 
 Json = dict[str, object]
 Limit = Annotated[int, Field(ge=1, le=1000)]
@@ -104,23 +107,28 @@ def reading_routes(database: Database) -> Blueprint:
     def all_series() -> Json:
         page = _query(_SeriesPage)
         with database.reading_history() as reader:
-            found = [
-                each for case, own in reader.cases().items() if page.case in (None, case) for each in own
-            ]
+            order = {
+                case: at
+                for at, case in enumerate(dict.fromkeys(each.case for each in reader.series.values()))
+            }
+            found = [each for each in reader.series.values() if page.case in (None, each.case)]
+        found.sort(key=lambda each: order[each.case])
         return {"series": [_series(each) for each in found[page.span]], **page.place_in(len(found))}
 
     @routes.get("/series/<series_id>")
     def series(series_id: str) -> Json:
         window = _query(_Window)
         with database.reading_history() as reader:
-            known = {each.fingerprint: each for own in reader.cases().values() for each in own}
+            known = {each.fingerprint: each for each in reader.series.values()}
             if (found := known.get(series_id)) is None:
                 raise NotFound(f"No series has the id {series_id!r}.")
-            points = reader.points_before(found, window.before, window.limit)
-            goes_on = bool(points and reader.points_before(found, points[0].run.at, 1))
+            span = Span(found, until=window.before, last=window.limit)
+            points = reader.points(spans=[span], metrics=METRICS.values()).to_dict("records")
+            first_at = points[0]["run"].at if points else None
+            goes_on = first_at and not reader.points(spans=[Span(found, until=first_at, last=1)]).empty
         return _series(found) | {
-            "points": [_point(point) for point in points],
-            "next_before": _time(points[0].run.at) if goes_on else None,
+            "points": [_point(point, reader.repairs.excluded) for point in points],
+            "next_before": _time(first_at) if first_at and goes_on else None,
         }
 
     @routes.get("/alerts")
@@ -160,16 +168,31 @@ def _series(series: Series) -> Json:
     }
 
 
-def _point(point: Point) -> Json:
-    night = point.night
+def _point(point: dict[Any, Any], excluded: Collection[str]) -> Json:
+    run, build = point["run"].document, point["build"]
+    numbers = {
+        "threshold_pct": point["rate_threshold_pct"],
+        **{f"rate_{side}": point[f"rate_{side}"] for side in SIDES},
+        **{
+            f"{each.result_key or each.name}_{side}": point[f"{each.name}_{side}"]
+            for each in COSTS
+            for side in SIDES
+        },
+        "low_pct": point["rate_low_pct"],
+        "high_pct": point["rate_high_pct"],
+        "tolerance_used": point["tolerance_used"],
+    }
     return {
-        "run": night.run,
-        "kind": point.run.document.kind,
-        "at": _time(night.at),
-        "commit": night.commit,
-        "runtime": night.runtime,
-        "old_build": point.old.fingerprint if point.rate_old else None,
-        **{name: getattr(point, name) for name in FIGURES},
+        "run": run.run,
+        "kind": run.kind,
+        "at": _time(point["run"].at),
+        "commit": build.commit or run.commit,
+        "runtime": build.runtime,
+        "old_build": point["old_build"].fingerprint if point["rate_old"] > 0 else None,
+        "speed": point["speed"],
+        "accuracy": point["accuracy"],
+        **{name: None if math.isnan(number) else number for name, number in numbers.items()},
+        "excluded": run.run in excluded,
     }
 
 

@@ -6,6 +6,7 @@ from fusewatch.app.tables import text
 from fusewatch.app.tables.formats import Format
 from fusewatch.app.tables.listing import print_listing
 from fusewatch.db.document.alert import Alert, Night
+from fusewatch.db.document.metrics import metric_named
 from fusewatch.runner.history.groups import Group, groups_of
 
 _CONDITIONS = {
@@ -14,18 +15,12 @@ _CONDITIONS = {
     "error": "does not run",
     "missing": "stopped reporting",
 }
-_FIGURES = {
-    "rate": "rate",
-    "fusion_gain": "gain from fusion",
-    "compile_time": "compile time",
-    "peak_memory": "peak memory",
-}
 _FOR_PEOPLE = ["group", "commits", "id", "state", "case", "variant", "what", "cpu", "note"]
 _FOR_PROGRAMS = [
     *("id", "kind", "case", "variant", "last_good", "commit", "diff_pct", "state", "group", "batch"),
     *("figure", "confirmed", "cpu", "zoo", "last_good_runtime", "runtime", "recovered_commit"),
     *("last_good_run", "first_bad_run", "recovered_run", "first_bad_at", "raised_at", "announced_at"),
-    *("triage", "note", "link"),
+    *("triage", "note", "link", "filter"),
 ]
 
 
@@ -68,7 +63,7 @@ def _what(alert: Alert) -> str:
     if alert.levels is None:
         return _CONDITIONS.get(alert.kind, alert.kind)
     how = " by creep" if alert.kind == "creep" else ", confirmed" if alert.confirmed else ""
-    return f"{_FIGURES[alert.levels.metric]} {text.diff(alert.diff_pct)}{how}"
+    return f"{metric_named(alert.levels.metric).label} {text.diff(alert.diff_pct)}{how}"
 
 
 def _lines(group: Group) -> list[dict[str, object]]:

@@ -29,6 +29,7 @@ SPEED: dict[Speed, Status] = {
 }
 
 ACCEPTED = Status("🟡", "slower but accepted", "doubt")
+NOT_MEASURED = Status("➖", "not measured", "plain")  # noqa: RUF001
 
 ACCURACY: dict[Accuracy, Status] = {
     "failed": Status("🔴", "FAILED", "bad"),
@@ -56,6 +57,8 @@ VERDICT: dict[Verdict, Status] = {
 
 
 def speed_status(row: Comparison) -> Status:
+    if row.unmeasured == "absent":
+        return NOT_MEASURED
     if row.speed == "skipped" and row.old.build == NO_BUILD:
         # Nothing failed: there was never an old side.
         return SPEED["skipped"]._replace(mark=ACCURACY["skipped"].mark)

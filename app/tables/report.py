@@ -37,12 +37,15 @@ class Row:
     test: str
     # Tells the row from the others of its table where no Batch column stands beside it.
     label: str
-    # Tells it from the rows of other tables: " (fused against unfused)", or nothing if there are none.
+    # Tells it from the rows of other tables: "fused against unfused", or nothing if there are none.
     pair: str
     figures: tuple[str, ...]
     compare: Status
     tolerance: Status
     tolerance_sentence: str
+
+    def with_pair(self, name: str) -> str:
+        return f"{name} ({self.pair})" if self.pair else name
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,7 @@ class Table:
 class Finding:
     """Why a row is flagged, and how to see it again."""
 
+    row_id: str
     label: str
     status: Status
     reasons: list[str]
@@ -91,9 +95,9 @@ def build_report(run: Run) -> Report:
     pairs: dict[tuple[str, ...], list[Comparison]] = defaultdict(list)
     for row in run.rows:
         pairs[row.old.build, row.old.variant, row.new.build, row.new.variant].append(row)
-    suffixes = _pair_suffixes([rows[0] for rows in pairs.values()])
-    tables = [_table(rows, suffix) for rows, suffix in zip(pairs.values(), suffixes, strict=True)]
-    labelled = [(row.label + row.pair, row.comparison) for table in tables for row in table.rows]
+    names = _pair_names([rows[0] for rows in pairs.values()])
+    tables = [_table(rows, name) for rows, name in zip(pairs.values(), names, strict=True)]
+    labelled = [(row.with_pair(row.label), row.comparison) for table in tables for row in table.rows]
     means = [sentences.mean_ratio(t.title, [row.comparison for row in t.rows]) for t in tables]
     return Report(
         title=f"Run {text.inert(run.run)}",
@@ -101,7 +105,7 @@ def build_report(run: Run) -> Report:
         cautions=sentences.cautions(run),
         tables=tables,
         findings=[
-            _finding(label, row)
+            _finding(label, row, run.paired)
             for label, row in sorted(labelled, key=lambda entry: severity(entry[1]))
             if row.verdict != "ok" or row.culprits or run.kind == "explain"
         ],
@@ -119,7 +123,7 @@ def severity(row: Comparison) -> int:
     return list(VERDICT).index(row.verdict)
 
 
-def _pair_suffixes(firsts: list[Comparison]) -> list[str]:
+def _pair_names(firsts: list[Comparison]) -> list[str]:
     """Given each table's first row. Between the same two builds, the variant says enough."""
     if len(firsts) == 1:
         return [""]
@@ -130,7 +134,7 @@ def _pair_suffixes(firsts: list[Comparison]) -> list[str]:
         else sentences.pair_title(row)
         for row in firsts
     )
-    return [f" ({text.clipped(name, NAME_LENGTH)})" for name in names]
+    return [text.clipped(name, NAME_LENGTH) for name in names]
 
 
 def _table(rows: list[Comparison], pair: str) -> Table:
@@ -182,7 +186,7 @@ def _row(row: Comparison, test: str, name_is_shared: bool, pair: str) -> Row:
     )
 
 
-def _finding(label: str, row: Comparison) -> Finding:
+def _finding(label: str, row: Comparison, paired: bool) -> Finding:
     reasons = [text.one_line(reason) for reason in row.reasons]
     if is_failure(row.speed, row.accuracy) or row.doubt:
         reasons.insert(0, text.capitalised(tolerance_sentence(row)))
@@ -191,6 +195,8 @@ def _finding(label: str, row: Comparison) -> Finding:
     if row.speed == "unsure":
         reasons.append(
             "The budget ran out before the row was settled. A larger --budget narrows its interval."
+            if paired
+            else "The two runs differ too much by chance to tell. Timing the sides in turns settles it."
         )
     if row.speed == "faster" and row.between == "builds":
         reasons.append("Check that the new build is not faster because it skips some work.")
@@ -200,6 +206,7 @@ def _finding(label: str, row: Comparison) -> Finding:
     failing = [("new", row.new)] if row.new.failure or (errored and not row.old.failure) else []
     failing += [("old", row.old)] if row.old.failure else []
     return Finding(
+        row_id=row.id,
         label=label,
         status=compare_status(row),
         reasons=reasons,

@@ -5,7 +5,7 @@ from itertools import pairwise
 from statistics import geometric_mean
 
 from fusewatch.app.tables import text
-from fusewatch.app.tables.marks import ACCEPTED, ACCURACY, SPEED, compare_status, speed_status
+from fusewatch.app.tables.marks import ACCEPTED, ACCURACY, NOT_MEASURED, SPEED, compare_status, speed_status
 from fusewatch.db.document import Accuracy, Comparison, CostChange, Loss, OutputCheck, Result, Run
 from fusewatch.db.document.comparison import NO_BUILD, TIMED
 from fusewatch.db.document.metrics import metric_named
@@ -58,7 +58,9 @@ def _machines(run: Run) -> str:
 
 def cautions(run: Run) -> list[str]:
     lines = []
-    if not run.complete or run.state != "finished":
+    # A comparison of two stored runs names the cases that one of them lacks.
+    is_explained = any(row.unmeasured == "absent" for row in run.rows)
+    if (not run.complete or run.state != "finished") and not is_explained:
         opening = {"running": "Still running", "interrupted": "Interrupted", "finished": "Incomplete"}
         lines.append(f"{opening[run.state]}: {_progress(run)}.")
     if not run.paired and run.kind != "import":
@@ -134,7 +136,12 @@ def counts(rows: list[Comparison]) -> list[str]:
     if not rows:
         return []
     speeds = Counter(speed_status(row).word for row in rows)
-    words = [SPEED["slower"].word, ACCEPTED.word, *(word for word in SPEED if word != "slower")]
+    words = [
+        SPEED["slower"].word,
+        ACCEPTED.word,
+        *(word for word in SPEED if word != "slower"),
+        NOT_MEASURED.word,
+    ]
     accuracies = Counter(row.accuracy for row in rows)
     return [
         "Speed: " + ", ".join(f"{speeds[word]:,} {word}" for word in words if speeds[word]),

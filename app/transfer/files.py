@@ -14,6 +14,7 @@ from fusewatch.app.transfer.own_csv import write_csv
 from fusewatch.app.transfer.source import HEADER_WITHIN_LINES, Settings, Source, find_sheet
 from fusewatch.app.transfer.storing import Store, Tally
 from fusewatch.db import Database
+from fusewatch.db.document.metrics import RATE
 from fusewatch.db.errors import InputError, JobError
 
 OPENING_LENGTH = 4096
@@ -27,7 +28,7 @@ def import_files(database: Database, paths: Sequence[Path], settings: Settings) 
         with database.importing() as transaction:
             store = Store(transaction, settings.keep_stored)
             tables = [table for source in sources for table in _import_file(source, settings, store)]
-            store_tables(tables, settings.threshold_pct, store)
+            store_tables(tables, settings.threshold_pct or RATE.threshold_pct, store)
     except InputError as error:
         raise InputError(f"{error} Nothing was imported.") from error
     return store.tally
@@ -45,7 +46,7 @@ def _import_file(source: Source, settings: Settings, store: Store) -> list[RateT
     elif (sheet := find_sheet(source, own_csv.REQUIRED)) and set(own_csv.REQUIRED) <= set(sheet.columns):
         own_csv.store_csv(sheet, settings, store)
     elif sheet := find_sheet(source, history_csv.REQUIRED):
-        store_history(source, history_csv.read_history(sheet, settings), store)
+        store_history(source, history_csv.read_history(sheet, settings), settings.threshold_pct, store)
     elif source.size <= bot_comments.MAX_BYTES and (tables := bot_comments.read_comment(source, settings)):
         return tables
     else:

@@ -152,10 +152,21 @@ def _mention_oddities(sheet: Sheet, subjects: list[Subject]) -> None:
             return
 
 
-def store_history(source: Source, history: History, store: Store) -> None:
+def store_history(source: Source, history: History, threshold_pct: float | None, store: Store) -> None:
     for occasion in history.packed:
         for attempt, entries in enumerate(_attempts(source, history.entries(occasion))):
-            _store_run(source, occasion, attempt, entries, store)
+            run = _store_run(source, occasion, attempt, entries, threshold_pct, store)
+            if threshold_pct and run.run not in store.tally.new_runs:
+                _set_threshold(run, threshold_pct, store)
+
+
+def _set_threshold(run: Run, threshold_pct: float, store: Store) -> None:
+    """Importing again with another threshold judges the rows again."""
+    stored = store.transaction.stored_rows(run.run, [row.id for row in run.rows]).values()
+    update = {"threshold_pct": threshold_pct}
+    if rows := [row.model_copy(update=update) for row in stored if row.threshold_pct != threshold_pct]:
+        store.replace(run.model_copy(update={"rows": rows}))
+        store.tally.known_rows -= len(rows)
 
 
 def _attempts(source: Source, entries: Iterable[Entry]) -> list[list[Entry]]:
@@ -177,11 +188,20 @@ def _attempts(source: Source, entries: Iterable[Entry]) -> list[list[Entry]]:
     return list(attempts.values())
 
 
-def _store_run(source: Source, occasion: Occasion, attempt: int, entries: list[Entry], store: Store) -> None:
+def _store_run(
+    source: Source,
+    occasion: Occasion,
+    attempt: int,
+    entries: list[Entry],
+    threshold_pct: float | None,
+    store: Store,
+) -> Run:
     day = f"{occasion.day:%Y%m%d}"
     first_line = entries[0].line
     second = datetime.fromtimestamp(min(entry.timestamp for entry in entries), UTC)
     rows = [_row(entry, occasion.commit, position) for position, entry in enumerate(entries)]
+    for row in rows:
+        row.threshold_pct = threshold_pct or row.threshold_pct
     lines = {row.id: entry.line for row, entry in zip(rows, entries, strict=True)}
     run = Run(
         run=f"import-{day}-{fingerprint(occasion.commit, day, occasion.machine, attempt)}",
@@ -195,6 +215,7 @@ def _store_run(source: Source, occasion: Occasion, attempt: int, entries: list[E
         rows=rows,
     )
     store.add(run, lambda row: source.place(lines[row.id] if row else first_line))
+    return run
 
 
 def _row(entry: Entry, commit: str, position: int) -> Comparison:

@@ -2,20 +2,22 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Annotated, Literal
 
 from pydantic import AwareDatetime, Field, TypeAdapter, ValidationError
 
 from fusewatch.app.transfer.source import Source
 from fusewatch.app.transfer.storing import Store
+from fusewatch.db.database import Snapshot
 from fusewatch.db.document import Run
 from fusewatch.db.document.alert import Alert
 from fusewatch.db.document.base import Record
+from fusewatch.db.document.edit import Edit
 from fusewatch.db.errors import InputError
-from fusewatch.db.queries.everything import Snapshot
 
-VERSION = 1
+# Version 1 is the same without edits.
+VERSION = 2
 # Of one run, as a line of an export or as a document.
 MAX_RUN_BYTES = 256 * 2**20
 
@@ -37,15 +39,21 @@ class _AlertLine(Record):
     alert: Alert
 
 
+class _EditLine(Record):
+    type: Literal["edit"] = "edit"
+    edit: Edit
+
+
 class _End(Record):
     """Without it, a file that was cut off at the end of a line would look whole."""
 
     type: Literal["end"] = "end"
     runs: int
     alerts: int
+    edits: int = 0
 
 
-_Line = _Header | _RunLine | _AlertLine | _End
+_Line = _Header | _RunLine | _EditLine | _AlertLine | _End
 _LINE: TypeAdapter[_Line] = TypeAdapter(Annotated[_Line, Field(discriminator="type")])
 
 
@@ -56,10 +64,13 @@ def write_export(snapshot: Snapshot) -> Iterator[str]:
 def _export_lines(snapshot: Snapshot) -> Iterator[_Line]:
     yield _Header(fusewatch_export=VERSION)
     end = _End(runs=0, alerts=0)
-    for run, dated_at in snapshot.runs():
+    for run, dated_at in snapshot.runs:
         end.runs += 1
         yield _RunLine(run=run, stored_at=None if run.started_at else dated_at)
-    for alert in reversed(snapshot.alerts()):
+    for edit in snapshot.edits:
+        end.edits += 1
+        yield _EditLine(edit=edit)
+    for alert in reversed(snapshot.alerts):
         end.alerts += 1
         yield _AlertLine(alert=alert)
     yield end
@@ -69,7 +80,7 @@ def is_export(opening: str) -> bool:
     with suppress(ValidationError):
         return bool(_Header.model_validate_json(opening.partition("\n")[0]))
     # One that has lost its header should be refused as such.
-    return bool(re.match(r'\{\s*"type":\s*"(header|run|alert|end)"', opening))
+    return bool(re.match(r'\{\s*"type":\s*"(header|run|edit|alert|end)"', opening))
 
 
 def store_export(source: Source, store: Store) -> None:
@@ -77,9 +88,10 @@ def store_export(source: Source, store: Store) -> None:
     counted: _End | None = None
     for number, line in _parsed_lines(source):
         if isinstance(line, _Header):
-            if line.fusewatch_export != VERSION:
+            if not 1 <= line.fusewatch_export <= VERSION:
                 raise source.error(
-                    f"the export has version {line.fusewatch_export}, and this Fusewatch reads {VERSION}.",
+                    f"the export has version {line.fusewatch_export}, "
+                    f"and this Fusewatch reads up to {VERSION}.",
                     number,
                 )
             if counted:
@@ -92,11 +104,16 @@ def store_export(source: Source, store: Store) -> None:
             _store_run(source, number, line, store)
         elif isinstance(line, _AlertLine):
             counted.alerts += 1
-            _store_alert(source, number, line.alert, store)
+            with _in_line(source, number):
+                store.tally.new_alerts += store.transaction.add_alert(line.alert)
+        elif isinstance(line, _EditLine):
+            counted.edits += 1
+            with _in_line(source, number):
+                store.tally.new_edits += store.transaction.add_edit(line.edit)
         elif line != counted:
             raise source.error(
-                f"the export was written with {line.runs} runs and {line.alerts} alerts, "
-                f"but holds {counted.runs} and {counted.alerts}.",
+                f"the export was written with {line.runs} runs, {line.edits} edits and {line.alerts} alerts, "
+                f"but holds {counted.runs}, {counted.edits} and {counted.alerts}.",
                 number,
             )
         else:
@@ -119,9 +136,10 @@ def _store_run(source: Source, number: int, line: _RunLine, store: Store) -> Non
     store.add(line.run, lambda _: source.place(number), line.stored_at)
 
 
-def _store_alert(source: Source, number: int, alert: Alert, store: Store) -> None:
+@contextmanager
+def _in_line(source: Source, number: int) -> Iterator[None]:
     try:
-        store.tally.new_alerts += store.transaction.add_alert(alert)
+        yield
     except InputError as error:
         raise source.error(error, number) from error
 

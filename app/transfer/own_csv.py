@@ -10,8 +10,8 @@ from fusewatch.app.tables.formats import ROW_FIELDS, RUN_FIELDS, csv_text, row_v
 from fusewatch.app.transfer.cells import Numbers, refuse_rounded
 from fusewatch.app.transfer.source import Settings, Sheet, Source
 from fusewatch.app.transfer.storing import Store, difference
+from fusewatch.db.database import Snapshot
 from fusewatch.db.document import Comparison, Run
-from fusewatch.db.queries.everything import Snapshot
 
 REQUIRED = ("run", "id", "case", "rate_new", "rate_old", "speed", "accuracy")
 _ROW_FIELDS = (
@@ -45,7 +45,7 @@ _Lines = dict[tuple[str, str], tuple[int, Comparison]]
 
 def write_csv(snapshot: Snapshot) -> Iterator[str]:
     yield csv_text([_COLUMNS])
-    for run, _ in snapshot.runs():
+    for run, _ in snapshot.runs:
         yield csv_text(map(_cell, values) for values in row_values(run, _ROW_FIELDS, _RUN_FIELDS))
 
 

@@ -29,7 +29,8 @@ MAX_LINES = 2_000_000
 
 @dataclass(frozen=True)
 class Settings:
-    threshold_pct: float = 3
+    # None if neither the command line nor the configuration gives one.
+    threshold_pct: float | None = None
     decimal: DecimalMark | None = None
     date_order: DateOrder | None = None
     keep_stored: bool = False

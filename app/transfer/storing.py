@@ -10,6 +10,7 @@ from typing import Any
 from fusewatch.app.tables.text import count, one_line
 from fusewatch.app.transfer.source import quoted
 from fusewatch.db.document import Comparison, Run
+from fusewatch.db.document.comparison import NO_BUILD
 from fusewatch.db.errors import InputError
 from fusewatch.db.writes.importing import Importing
 
@@ -18,7 +19,7 @@ SAME_RATE_WITHIN = 1e-6
 CONFLICTS_NAMED = 10
 _HOW_TO_IMPORT = "Pass --keep-stored to import the rest without such rows."
 # A sheet numbers its rows by their lines, and knows only part of a machine.
-_WHEREABOUTS = {"position", "machine"}
+_WHEREABOUTS = {"position", "machine", "metrics"}
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +33,7 @@ class Tally:
     known_rows: int = 0
     conflicts: int = 0
     new_alerts: int = 0
+    new_edits: int = 0
 
     def __str__(self) -> str:
         runs = [
@@ -43,7 +45,8 @@ class Tally:
             runs and f"Added {count(self.new_rows, 'row')}, in {' and '.join(runs)}.",
             self.updated_rows and f"Updated {count(self.updated_rows, 'row')}.",
             self.new_alerts and f"Added or updated {count(self.new_alerts, 'alert')}.",
-            not (runs or self.updated_rows or self.new_alerts) and "Added nothing.",
+            self.new_edits and f"Added {count(self.new_edits, 'edit')} of history.",
+            not (runs or self.updated_rows or self.new_alerts or self.new_edits) and "Added nothing.",
             self.known_rows and f"Already stored: {count(self.known_rows, 'row')}.",
             self.conflicts and f"Left out, since another value is stored: {count(self.conflicts, 'row')}.",
         ]
@@ -121,7 +124,9 @@ def _other_detail(row: Comparison, stored: Comparison) -> str | None:
     """Names a field that both give, with different values. A sheet leaves most of them out."""
     if row == stored:
         return None
-    here, there = (each.model_dump(exclude_defaults=True, exclude=_WHEREABOUTS) for each in (row, stored))
+    # An imported rate has no verdict that rests on its threshold.
+    ignored = _WHEREABOUTS | ({"threshold_pct"} if row.old.build == NO_BUILD else set())
+    here, there = (each.model_dump(exclude_defaults=True, exclude=ignored) for each in (row, stored))
     return next(
         (f"another {name} than is stored" for name in here if _clash(here[name], there.get(name))), None
     )

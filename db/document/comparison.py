@@ -16,8 +16,9 @@ Accuracy = Literal["passed", "failed", "error", "known", "fixed", "unstable", "c
 Verdict = Literal["ok", "check", "regressed"]
 # Why outputs that did not fail are not known to be right either.
 Doubt = Literal["unchecked", "unstable", "changed", "wrong"]
-# Why a row tells nothing about a change: it has no rate, or both sides ran the very same code and model.
-Unmeasured = Literal["untimed", "unchanged"]
+# Why a row tells nothing about a change: it has no rate, both sides ran the very same code and model,
+# or one of two stored runs did not get to it.
+Unmeasured = Literal["untimed", "unchanged", "absent"]
 # A row's part in its run's verdict. An `ok` row that measured nothing cannot make a run `ok` by itself.
 Standing = Verdict | Literal["unmeasured"]
 # What differs between a row's two sides.

@@ -26,6 +26,8 @@ RunKind = Literal[
     "import",
     "table",
 ]
+# The runs whose rows stand in a series, and those that a nightly job stores.
+HISTORY_KINDS = ("nightly", "import")
 NIGHTLY_KINDS = ("nightly", "yardstick", "confirm")
 RunState = Literal["running", "finished", "interrupted"]
 

@@ -1,19 +1,20 @@
 """Tells whose database this is and how old, and brings it up to date. Only that last step loads Alembic."""
 
 import threading
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sqlalchemy import Connection, Text, column, inspect, select, table
 
 from fusewatch.db.engines import Connections
-from fusewatch.db.errors import InputError
+from fusewatch.db.errors import InputError, JobError
 
 if TYPE_CHECKING:
     from alembic.config import Config
 
 # Oldest first.
-REVISIONS = ("0001",)
+REVISIONS = ("0001", "0002")
 # Not Alembic's usual name, which other programs' databases have too.
 VERSION_TABLE = "fusewatch_version"
 
@@ -32,8 +33,13 @@ def upgrade(connections: Connections) -> None:
 
     with _one_upgrade_at_a_time, connections.writing() as connection:
         # Another process may have been quicker.
-        if _revision(connection, connections.name) != REVISIONS[-1]:
+        revision = _revision(connection, connections.name)
+        if revision != REVISIONS[-1]:
             command.upgrade(alembic_config(connection), "head")
+    if revision not in (None, REVISIONS[-1]):
+        # The database is whole without it, and uses the freed room for what comes next.
+        with suppress(JobError):
+            connections.compact(["runs", "comparisons", "details"])
 
 
 def alembic_config(connection: Connection) -> "Config":

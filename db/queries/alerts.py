@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 from sqlalchemy import ColumnElement, Connection, func, select
 
@@ -30,6 +31,14 @@ def read_progress(connection: Connection) -> tuple[int, int]:
     return (found.revision, found.judged_up_to) if found else (0, 0)
 
 
+@dataclass(frozen=True)
+class OpenAlerts:
+    count: int
+    group_count: int
+    # The alerts of the newest groups.
+    newest: list[Alert]
+
+
 class AlertGroups:
     """Serves one transaction. A group is in a state if any of its alerts is, and None means any state."""
 
@@ -51,6 +60,10 @@ class AlertGroups:
         groups = self._connection.scalars(query.limit(limit).offset(offset)).all()
         found = read_alerts(self._connection, alerts.c.group.in_(groups))
         return sorted(found, key=lambda alert: groups.index(alert.group))
+
+    def newest_open(self, groups: int) -> OpenAlerts:
+        newest = [alert for alert in self.newest("open", groups, 0) if alert.state == "open"]
+        return OpenAlerts(self.alerts_by_state()["open"], self.count("open"), newest)
 
     def named(self, key: str) -> list[Alert]:
         """The alerts of a group, or one alert."""

@@ -1,80 +1,107 @@
-"""Reads series over time, from the narrow columns alone."""
+"""The one query for points, which reads the narrow columns into a frame, and finding windows of nights."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from datetime import datetime
-from typing import Any, NamedTuple
+from datetime import UTC, datetime
+from functools import cache, cached_property
+from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import Connection, Select, bindparam, func, select, tuple_
+import pandas as pd
+import pydantic_core
+from sqlalchemy import ColumnElement, Connection, Select, bindparam, func, literal, select, tuple_
 
-from fusewatch.db.columns import from_json, in_batches
-from fusewatch.db.document import Accuracy, Comparison, Run, Speed
-from fusewatch.db.document.alert import Alert, Night
+from fusewatch.db.columns import Moment, from_json, in_batches
+from fusewatch.db.document import Comparison, Run
+from fusewatch.db.document.alert import Alert
+from fusewatch.db.document.edit import Repairs
+from fusewatch.db.document.metrics import RATE, Metric
+from fusewatch.db.document.run import HISTORY_KINDS
 from fusewatch.db.queries.alerts import read_alerts, read_progress
-from fusewatch.db.queries.runs import runs_without_rows
-from fusewatch.db.schema import builds, comparisons, details, runs, series, shards
+from fusewatch.db.queries.runs import NEWEST_FIRST, find_run, read_edits, read_run, runs_without_rows
+from fusewatch.db.schema import METRIC_KEYS, alerts, builds, comparisons, details, runs, series, shards
 
-# The runs whose rows stand in a series, and those that say how to read them.
-HISTORY_KINDS = ("nightly", "import")
+# With those that say how to read the nights.
 _JUDGED_KINDS = (*HISTORY_KINDS, "confirm", "yardstick")
+_EARLIEST, _LATEST = datetime(2, 1, 1, tzinfo=UTC), datetime(9998, 12, 31, tzinfo=UTC)
+
+Side = Literal["old", "new"]
+SIDES: tuple[Side, Side] = ("old", "new")
+
+_c = comparisons.c
+_COLUMNS = {
+    "id": _c.id,
+    "run": _c.run_id,
+    "row": _c.fingerprint,
+    "series": _c.series_new_id,
+    "old_series": _c.series_old_id,
+    "build": _c.build_new_id,
+    "old_build": _c.build_old_id,
+    "speed": _c.speed,
+    "accuracy": _c.accuracy,
+    "position": _c.position,
+    "tolerance_used": _c.tolerance_used,
+    "rate_old": _c.rate_old,
+    "rate_new": _c.rate_new,
+    "rate_low_pct": _c.low_pct,
+    "rate_high_pct": _c.high_pct,
+    "rate_threshold_pct": _c.threshold_pct,
+}
+_FLOATS = ["tolerance_used", *(f"{RATE.name}_{key}" for key in METRIC_KEYS)]
 
 
-@dataclass(frozen=True)
+class Workload(NamedTuple):
+    """Equal for series of one case that differ only in their variant or kind of machine."""
+
+    batch: int | None
+    precision: str | None
+    shapes: str
+    model_id: str | None
+    threads: int | None
+
+
+@dataclass(frozen=True, eq=False)
 class Series:
     id: int
     fingerprint: str
     case: str
-    batch: int | None
     variant: str
     variant_id: str | None
     machine_kind: str
     cpu: str | None
-    # Equal for series that differ only in their variant or kind of machine.
-    workload: tuple[object, ...]
+    workload: Workload
+
+    @property
+    def batch(self) -> int | None:
+        return self.workload.batch
 
 
 @dataclass(frozen=True, eq=False)
 class DatedRun:
     """A run without its rows."""
 
+    id: int
     at: datetime
     document: Run
 
 
-class Build(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Build:
     fingerprint: str
     runtime: str | None
     commit: str | None
 
 
-class Point(NamedTuple):
-    """A row, as history sees it."""
+class Span(NamedTuple):
+    """The points of one series from `since` to before `until`, or only the `first` or `last` so many."""
 
     series: Series
-    run: DatedRun
-    old: Build
-    new: Build
-    # The fingerprint of its id.
-    row: str
-    speed: Speed
-    accuracy: Accuracy
-    threshold_pct: float
-    rate_old: float | None
-    rate_new: float | None
-    compile_s_old: float | None
-    compile_s_new: float | None
-    peak_memory_mb_old: float | None
-    peak_memory_mb_new: float | None
-    low_pct: float | None = None
-    high_pct: float | None = None
-    tolerance_used: float | None = None
-
-    @property
-    def night(self) -> Night:
-        run = self.run.document
-        commit = self.new.commit or run.commit
-        return Night(run=run.run, at=self.run.at, commit=commit, runtime=self.new.runtime)
+    since: datetime | None = None
+    until: datetime | None = None
+    first: int | None = None
+    last: int | None = None
+    kinds: tuple[str, ...] = (*HISTORY_KINDS, "confirm")
+    side: Side = "new"
 
 
 @dataclass(frozen=True)
@@ -87,19 +114,6 @@ class Backlog:
     last_id: int
 
 
-# The fields of a point that are columns of the same name.
-FIGURES = Point._fields[Point._fields.index("speed") :]
-
-_c = comparisons.c
-# What lies between a point's series and its figures.
-ROW_LINKS = (_c.run_id, _c.build_old_id, _c.build_new_id, _c.fingerprint)
-POINTS = select(_c.series_new_id, *ROW_LINKS, *(_c[name] for name in FIGURES))
-_OF_SERIES = POINTS.where(_c.series_new_id == bindparam("series"), _c.kind.in_((*HISTORY_KINDS, "confirm")))
-_LATER = _OF_SERIES.where(_c.dated_at >= bindparam("since")).order_by(_c.dated_at, _c.id)
-_LATEST = _OF_SERIES.order_by(_c.dated_at.desc(), _c.id.desc()).limit(bindparam("count"))
-_EARLIER = _LATEST.where(_c.dated_at < bindparam("since"))
-
-
 class HistoryReader:
     """Serves one transaction. It leaves out a shard that is still running, which is judged when it ends."""
 
@@ -107,18 +121,69 @@ class HistoryReader:
         self._connection = connection
         self._runs: dict[int, DatedRun] = {}
         self._builds: dict[int, Build] = {}
-        self._series: dict[int, Series] = {}
+        self.repairs = Repairs(read_edits(connection))
         unfinished = select(runs.c.id).join(shards).where(shards.c.state == "running")
-        self._load_runs(connection.scalars(unfinished.where(runs.c.kind.in_(_JUDGED_KINDS))))
         self._running = {
-            (run_id, shard.index)
-            for run_id, run in self._runs.items()
+            (run.id, shard.index)
+            for run in self._found(unfinished.where(runs.c.kind.in_(_JUDGED_KINDS)))
             for shard in run.document.shards
             if shard.state == "running"
         }
 
-    def alerts(self) -> list[Alert]:
-        return read_alerts(self._connection)
+    @cached_property
+    def series(self) -> dict[int, Series]:
+        names = ("id", "fingerprint", "case", "variant", "variant_id", "machine_kind", "cpu")
+        query = select(*(series.c[name] for name in (*names, *Workload._fields))).order_by(series.c.id)
+        return {
+            row[0]: Series(*row[:7], workload=Workload(*row[7:]))  # type: ignore[misc]
+            for row in self._connection.execute(query).all()
+        }
+
+    def points(
+        self,
+        of_runs: Collection[DatedRun] = (),
+        variants: Collection[str] | None = None,
+        spans: Iterable[Span] = (),
+        metrics: Collection[Metric] = (RATE,),
+    ) -> pd.DataFrame:
+        """A line for each row that the runs have in these variants, or that lies in a span, in order of time.
+
+        Runs, series and builds are objects. Each metric has the columns NAME_old, NAME_new, NAME_low_pct,
+        NAME_high_pct and NAME_threshold_pct.
+        """
+        costs = [metric.name for metric in metrics if metric is not RATE]
+        rows: list[Sequence[Any]] = []
+        for some in in_batches([run.id for run in of_runs]):
+            query = _select_points(bool(costs)).where(_c.run_id.in_(some))
+            if variants is not None:
+                # As a subquery for each row, which keeps the planner from walking a series through all time.
+                query = query.where(_variant_of(_c.series_new_id).in_(variants))
+            rows += self._finished(query)
+        for span in spans:
+            bounds = {"since": span.since or _EARLIEST, "until": span.until or _LATEST}
+            query = _select_span(bool(costs), span.kinds, span.side, span.last is not None)
+            rows += self._finished(
+                query, series=span.series.id, count=span.last or span.first or 2**30, **bounds
+            )
+        return self._frame(rows, costs)
+
+    def whole_rows(self, ids: Sequence[int]) -> dict[int, Comparison]:
+        return {
+            id_: from_json(Comparison, document)
+            for some in in_batches(ids)
+            for id_, document in self._connection.execute(
+                select(details).where(details.c.comparison_id.in_(some))
+            )
+        }
+
+    def alerts(self, of: Collection[Series] | None = None, since: datetime | None = None) -> list[Alert]:
+        """Those that began before `since` only if they are still on."""
+        conditions: list[ColumnElement[bool]] = (
+            [] if of is None else [alerts.c.series_id.in_([each.id for each in of])]
+        )
+        if since:
+            conditions.append((alerts.c.dated_at >= since) | alerts.c.state.in_(("open", "acknowledged")))
+        return read_alerts(self._connection, *conditions)
 
     def backlog(self) -> Backlog:
         revision, judged_up_to = read_progress(self._connection)
@@ -137,16 +202,14 @@ class HistoryReader:
                 times.append(dated_at)
         return Backlog(revision, min(times, default=None), min([max(ends), *held_back]))
 
-    def cases(self) -> dict[str, list[Series]]:
-        found = defaultdict(list)
-        for row in self._connection.execute(select(series).order_by(series.c.id)):
-            workload = (row.batch, row.precision, row.shapes, row.model_id, row.threads)
-            self._series[row.id] = Series(
-                *(row.id, row.fingerprint, row.case, row.batch, row.variant, row.variant_id),
-                *(row.machine_kind, row.cpu, workload),
-            )
-            found[row.case].append(self._series[row.id])
-        return found
+    def has_backlog(self) -> bool:
+        later = _c.id > read_progress(self._connection)[1]
+        return bool(self._finished(select(_c.id).where(later, _c.kind.in_(HISTORY_KINDS)).limit(1)))
+
+    def measured_since(self, since: datetime) -> set[int]:
+        """The ids of the series with a point at or after that time."""
+        later = (_c.series_new_id == series.c.id, _c.dated_at >= since, _c.kind.in_(_JUDGED_KINDS))
+        return set(self._connection.scalars(select(series.c.id).where(select(_c.id).where(*later).exists())))
 
     def machine_kinds(self) -> list[tuple[str, int | None, str]]:
         """The case, batch and kind of machine of each series, the latest to be measured first."""
@@ -155,56 +218,134 @@ class HistoryReader:
         rows = self._connection.execute(query.order_by(latest.desc(), series.c.id.desc()))
         return [(case, batch, kind) for case, batch, kind in rows]
 
-    def points_since(self, of: Series, since: datetime, count: int | None = None) -> list[Point]:
-        """In order of time, with the rows of confirmations among them."""
-        query = _LATER if count is None else _LATER.limit(count)
-        return self._points(query, series=of.id, since=since)
+    @cached_property
+    def began_at(self) -> datetime | None:
+        at: datetime | None = self._connection.scalar(
+            select(func.min(runs.c.dated_at)).where(runs.c.kind.in_(HISTORY_KINDS))
+        )
+        return at
 
-    def points_before(self, of: Series, since: datetime | None, count: int) -> list[Point]:
-        """The last `count` of them, in order of time. With no time, the latest of all."""
-        return self._points(_EARLIER if since else _LATEST, series=of.id, since=since, count=count)[::-1]
+    def zoos(self) -> list[str | None]:
+        """Every zoo with history, the latest to have a night first."""
+        query = select(runs.c.zoo).where(*self._counted(HISTORY_KINDS)).group_by(runs.c.zoo)
+        return list(self._connection.scalars(query.order_by(func.max(runs.c.dated_at).desc())))
 
-    def ties(self) -> dict[int, list[Point]]:
-        """The rows that measured one yardstick against another, by series. Call `cases` first."""
-        moves = select(runs.c.id).where(runs.c.kind == "yardstick")
-        query = POINTS.where(_c.run_id.in_(moves)).order_by(_c.dated_at, _c.id)
-        found = defaultdict(list)
-        for point in self._points(query):
-            found[point.series.id].append(point)
-        return found
+    def find(self, run: str) -> DatedRun:
+        return self._dated([find_run(self._connection, run)])[0]
 
-    def complete_nightlies(self, since: datetime) -> list[DatedRun]:
-        query = select(runs.c.id).where(runs.c.kind == "nightly", runs.c.dated_at >= since)
-        run_ids = self._connection.scalars(query).all()
-        self._load_runs(run_ids)
-        return [self._runs[run_id] for run_id in run_ids if self._runs[run_id].document.complete]
+    def with_rows(self, run: DatedRun) -> Run:
+        return read_run(self._connection, run.id)
 
-    def whole_row(self, point: Point) -> Comparison:
-        query = select(details.c.document).select_from(details.join(comparisons).join(runs))
-        query = query.where(runs.c.run == point.run.document.run, _c.fingerprint == point.row)
-        return from_json(Comparison, self._connection.execute(query).scalar_one())
+    def between(
+        self, kind: str, since: datetime | None = None, until: datetime | None = None
+    ) -> list[DatedRun]:
+        within = runs.c.dated_at.between(since or _EARLIEST, until or _LATEST)
+        return self._found(select(runs.c.id).where(*self._counted([kind]), within).order_by(runs.c.dated_at))
 
-    def _points(self, query: Select[Any], **parameters: object) -> list[Point]:
-        """`query` selects the columns of POINTS."""
+    def up_to(
+        self, kinds: Collection[str], zoo: str | None, last: DatedRun | None, count: int
+    ) -> list[DatedRun]:
+        """Oldest first, ending with `last` or else with the latest."""
+        query = select(runs.c.id).where(*self._counted(kinds), runs.c.zoo == zoo)
+        if last:
+            query = query.where(tuple_(runs.c.dated_at, runs.c.id) <= _place(last))
+        return self._found(query.order_by(*NEWEST_FIRST).limit(count))[::-1]
+
+    def after(self, kinds: Collection[str], last: DatedRun, count: int) -> list[DatedRun]:
+        later = tuple_(runs.c.dated_at, runs.c.id) > _place(last)
+        query = select(runs.c.id).where(*self._counted(kinds), runs.c.zoo == last.document.zoo, later)
+        return self._found(query.order_by(runs.c.dated_at, runs.c.id).limit(count))
+
+    def latest(self, kind: str, count: int) -> list[DatedRun]:
+        """Newest first, of any zoo."""
+        return self._found(
+            select(runs.c.id).where(*self._counted([kind])).order_by(*NEWEST_FIRST).limit(count)
+        )
+
+    def variants(self, of_runs: Collection[DatedRun]) -> set[tuple[str, str]]:
+        """The old and the new side's, for each pair that they hold."""
+        query = select(_c.series_old_id, _c.series_new_id).where(_c.run_id.in_([run.id for run in of_runs]))
+        pairs = self._connection.execute(query.distinct())
+        return {(self.series[old].variant, self.series[new].variant) for old, new in pairs}
+
+    def _counted(self, kinds: Collection[str]) -> list[ColumnElement[bool]]:
+        return [runs.c.kind.in_(kinds), runs.c.run.not_in(self.repairs.excluded)]
+
+    def _finished(self, query: Select[Any], **parameters: object) -> Sequence[Sequence[Any]]:
         if self._running:
             # In SQL, so that they do not count towards a limit.
             query = query.where(tuple_(_c.run_id, _c.shard).not_in(self._running))
-        rows: Sequence[Sequence[Any]] = self._connection.execute(query, parameters).all()
-        self._load_runs(row[1] for row in rows)
-        self._load_builds(build_id for row in rows for build_id in row[2:4])
-        return [
-            Point(self._series[series_id], self._runs[run_id], self._builds[old], self._builds[new], *rest)
-            for series_id, run_id, old, new, *rest in rows
-        ]
+        return self._connection.execute(query, parameters).all()
 
-    def _load_runs(self, run_ids: Iterable[int]) -> None:
+    def _frame(self, rows: Sequence[Sequence[Any]], costs: Sequence[str]) -> pd.DataFrame:
+        found = {run.id: run for run in self._dated(list({row[1] for row in rows}))}
+        order = {
+            run.id: place
+            for place, run in enumerate(sorted(found.values(), key=lambda run: (run.at, run.id)))
+        }
+        rows = sorted({row[0]: row for row in rows}.values(), key=lambda row: (order[row[1]], row[9], row[0]))
+        values: dict[str, Sequence[Any]] = dict.fromkeys([*_COLUMNS, "metrics"], ())
+        values.update(zip(list(values), zip(*rows, strict=True), strict=False))
+        self._load_builds({*values["build"], *values["old_build"]})
+        objects: dict[str, dict[int, Any]] = {"run": found, "series": self.series, "old_series": self.series}
+        for name, known in (objects | {"build": self._builds, "old_build": self._builds}).items():
+            values[name] = [*map(known.__getitem__, values[name])]
+        packed = values.pop("metrics")
+        frame = {
+            name: pd.Series(each, dtype=float if name in _FLOATS else object) for name, each in values.items()
+        }
+        return pd.DataFrame(frame | _unpacked(packed, costs), copy=False)
+
+    def _found(self, ids: Select[Any]) -> list[DatedRun]:
+        return self._dated(self._connection.scalars(ids).all())
+
+    def _dated(self, run_ids: Sequence[int]) -> list[DatedRun]:
         for some in in_batches(list(set(run_ids).difference(self._runs))):
             documents = runs_without_rows(self._connection, some)
             query = select(runs.c.id, runs.c.dated_at).where(runs.c.id.in_(some))
             for run_id, dated_at in self._connection.execute(query):
-                self._runs[run_id] = DatedRun(dated_at, documents[run_id])
+                self._runs[run_id] = DatedRun(run_id, dated_at, documents[run_id])
+        return [self._runs[run_id] for run_id in run_ids]
 
-    def _load_builds(self, build_ids: Iterable[int]) -> None:
-        for some in in_batches(list(set(build_ids).difference(self._builds))):
+    def _load_builds(self, build_ids: set[int]) -> None:
+        for some in in_batches(list(build_ids.difference(self._builds))):
             for row in self._connection.execute(select(builds).where(builds.c.id.in_(some))):
                 self._builds[row.id] = Build(row.fingerprint, row.runtime, row.commit)
+
+
+def _select_points(with_costs: bool) -> Select[Any]:
+    return select(*_COLUMNS.values(), *[_c.metrics] * with_costs)
+
+
+@cache
+def _select_span(with_costs: bool, kinds: tuple[str, ...], side: str, backwards: bool) -> Select[Any]:
+    """Made once, since making a statement takes longer than running it."""
+    query = _select_points(with_costs).where(
+        _c[f"series_{side}_id"] == bindparam("series"),
+        _c.kind.in_([literal(kind) for kind in kinds]),
+        _c.dated_at >= bindparam("since"),
+        _c.dated_at < bindparam("until"),
+    )
+    order = (_c.dated_at.desc(), _c.id.desc()) if backwards else (_c.dated_at, _c.id)
+    return query.order_by(*order).limit(bindparam("count"))
+
+
+def _unpacked(packed: Sequence[str | None], names: Sequence[str]) -> dict[str, "pd.Series[float]"]:
+    # As one text, which is parsed several times quicker than many.
+    parsed = pydantic_core.from_json(f"[{','.join(each or '{}' for each in packed)}]")
+    columns = {}
+    for name in names:
+        found = [each.get(name, ()) for each in parsed]
+        for at, key in enumerate(METRIC_KEYS):
+            columns[f"{name}_{key}"] = pd.Series(
+                [each[at] if at < len(each) else math.nan for each in found], dtype=float
+            )
+    return columns
+
+
+def _variant_of(series_id: ColumnElement[int]) -> ColumnElement[str]:
+    return select(series.c.variant).where(series.c.id == series_id).scalar_subquery()
+
+
+def _place(run: DatedRun) -> ColumnElement[tuple[object, ...]]:
+    return tuple_(literal(run.at, Moment), literal(run.id))

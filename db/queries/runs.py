@@ -1,17 +1,22 @@
 """Finds, lists and reads runs, in the state that their shards are in now."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from typing import TYPE_CHECKING
 
-from sqlalchemy import ColumnElement, Connection, func, select
+from sqlalchemy import ColumnElement, Connection, func, literal, select
 
-from fusewatch.db.columns import Label, Moment, Name, escape, from_json
-from fusewatch.db.document import Comparison, Run, RunKind, RunState, Shard, Standing
+from fusewatch.db.columns import Label, Moment, Name, Number, escape, from_json, in_batches
+from fusewatch.db.document import Comparison, Run, RunKind, RunState, Shard, Standing, run_verdict
+from fusewatch.db.document.edit import Edit, Repairs
 from fusewatch.db.errors import InputError
 from fusewatch.db.liveness import is_alive
-from fusewatch.db.schema import comparisons, details, runs, series, shards
+from fusewatch.db.schema import comparisons, details, edits, runs, series, shards
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 NEWEST_FIRST = (runs.c.dated_at.desc(), runs.c.id.desc())
 # A run is in the first of these states that any of its shards is in.
@@ -22,6 +27,26 @@ CANDIDATES_SHOWN = 3
 # These measure a few rows, or another build than their commit's, so any other run of the commit goes first.
 _PARTIAL_KINDS = ("confirm", "yardstick", "explain", "bisect")
 RUNS_LOOKED_BACK = 50
+
+# Text is `object`, so that what is unknown is None, never NaN.
+_LIST_COLUMNS = {
+    "run": "object",
+    "kind": "object",
+    "state": "object",
+    "verdict": "object",
+    "complete": "bool",
+    "started_at": "datetime64[us, UTC]",
+    "zoo": "object",
+    "commit": "object",
+    "commit_title": "object",
+    "pull_request": "Int64",
+    "cpu": "object",
+    "threads": "Int64",
+    "rows": "int64",
+    "planned_rows": "int64",
+    "regressed": "int64",
+    "check": "int64",
+}
 
 
 @dataclass(frozen=True)
@@ -184,6 +209,7 @@ class RunLine:
     verdicts: Counter[Standing]
     # What measured its rows. On a cluster or in shards, that need not be the run's own machine.
     cpus: list[str]
+    is_excluded: bool
 
 
 class RunLines:
@@ -201,8 +227,10 @@ class RunLines:
         documents = runs_without_rows(self._connection, list(times))
         verdicts = row_verdicts(self._connection, list(times))
         cpus = _row_cpus(self._connection, list(times))
+        excluded = Repairs(read_edits(self._connection)).excluded
         return [
-            RunLine(at, documents[run_id], verdicts[run_id], cpus[run_id]) for run_id, at in times.items()
+            RunLine(at, documents[key], verdicts[key], cpus[key], documents[key].run in excluded)
+            for key, at in times.items()
         ]
 
     def time_of(self, run: str) -> datetime:
@@ -231,3 +259,52 @@ def _row_cpus(connection: Connection, run_ids: Sequence[int]) -> defaultdict[int
     for run_id, cpu in sorted(each for each in connection.execute(query) if each.cpu):
         cpus[run_id].append(cpu)
     return cpus
+
+
+def list_runs(connection: Connection, limit: int, offset: int) -> "pd.DataFrame":
+    # Commands that need no frame should not wait for pandas.
+    import pandas as pd
+
+    if limit < 0 or offset < 0:
+        raise InputError(f"The limit and offset cannot be negative, but they are {limit} and {offset}.")
+    page = select(runs.c.id).order_by(*NEWEST_FIRST).limit(literal(limit, Number))
+    run_ids = connection.scalars(page.offset(literal(offset, Number))).all()
+    summaries = []
+    for some in in_batches(run_ids):
+        found, verdicts = runs_without_rows(connection, some), row_verdicts(connection, some)
+        summaries += [_summary(found[run_id], verdicts[run_id]) for run_id in some]
+    return pd.DataFrame(summaries, columns=list(_LIST_COLUMNS), dtype=object).astype(_LIST_COLUMNS)
+
+
+def _summary(run: Run, verdicts: Counter[Standing]) -> dict[str, object]:
+    return {
+        "run": run.run,
+        "kind": run.kind,
+        "state": run.state,
+        "verdict": run_verdict(verdicts, run.complete),
+        "complete": run.complete,
+        "started_at": run.started_at,
+        "zoo": run.zoo,
+        "commit": run.commit,
+        "commit_title": run.commit_title,
+        "pull_request": run.pull_request.number if run.pull_request else None,
+        "cpu": run.machine.cpu,
+        "threads": run.threads,
+        "rows": verdicts.total(),
+        "planned_rows": sum(shard.planned_rows for shard in run.shards) if run.shards else verdicts.total(),
+        "regressed": verdicts["regressed"],
+        "check": verdicts["check"],
+    }
+
+
+def read_edits(connection: Connection) -> list[Edit]:
+    return [
+        from_json(Edit, each) for each in connection.scalars(select(edits.c.document).order_by(edits.c.id))
+    ]
+
+
+def all_runs(connection: Connection) -> Iterator[tuple[Run, datetime]]:
+    """Oldest first, each with the time that it is sorted by."""
+    query = select(runs.c.id, runs.c.dated_at).order_by(runs.c.dated_at, runs.c.id)
+    for run_id, dated_at in connection.execute(query).all():
+        yield read_run(connection, run_id), dated_at

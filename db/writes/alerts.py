@@ -38,7 +38,7 @@ class AlertWriter:
                 self._write(merged, is_new=stored is None)
                 added += 1
         if added:
-            self._set_progress(read_progress(self._connection)[1])
+            set_progress(self._connection, read_progress(self._connection)[1])
         return added
 
     def store_update(self, found: Iterable[Alert], revision: int, judged_up_to: int) -> bool:
@@ -48,7 +48,7 @@ class AlertWriter:
         for alert in found:
             stored = self._stored(alert.id)
             self._write(_with_handling_of(stored, alert) if stored else alert, is_new=stored is None)
-        self._set_progress(judged_up_to)
+        set_progress(self._connection, judged_up_to)
         return True
 
     def triage(self, id_or_prefix: str, triage: Triage, note: str | None, link: str | None) -> list[Alert]:
@@ -119,10 +119,11 @@ class AlertWriter:
             raise InputError(f"Alert {alert.id!r} is about series {alert.series!r}, which is not stored.")
         return found
 
-    def _set_progress(self, judged_up_to: int) -> None:
-        revision = read_progress(self._connection)[0] + 1
-        self._connection.execute(delete(alert_progress))
-        self._connection.execute(insert(alert_progress), {"revision": revision, "judged_up_to": judged_up_to})
+
+def set_progress(connection: Connection, judged_up_to: int) -> None:
+    revision = read_progress(connection)[0] + 1
+    connection.execute(delete(alert_progress))
+    connection.execute(insert(alert_progress), {"revision": revision, "judged_up_to": judged_up_to})
 
 
 def _check_triage(note: str | None, link: str | None) -> None:

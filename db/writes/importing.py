@@ -8,8 +8,11 @@ from sqlalchemy import Connection, delete, func, select
 from fusewatch.db.columns import from_json
 from fusewatch.db.document import Comparison, Run
 from fusewatch.db.document.alert import Alert
+from fusewatch.db.document.edit import Edit
+from fusewatch.db.queries.alerts import read_progress
 from fusewatch.db.schema import comparisons, details, runs
-from fusewatch.db.writes.alerts import AlertWriter
+from fusewatch.db.writes.alerts import AlertWriter, set_progress
+from fusewatch.db.writes.edits import add_edit
 from fusewatch.db.writes.runs import RowWriter, add_run, chosen_rows, stored_rows
 
 
@@ -31,6 +34,10 @@ class Importing:
             ids = select(comparisons.c.id).where(chosen)
             self._connection.execute(delete(details).where(details.c.comparison_id.in_(ids)))
             self._connection.execute(delete(comparisons).where(chosen))
+        # SQLite hands the highest ids out again, and rows that get them must not pass for judged.
+        last_id = self._connection.scalar(select(func.max(comparisons.c.id))) or 0
+        if last_id < read_progress(self._connection)[1]:
+            set_progress(self._connection, last_id)
 
     def add_run(self, run: Run, first_stored_at: datetime | None = None) -> bool:
         """Says whether it was new, or brought a new shard or row."""
@@ -39,6 +46,10 @@ class Importing:
     def add_alert(self, alert: Alert) -> bool:
         """Says whether it was new, or brought a later triage."""
         return bool(AlertWriter(self._connection).add([alert]))
+
+    def add_edit(self, edit: Edit) -> bool:
+        """Says whether it was new."""
+        return add_edit(self._connection, edit)
 
     def next_moment(self, second: datetime) -> datetime:
         """A moment of that second that lies after every run of imported history in it."""

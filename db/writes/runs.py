@@ -13,8 +13,9 @@ from fusewatch.db.document import Comparison, Machine, Result, Run, Shard
 from fusewatch.db.document.base import fingerprint
 from fusewatch.db.document.comparison import tolerance_used
 from fusewatch.db.document.machine import platform_of
+from fusewatch.db.document.metrics import RATE
 from fusewatch.db.errors import InputError
-from fusewatch.db.schema import builds, comparisons, details, runs, series, shards
+from fusewatch.db.schema import METRIC_KEYS, builds, comparisons, details, runs, series, shards
 
 MAX_RUN_ID_LENGTH = 200
 SHARED_BY_SHARDS = ("kind", "shard_count")
@@ -174,6 +175,15 @@ def _build_of(result: Result) -> dict[str, object]:
     return {"build": result.build, "runtime": result.runtime, "commit": result.commit}
 
 
+def _packed_metrics(row: Comparison) -> str | None:
+    values = {}
+    for name, change in row.metrics.items():
+        if name != RATE.name:
+            keys = METRIC_KEYS[:2] if change.threshold_pct is None else METRIC_KEYS
+            values[name] = [getattr(change, key) for key in keys]
+    return json.dumps(values, separators=(",", ":")) if values else None
+
+
 def _figures(row: Comparison) -> dict[str, object]:
     return {
         "position": row.position,
@@ -187,10 +197,7 @@ def _figures(row: Comparison) -> dict[str, object]:
         "low_pct": row.low_pct,
         "high_pct": row.high_pct,
         "threshold_pct": row.threshold_pct,
-        "compile_s_old": row.old.compile_s,
-        "compile_s_new": row.new.compile_s,
-        "peak_memory_mb_old": row.old.peak_memory_mb,
-        "peak_memory_mb_new": row.new.peak_memory_mb,
+        "metrics": _packed_metrics(row),
         "tolerance_used": tolerance_used(row.outputs),
     }
 

@@ -1,1 +1,1 @@
-"""Series over time, the steps in them, and alerts."""
+"""History as one frame, and what reads it: steps, alerts and comparisons of stored runs."""

@@ -1,16 +1,19 @@
-"""Brings the alerts up to date with what is stored."""
+"""Brings the alerts up to date with what is stored, and finds the drops that a night should measure again."""
 
-from collections import defaultdict
 from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING
 
+from fusewatch.db.document import Run
 from fusewatch.db.document.alert import Alert
-from fusewatch.db.queries.history import HistoryReader
-from fusewatch.runner.history.case_history import CaseHistory
+from fusewatch.db.document.base import fingerprint
+from fusewatch.db.document.edit import Repairs
+from fusewatch.db.document.metrics import METRICS, RATE
+from fusewatch.runner.history.cases import case_histories
 from fusewatch.runner.history.conditions import judge_conditions
-from fusewatch.runner.history.figures import LOOKBACK, judge_figures
+from fusewatch.runner.history.frame import History
 from fusewatch.runner.history.groups import join_groups
+from fusewatch.runner.history.regressions import DROP_LOOKBACK, LOOKBACK, fall_at, judge_metrics
 
 if TYPE_CHECKING:
     from fusewatch.db import Database
@@ -18,9 +21,16 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class News:
-    # Not those that had recovered by the time they were found, nor those known from another kind of machine.
+    # Not those that had ended by the time they were found, nor those known from another kind of machine.
     new: list[Alert]
     recovered: list[Alert]
+    withdrawn: list[Alert]
+
+
+@dataclass(frozen=True)
+class Drop:
+    row_id: str
+    last_good_run: str
 
 
 def update_alerts(database: "Database") -> News:
@@ -29,9 +39,9 @@ def update_alerts(database: "Database") -> News:
         with database.reading_history() as reader:
             backlog = reader.backlog()
             if backlog.since is None:
-                return News([], [])
+                return News([], [], [])
             stored = {alert.id: alert for alert in reader.alerts()}
-            alerts = _judge(reader, [alert.model_copy() for alert in stored.values()], backlog.since)
+            alerts = _judge(History(reader), [alert.model_copy() for alert in stored.values()], backlog.since)
         known = [alert for alert in alerts if alert.id in stored]
         new = join_groups((alert for alert in alerts if alert.id not in stored), known)
         changed = [alert for alert in alerts if alert != stored.get(alert.id)]
@@ -39,20 +49,47 @@ def update_alerts(database: "Database") -> News:
             if writer.store_update(changed, backlog.revision, backlog.last_id):
                 break
     return News(
-        [alert for alert in new if alert.recovered is None],
+        [alert for alert in new if alert.state == "open"],
         [alert for alert in known if alert.state == "recovered" and stored[alert.id].recovered is None],
+        [alert for alert in known if alert.withdrawn and not stored[alert.id].withdrawn],
     )
 
 
-def _judge(reader: HistoryReader, alerts: list[Alert], since: datetime) -> list[Alert]:
-    """Case by case, so that years of history never have to fit in memory."""
-    by_case = defaultdict(list)
+def drops_tonight(database: "Database", run: Run) -> list[Drop]:
+    if run.started_at is None:
+        return []
+    row_ids = {fingerprint(row.id): row.id for row in run.rows}
+    drops = []
+    with database.reading_history() as reader:
+        alerts = reader.alerts()
+        raised = {alert.row for alert in alerts if alert.kind == RATE.name and alert.first_bad.run == run.run}
+        for case in case_histories(History(reader), alerts, run.started_at, DROP_LOOKBACK, [RATE]):
+            for track in (track for series in case.with_news for track in case.tracks[series, RATE.name]):
+                index = track.indexes.get(run.run)
+                if index is None or track.points[index].row in raised:
+                    continue
+                if fall := fall_at(track, index, case):
+                    drops.append(Drop(row_ids[track.points[index].row], fall.last_good.run.document.run))
+    return drops
+
+
+def _judge(history: History, alerts: list[Alert], since: datetime) -> list[Alert]:
     for alert in alerts:
-        by_case[alert.case].append(alert)
-    cases = reader.cases()
-    ties, complete_nightlies = reader.ties(), reader.complete_nightlies(since)
-    for name, all_series in cases.items():
-        case = CaseHistory(reader, all_series, ties, since, LOOKBACK)
-        judge_figures(case, by_case[name])
-        judge_conditions(case, complete_nightlies, by_case[name])
-    return [alert for own in by_case.values() for alert in own]
+        _apply_repairs(alert, history.reader.repairs, since)
+    nightlies = [run for run in history.reader.between("nightly", since) if run.document.complete]
+    judged = []
+    for case in case_histories(history, alerts, since, LOOKBACK, METRICS.values()):
+        judge_metrics(case)
+        judge_conditions(case, nightlies)
+        judged += case.alerts
+    return judged
+
+
+def _apply_repairs(alert: Alert, repairs: Repairs, since: datetime) -> None:
+    """Withdraws what may rest on an excluded run or an earlier name. Judging reinstates what still holds."""
+    ends = {night.run for night in (alert.last_good, alert.first_bad) if night}
+    was_renamed = alert.kind == "missing" and repairs.name_of(alert.case) != alert.case
+    if ends & repairs.excluded or (was_renamed and alert.first_bad.at >= since):
+        alert.withdrawn = True
+    if alert.recovered and alert.recovered.run in repairs.excluded:
+        alert.recovered = None

@@ -1,25 +1,56 @@
 """Finds steps and creep in a series. Pure functions.
 
 The nights are replayed in order, and each is judged by itself and earlier ones alone. So a change that is
-found once is found on every later night, in the same place.
+found once is found on every later night, in the same place, unless later nights show that it was a hop.
+
+The nights are replayed in order, and each is judged by itself and earlier ones alone. So a change that is
+found once is found on every later night, in the same place, unless later nights show that it was a hop.
 """
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
-from fusewatch.runner.history.steps_fit import MEDIAN_NIGHTS, Floats, median, noise_of, trailing_median
-from fusewatch.runner.history.steps_rules import (
-    CONFIRMING_NIGHTS,
-    LEAP,
-    LEVEL_NIGHTS,
-    SETTLED_NIGHTS,
-    Judge,
-    Kind,
-    Shift,
+from fusewatch.runner.history.fits import (
+    MEDIAN_NIGHTS,
+    SHORTEST_PLATEAU,
+    Floats,
+    Plateau,
+    Ramp,
+    fit_plateaus,
+    fit_ramp,
+    gain_of_slope,
+    median,
+    noise_of,
+    place_step,
+    trailing_median,
+    without_outliers,
 )
+
+Kind = Literal["step", "creep"]
+
+# In standard errors. It is high because every night of every series is another look.
+SIGNIFICANT = 5.0
+CONFIRMING_NIGHTS = 4
+# The most that a run of stray nights may risk of passing for a step.
+STRAY_RUN_CHANCE = 1e-4
+# Stray nights are counted over the old level, and over at least so many nights.
+STRAY_NIGHTS = 20
+# After so many nights, waiting tells little more about a step.
+SETTLED_NIGHTS = 12
+# So many nights show a level, whatever strays among them.
+LEVEL_NIGHTS = 8
+# By how much one shape must fit better than the other, in squared standard deviations.
+STEP_LEAD, STEP_LEAD_DURING_CREEP, RAMP_LEAD = 3.0, 20.0, 8.0
+SLOPE_NIGHTS = (24, 48)
+LEAP = math.log(1.25)
+LEAP_SDS = 8.0
+LEAP_NIGHTS = 2
 
 NOISE_NIGHTS = 120
 # A series without noise still needs a scale: this share of the threshold.
@@ -28,6 +59,143 @@ LEAST_NOISE = 0.05
 RECENT_NIGHTS, RECENT_STEP_NIGHTS = 80, 30
 # Creep that sets in again after a longer rest than this, and than twice its own length, is another creep.
 SHORTEST_REST = 30
+# A stay of up to so many nights is chance if the level has so many visits within so many nights of it.
+LONGEST_HOP, FEWEST_HOPS, HOP_NIGHTS = 15, 4, 40
+
+
+@dataclass(frozen=True)
+class Shift:
+    kind: Kind
+    last_good: int
+    first_bad: int
+    before: float
+    after: float
+
+
+@dataclass(frozen=True)
+class Judge:
+    # A share of the earlier level, such as 0.03.
+    threshold: float
+    noise: float
+    # A creep was reported lately, and may still be going on.
+    creeping: bool
+
+    def find(self, logs: Floats, earliest_step: int) -> Shift | None:
+        if leap := self._leap(logs):
+            return leap
+        if len(logs) < MEDIAN_NIGHTS:
+            return None
+        clean = without_outliers(logs, self.noise)
+        plateaus, gain = fit_plateaus(clean, self.noise)
+        if len(plateaus) == 1:
+            return None
+        ramp = fit_ramp(clean, self.noise)
+        lead = gain - ramp.gain if ramp else math.inf
+        if ramp and lead < -RAMP_LEAD:
+            return self._ramp_as_creep(ramp, len(logs))
+        large = [pair for pair in itertools.pairwise(plateaus) if self._passes(pair[1].level - pair[0].level)]
+        for old, new in large:
+            step = self._step(logs, old, new) if new.start >= earliest_step else None
+            if step and self._is_sharp(clean, old, new, lead):
+                return step
+        # Where a step may yet be confirmed, it must not be reported as creep first.
+        if large and not self.creeping and large[-1][1].start >= len(logs) - 2 * SETTLED_NIGHTS:
+            return None
+        return self._plateaus_as_creep(logs, plateaus)
+
+    def _is_sharp(self, clean: Floats, old: Plateau, new: Plateau, lead: float) -> bool:
+        """`lead` is that of the plateaus over a ramp that still goes on. A ramp may also have ended."""
+        needed = STEP_LEAD if new.nights < SETTLED_NIGHTS else -STEP_LEAD
+        if self.creeping:
+            needed = STEP_LEAD_DURING_CREEP
+        both, middle = clean[old.start : new.stop], old.nights - 0.5
+        step, *slopes = (gain_of_slope(both, middle, nights, self.noise) for nights in (1, *SLOPE_NIGHTS))
+        return min(lead, step - max(slopes)) > needed
+
+    def _passes(self, change: float, margin: float = 0) -> bool:
+        least = math.copysign(max(abs(change) - margin, 0), change)
+        return abs(math.expm1(least)) >= self.threshold * (1 - 1e-9)
+
+    def _leap(self, logs: Floats) -> Shift | None:
+        """A step so far beyond all that the series has done that two nights confirm it."""
+        old, new = logs[:-LEAP_NIGHTS], logs[-LEAP_NIGHTS:]
+        if len(old) < LEAP_NIGHTS:
+            return None
+        before, after = median(old), median(new)
+        size = float(np.min((new - before) * np.sign(after - before)))
+        if size < max(LEAP, LEAP_SDS * self.noise) or np.abs(old - before).max() > size / 2:
+            return None
+        return Shift("step", len(old) - 1, len(old), before, after) if self._passes(after - before) else None
+
+    def _step(self, logs: Floats, old: Plateau, new: Plateau) -> Shift | None:
+        change = new.level - old.level
+        error = self.noise * math.sqrt(1 / old.nights + 1 / new.nights)
+        # Else, of the many early looks at a small step, one would find it large.
+        margin = error / 2 if new.nights < SETTLED_NIGHTS else 0
+        if abs(change) < SIGNIFICANT * error or not self._passes(change, margin):
+            return None
+        first = old.start + place_step(logs[old.start : new.stop], old.level, new.level, self.noise)
+        moved = (logs[: new.stop] - old.level) * math.copysign(1, change)
+        past_halfway = moved[:first] > abs(change) / 2
+        if _majority(~past_halfway[old.start :]) < SHORTEST_PLATEAU:
+            return None
+        left_old_level = moved[first:] > min(abs(change) / 2, 2 * self.noise)
+        strays = past_halfway[min(old.start, max(first - STRAY_NIGHTS, 0)) :]
+        if _majority(left_old_level) < _nights_to_confirm(int(np.count_nonzero(strays)), len(strays)):
+            return None
+        return Shift("step", first - 1, first, old.level, new.level)
+
+    def _ramp_as_creep(self, ramp: Ramp, nights: int) -> Shift | None:
+        error = self.noise * ramp.rise_error
+        if abs(ramp.rise) < SIGNIFICANT * error or not self._passes(ramp.rise, error):
+            return None
+        share = math.log1p(math.copysign(self.threshold, ramp.rise)) / ramp.rise
+        first_bad = min(ramp.knot + math.ceil(share * (nights - 1 - ramp.knot)), nights - 1)
+        return Shift("creep", ramp.knot, first_bad, ramp.level, ramp.level + ramp.rise)
+
+    def _plateaus_as_creep(self, logs: Floats, plateaus: list[Plateau]) -> Shift | None:
+        if len(plateaus) < 3 or len(logs) < 2 * LEVEL_NIGHTS:
+            return None
+        first, last = plateaus[0], plateaus[-1]
+        if first.nights < LEVEL_NIGHTS:
+            first = Plateau(0, LEVEL_NIGHTS, median(logs[:LEVEL_NIGHTS]))
+        if last.nights < LEVEL_NIGHTS:
+            last = Plateau(len(logs) - LEVEL_NIGHTS, len(logs), median(logs[-LEVEL_NIGHTS:]))
+        origins = [first, *(each for each in plateaus[1:-2] if each.nights >= LEVEL_NIGHTS)]
+        origin = max(origins, key=lambda each: abs(last.level - each.level))
+        change = last.level - origin.level
+        # The residue also holds what the noise misses, such as nights that hop between two levels.
+        spread = max(self.noise, *(_spread(logs, each) for each in (origin, last)))
+        error = spread * math.sqrt(1 / origin.nights + 1 / last.nights)
+        if abs(change) < SIGNIFICANT * error or not self._passes(change, error / 2):
+            return None
+        beyond = (
+            each.start
+            for each in plateaus
+            if (each.level - origin.level) * change > 0 and self._passes(each.level - origin.level)
+        )
+        first_bad = next((night for night in beyond if night >= origin.stop), len(logs) - 1)
+        last_good = (plateaus[0] if origin is first else origin).stop - 1
+        return Shift("creep", last_good, first_bad, origin.level, last.level)
+
+
+def _spread(logs: Floats, plateau: Plateau) -> float:
+    distances = np.sort(np.abs(logs[plateau.start : plateau.stop] - plateau.level))
+    # Four in five normal values lie within 1.28 standard deviations.
+    return float(distances[int(0.8 * (len(distances) - 1))]) / 1.28
+
+
+def _majority(votes: NDArray[np.bool_]) -> int:
+    return 2 * int(np.count_nonzero(votes)) - len(votes)
+
+
+def _nights_to_confirm(strays: int, nights: int) -> float:
+    """A series that often visited the new level before must stay there longer."""
+    # One visit is forgiven, unless the nights are so few that it may be a habit.
+    share = (strays - (nights >= LEVEL_NIGHTS)) / nights
+    if share <= 0:
+        return CONFIRMING_NIGHTS
+    return max(CONFIRMING_NIGHTS, math.log(STRAY_RUN_CHANCE) / math.log(min(share, 0.5)))
 
 
 @dataclass(frozen=True)
@@ -63,7 +231,28 @@ def find_changes(values: Sequence[float], threshold_pct: float) -> list[Change]:
             100 * math.expm1(each.after - each.before),
         )
         for each in replay.shifts
+        if not _is_a_hop(each, replay.shifts, logs)
     ]
+
+
+def _is_a_hop(shift: Shift, shifts: Sequence[Shift], logs: Floats) -> bool:
+    """Whether a step leads to or from a short stay at a level that the series keeps visiting anyway.
+
+    So it is where unnamed machines of two speeds take turns by chance.
+    """
+    steps = [0, *(each.first_bad for each in shifts), len(logs)]
+    at = shifts.index(shift) + 1
+    stays = ((steps[at - 1], steps[at], shift.before), (steps[at], steps[at + 1], shift.after))
+    for start, stop, level in stays if shift.kind == "step" else ():
+        is_there = np.abs(logs - level) < abs(shift.after - shift.before) / 4
+        around = np.concatenate(
+            [is_there[max(start - HOP_NIGHTS, 0) : start], is_there[stop : stop + HOP_NIGHTS]]
+        )
+        visits = np.count_nonzero(around[1:] & ~around[:-1])
+        has_ended = stop < len(logs)
+        if has_ended and stop - start <= LONGEST_HOP and visits >= FEWEST_HOPS and around.mean() < 0.5:
+            return True
+    return False
 
 
 def _logarithms(values: Sequence[float]) -> Floats:

@@ -1,37 +1,31 @@
-"""Turns the points of a series into tracks: figures that may be compared with each other. Pure functions."""
+"""Two ways to walk the frame: a track, whose values may be compared, and a line, which joins tracks."""
 
 import bisect
 import math
+import statistics
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
-from operator import attrgetter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import NamedTuple
 
-from fusewatch.db.document.alert import Levels, Night
-from fusewatch.db.queries.history import Point, Series
+from fusewatch.db.document.alert import Alert, Levels, Night
+from fusewatch.db.document.metrics import FUSION_GAIN, RATE, Metric
+from fusewatch.db.queries.history import DatedRun, Series
+from fusewatch.runner.history.frame import NO_TRACK, History, Point
 
-# Absolute figures drift with the machine, so they are not compared across a longer spell of ratios.
-LONGEST_GAP = 2
-
-_SIDES = {
-    "rate": attrgetter("rate_old", "rate_new"),
-    "compile_time": attrgetter("compile_s_old", "compile_s_new"),
-    "peak_memory": attrgetter("peak_memory_mb_old", "peak_memory_mb_new"),
-}
-# Far outside any measurement, and far enough inside a float for ratios of ratios.
-_SMALLEST, _LARGEST = 1e-30, 1e30
-
-# What turns a ratio to each yardstick into the track's unit. The key None stands for absolute figures.
-Scales = dict[str | None, float]
+RECENT_NIGHTS = 7
+# Far beyond any measurement, and far enough inside a float to take the power of.
+_LARGEST_LOG = 200
 
 
 @dataclass(eq=False)
 class Track:
-    figure: str
-    scales: Scales
-    points: list[Point] = field(default_factory=list)
-    values: list[float] = field(default_factory=list)
+    metric: Metric
+    points: list[Point]
+    values: list[float]
+    # What turns a ratio to a yardstick into the unit of the values, if anything does.
+    scale: Callable[[str | None], float | None]
 
     @property
     def series(self) -> Series:
@@ -40,11 +34,11 @@ class Track:
     @property
     def threshold_pct(self) -> float:
         latest = self.points[-1]
-        if self.figure == "compile_time":
-            return latest.run.document.compile_time_threshold_pct
-        if self.figure == "peak_memory":
-            return latest.run.document.peak_memory_threshold_pct
-        return latest.threshold_pct
+        return (
+            latest.run.document.threshold_of(self.metric)
+            if math.isnan(latest.threshold_pct)
+            else latest.threshold_pct
+        )
 
     @property
     def threshold(self) -> float:
@@ -52,13 +46,7 @@ class Track:
         return math.log1p(self.threshold_pct / 100)
 
     def loss(self, before: float, after: float) -> float:
-        """How much worse `after` is, as a logarithm."""
-        fall = math.log(before / after)
-        return fall if self.figure in ("rate", "fusion_gain") else -fall
-
-    def measured(self, index: int) -> float:
-        """In the figure's own unit, such as seconds."""
-        return float(_SIDES[self.figure](self.points[index])[1])
+        return self.metric.loss(before, after)
 
     def place(self, night: Night) -> int:
         """The index of the night, or else of the first point after it."""
@@ -72,83 +60,156 @@ class Track:
 
     def levels(self, index: int, before: float, after: float) -> Levels:
         """In terms of one night's yardstick, since the track's unit depends on how much of it was read."""
-        yardstick = yardstick_of(self.points[index])
-        scale = self.scales[yardstick]
-        return Levels(metric=self.figure, yardstick=yardstick, before=before / scale, after=after / scale)
+        yardstick = self.points[index].yardstick
+        scale = self.scale(yardstick) or 1
+        return Levels(
+            metric=self.metric.name, yardstick=yardstick, before=before / scale, after=after / scale
+        )
 
     def in_own_unit(self, levels: Levels) -> tuple[float, float] | None:
-        scale = self.scales.get(levels.yardstick)
+        scale = self.scale(levels.yardstick)
         return None if scale is None else (levels.before * scale, levels.after * scale)
 
+    def since_last_alert(self, stop: int, alerts: Iterable[Alert]) -> list[tuple[Point, float]]:
+        """The points and values before `stop`, from where the last of its `alerts` began or recovered."""
+        turns = [
+            self.place(night) for alert in alerts for night in (alert.first_bad, alert.recovered) if night
+        ]
+        start = max([0, *(turn for turn in turns if turn < stop)])
+        return list(zip(self.points[start:stop], self.values[start:stop], strict=True))
 
-def shows_noise(confirmation: Point) -> bool:
-    """Whether the second measurement of a drop did not find it again."""
-    return confirmation.speed in ("same", "faster")
 
-
-def yardstick_of(point: Point) -> str | None:
-    return point.old.fingerprint if point.rate_old else None
-
-
-def tracks_of(figure: str, points: Sequence[Point], ties: Sequence[Point]) -> list[Track]:
-    """One for each set of tied yardsticks and each spell of absolute figures, the last to end coming last."""
-    sides = _SIDES[figure]
-    tracks: list[Track] = []
-    by_yardstick: dict[str | None, Track] = {}
-    ratios_in_a_row = 0
+def tracks_of(history: History, points: Iterable[Point], metric: Metric = RATE) -> list[Track]:
+    """The last to end comes last."""
+    grouped = defaultdict(list)
     for point in points:
-        old, new = sides(point)
-        yardstick = yardstick_of(point)
-        if not _is_usable(new) or (yardstick and not _is_usable(old)):
-            continue
-        ratios_in_a_row = ratios_in_a_row + 1 if yardstick else 0
-        if ratios_in_a_row > LONGEST_GAP:
-            by_yardstick.pop(None, None)
-        if yardstick not in by_yardstick:
-            tracks.append(Track(figure, _tied_to(yardstick, figure, ties)))
-            by_yardstick |= dict.fromkeys(tracks[-1].scales, tracks[-1])
-        track = by_yardstick[yardstick]
-        track.points.append(point)
-        track.values.append((new / old if yardstick else new) * track.scales[yardstick])
-    return sorted(tracks, key=lambda track: track.points[-1].run.at)
+        grouped[point.track].append(point)
+    grouped.pop(NO_TRACK, None)
+    return [
+        Track(
+            metric,
+            own,
+            [point.value for point in own],
+            partial(history.scale, own[0].series, metric, unit=own[-1].yardstick),
+        )
+        for own in sorted(grouped.values(), key=lambda own: own[-1].run.at)
+    ]
 
 
 def gain_track(fused: Track, unfused: Track) -> Track | None:
-    """On the nights that the two have in common."""
-    scales = {
-        key: scale / unfused.scales[key] for key, scale in fused.scales.items() if key in unfused.scales
-    }
-    gain = Track("fusion_gain", scales)
+    """One variant's values over the other's, on the nights that the two have in common."""
+
+    def scale(yardstick: str | None) -> float | None:
+        one, other = fused.scale(yardstick), unfused.scale(yardstick)
+        return one / other if one and other else None
+
+    gain = Track(FUSION_GAIN, [], [], scale)
     for point, value in zip(fused.points, fused.values, strict=True):
         index = unfused.indexes.get(point.run.document.run)
-        if index is not None and yardstick_of(point) == yardstick_of(unfused.points[index]):
+        if index is not None and point.yardstick == unfused.points[index].yardstick:
             gain.points.append(point)
             gain.values.append(value / unfused.values[index])
     return gain if gain.points else None
 
 
-def _is_usable(value: float | None) -> bool:
-    return value is not None and _SMALLEST < value < _LARGEST
+def recent_level(tonight: Point, earlier: Sequence[tuple[Point, float]]) -> float | None:
+    """The median of the last few of the `earlier` values, against which a night has dropped or not."""
+    if tonight.accuracy != "failed":
+        # Wrong outputs can come faster than right ones.
+        earlier = [each for each in earlier if each[0].accuracy != "failed"] or earlier
+    return statistics.median(value for _, value in earlier[-RECENT_NIGHTS:]) if earlier else None
 
 
-def _tied_to(yardstick: str | None, figure: str, ties: Sequence[Point]) -> Scales:
-    neighbours = defaultdict(list)
-    for earlier, later, ratio in _ratios(figure, ties):
-        neighbours[earlier].append((later, ratio))
-        neighbours[later].append((earlier, 1 / ratio))
-    scales: Scales = {yardstick: 1.0}
-    pending = [yardstick] if yardstick else []
-    while pending:
-        known = pending.pop()
-        for other, ratio in neighbours[known]:
-            if other not in scales:
-                scales[other] = scales[known] * ratio
-                pending.append(other)
-    return scales
+class Level(NamedTuple):
+    """Logarithms of rates."""
+
+    level: float
+    # Since the last night of its track. None on the first.
+    change: float | None
 
 
-def _ratios(figure: str, ties: Sequence[Point]) -> Iterator[tuple[str, str, float]]:
-    for tie in ties:
-        old, new = _SIDES[figure](tie)
-        if _is_usable(old) and _is_usable(new):
-            yield tie.old.fingerprint, tie.new.fingerprint, new / old
+@dataclass(frozen=True, eq=False)
+class Line:
+    """One case and variant, with no step where the machine or the yardstick changed.
+
+    A night whose outputs were wrong, or that is in no track, has no level.
+    """
+
+    points: dict[DatedRun, Point]
+    levels: dict[DatedRun, Level]
+    # The levels end at the latest ratio to a yardstick. Without one, they end at the latest rate.
+    is_ratio: bool
+
+    @property
+    def series(self) -> Series:
+        return _latest_series(self.points)
+
+
+def lines_of(points: Iterable[Point]) -> list[Line]:
+    return list(map(_line, by_case(points)))
+
+
+def by_case(points: Iterable[Point]) -> list[dict[DatedRun, Point]]:
+    """A row keeps its id when its model cannot be read, and a case its name when its row's id changes."""
+    rows: defaultdict[tuple[str, str], dict[DatedRun, Point]] = defaultdict(dict)
+    for point in points:
+        rows[point.row, point.series.variant][point.run] = point
+    cases: defaultdict[tuple[object, ...], list[dict[DatedRun, Point]]] = defaultdict(list)
+    for row in rows.values():
+        series = _latest_series(row)
+        namesakes = cases[series.case, series.batch, series.variant]
+        began = next(iter(row)).at
+        if ended := next((other for other in namesakes if next(reversed(other)).at < began), None):
+            ended.update(row)
+        else:
+            namesakes.append(row)
+    return [own for namesakes in cases.values() for own in namesakes]
+
+
+def mean_levels(
+    all_levels: Sequence[dict[DatedRun, float]], nights: Sequence[DatedRun]
+) -> list[float | None]:
+    """Over every case on every night: one that is missing keeps the level that it last had, or first has.
+
+    A night that measured fewer than half of the cases has no mean.
+    """
+    held = [next(iter(levels.values())) for levels in all_levels]
+    means: list[float | None] = []
+    for night in nights:
+        held = [levels.get(night, before) for levels, before in zip(all_levels, held, strict=True)]
+        measured = sum(night in levels for levels in all_levels)
+        means.append(statistics.fmean(held) if held and 2 * measured >= len(held) else None)
+    return means
+
+
+def power(log: float) -> float:
+    return math.exp(max(-_LARGEST_LOG, min(log, _LARGEST_LOG)))
+
+
+def percent(log: float) -> float:
+    return 100 * (power(log) - 1)
+
+
+def _latest_series(points: dict[DatedRun, Point]) -> Series:
+    """The latest that knows its batch."""
+    known = (point.series for point in reversed(points.values()) if point.series.batch is not None)
+    return next(known, next(reversed(points.values())).series)
+
+
+def _line(points: dict[DatedRun, Point]) -> Line:
+    """A new track starts at the level that the line has reached."""
+    offsets: dict[int, float] = {}
+    latest_of: dict[int, float] = {}
+    levels, latest = {}, 0.0
+    right = [point for point in points.values() if point.track != NO_TRACK and not point.fails]
+    for point in right:
+        log = math.log(point.value)
+        latest = log + offsets.setdefault(point.track, latest - log)
+        levels[point.run] = latest, latest - latest_of[point.track] if point.track in latest_of else None
+        latest_of[point.track] = latest
+    if not right:
+        return Line(points, {}, is_ratio=False)
+    last = next((point for point in reversed(right) if point.yardstick), right[-1])
+    shift = math.log(last.value) - levels[last.run][0]
+    shifted = {run: Level(level + shift, change) for run, (level, change) in levels.items()}
+    return Line(points, shifted, is_ratio=bool(last.yardstick))

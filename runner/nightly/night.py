@@ -13,7 +13,7 @@ from fusewatch.db.errors import InputError, JobError
 from fusewatch.runner.builds.build import Build
 from fusewatch.runner.builds.resolve import check_build_name, open_build
 from fusewatch.runner.config.schema import Config, Variant
-from fusewatch.runner.history.drops import drops_tonight
+from fusewatch.runner.history.alerts import drops_tonight
 from fusewatch.runner.measure.execution import Station
 from fusewatch.runner.measure.plan import (
     Plan,

@@ -33,10 +33,10 @@ class Selection:
     def config(self) -> Config:
         """A zoo is a configuration too. The settings of a zoo file win, and those of a built-in one yield."""
         if self.zoo is not None and self.zoo not in BUILT_IN_ZOOS:
-            return _merged(self._own_config, read_config(_zoo_file(self.zoo, self.folder)))
+            return _merged(self.own_config, read_config(_zoo_file(self.zoo, self.folder)))
         if self.zoo is None and (self.models or self.configured_cases):
-            return self._own_config
-        return _merged(read_config(BUILT_IN_ZOOS[self.zoo or "quick"]), self._own_config)
+            return self.own_config
+        return _merged(read_config(BUILT_IN_ZOOS[self.zoo or "quick"]), self.own_config)
 
     def cases(self) -> list[Case]:
         cases = [case for text in self.models for case in self._cases_named(text)]
@@ -93,12 +93,12 @@ class Selection:
         return self.folder / (self.config_file or CONFIG_NAME)
 
     @cached_property
-    def _own_config(self) -> Config:
+    def own_config(self) -> Config:
         return read_config(self._config_path) if self.config_file or self._config_path.exists() else Config()
 
     @cached_property
     def configured_cases(self) -> list[Case]:
-        return _listed_cases(self._own_config, self._config_path, ())
+        return _listed_cases(self.own_config, self._config_path, ())
 
     @cached_property
     def _cases_by_name(self) -> dict[str, list[Case]]:

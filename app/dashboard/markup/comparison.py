@@ -86,15 +86,15 @@ class Line(NamedTuple):
 class ComparisonView:
     def __init__(self, report: Report) -> None:
         self.report = report
-        findings = {finding.label: finding for finding in report.findings}
+        findings = {finding.row_id: finding for finding in report.findings}
         rows = [row for table in report.tables for row in table.rows]
         self.lines = [
             Line(
                 key=fingerprint(row.comparison.id),
                 row=row,
-                pair=row.pair.removeprefix(" (").removesuffix(")"),
+                pair=row.pair,
                 filters=_filters(row.comparison),
-                finding=findings.get(row.label + row.pair),
+                finding=findings.get(row.comparison.id),
             )
             for row in sorted(rows, key=lambda row: _order(row.comparison))
         ]

@@ -46,6 +46,8 @@ _STATUSES: dict[AlertState, Status] = {
     "acknowledged": Status("📌", "acknowledged", "doubt"),
     "recovered": Status("✅", "recovered", "good"),
     "dismissed": Status("✖", "dismissed", "plain"),
+    "expired": Status("⌛", "expired", "plain"),
+    "withdrawn": Status("↩", "withdrawn", "plain"),
 }
 # A button's words, by the triage that it sets.
 _BUTTONS = {"acknowledged": "Acknowledge", "dismissed": "Dismiss", "open": "Reopen"}
@@ -62,8 +64,6 @@ _DONE = {
     "open": "Reopened",
     "note": "Saved the note of",
 }
-
-__all__ = ["page", "register"]
 
 
 def group_card(group: Group, shown: Sequence[Alert], first_bad: Run, alone: bool = False) -> Node:

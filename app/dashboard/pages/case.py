@@ -1,9 +1,13 @@
 """One case over time: its choices, its alerts and steps, and choosing two runs to compare."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
+import pandas as pd
 from dash import Dash, Input, Output, State, dcc, html
 from dash.development.base_component import Component
 from dash.exceptions import PreventUpdate
@@ -11,16 +15,19 @@ from dash.exceptions import PreventUpdate
 from fusewatch.app.dashboard.addresses import Query, address, alerts_address, compare_address, run_address
 from fusewatch.app.dashboard.charts import key, variant_styles
 from fusewatch.app.dashboard.elements import Node, Tree, choices, link, muted, node, steps
-from fusewatch.app.dashboard.pages.case_chart import GRAPH_ID, case_chart
+from fusewatch.app.dashboard.pages.case_chart import GRAPH_ID, case_chart, machine_dashes
 from fusewatch.app.tables import text
 from fusewatch.app.tables.alerts import sentence
 from fusewatch.app.tables.marks import ACCURACY
 from fusewatch.db import Database
 from fusewatch.db.document import Run
 from fusewatch.db.document.alert import Alert
+from fusewatch.db.document.metrics import METRICS, RATE
 from fusewatch.db.errors import InputError
-from fusewatch.db.queries.history import DatedRun, Point
-from fusewatch.runner.history.case_view import CaseView, Step, case_view
+from fusewatch.db.queries.history import SIDES, DatedRun, Series, Span
+from fusewatch.runner.history.frame import History, Point, points_of
+from fusewatch.runner.history.steps import Change, find_changes
+from fusewatch.runner.history.tracks import Track, tracks_of
 
 MAX_EVENTS = 12
 NIGHTS_LISTED = 10
@@ -29,12 +36,109 @@ Words = list[Node | str]
 
 WINDOWS = (30, 120, 365, 1000)
 DEFAULT_NIGHTS = 120
+# Fitting is the costly part of a long window. Older steps still show as alerts.
+NIGHTS_FITTED = 365
 _CAPTION = (
     "Bars are 95% intervals. A red ring marks an alert, a square a step, and ✖ a wrong result or an error. "
-    "Each kind of machine has a line of its own. Choose two points to compare them."
+    "Each kind of machine has its own dashes. Choose two points to compare them."
 )
 
-__all__ = ["page", "register"]
+
+class Step(NamedTuple):
+    last_good: Point
+    first_bad: Point
+    change: Change
+
+
+@dataclass(frozen=True)
+class CaseView:
+    name: str
+    batch: int | None
+    batches: list[int | None]
+    # In order of time.
+    runs: list[DatedRun]
+    frame: pd.DataFrame
+    tracks: list[Track]
+    # For each track that has a yardstick, what turns its values into ratios to the variant's latest one.
+    scales: dict[Track, float]
+    alerts: list[Alert]
+    # Runs within the window that are excluded from history.
+    excluded: int
+    has_earlier: bool
+    has_later: bool
+
+    @cached_property
+    def points(self) -> list[Point]:
+        return points_of(self.frame)
+
+    def steps(self, variant: str | None = None) -> list[Step]:
+        found = []
+        for track in (track for track in self.tracks if variant in (None, track.series.variant)):
+            points = track.points[-NIGHTS_FITTED:]
+            changes = find_changes(track.values[-NIGHTS_FITTED:], track.threshold_pct)
+            found += [Step(points[each.last_good], points[each.first_bad], each) for each in changes]
+        return found
+
+
+def read_case(database: Database, name: str, batch: int | None, nights: int, around: str | None) -> CaseView:
+    """The latest `nights`, unless that leaves the run `around` in the earlier half: it is then central."""
+    with database.reading_history() as reader:
+        history, name = History(reader), reader.repairs.name_of(name)
+        if not (named := history.cases.get(name)):
+            raise InputError(f"No case is named {name!r}.")
+        batches = sorted({each.batch for each in named}, key=lambda size: (size is None, size))
+        if batch is not None and batch not in batches:
+            raise InputError(f"{name} has no results at batch {batch}.")
+        batch = batches[0] if batch is None else batch
+        # A model that could not be read has a series of its own with no batch size, and so may an import.
+        series = [each for each in named if each.batch in (batch, None)]
+        middle = reader.find(around).at if around else None
+        frame = _read_points(history, series, nights, middle)
+        found = list(dict.fromkeys(frame["run"]))
+        end = len(found) - max(0, (sum(run.at >= middle for run in found) if middle else 0) - nights // 2)
+        runs = found[max(0, end - nights) : end]
+        frame = frame[frame["run"].isin(runs)]
+        tracks = tracks_of(history, points_of(frame))
+        units = {track.series.variant: unit for track in tracks if (unit := track.points[-1].yardstick)}
+        # The values are in the unit of the last point that was read, which may lie after the window.
+        scales = {
+            track: (
+                history.scale_anywhere(track.series, RATE, last.yardstick, units[track.series.variant]) or 1
+            )
+            * (last.new / last.old / last.value)
+            for track in tracks
+            if (last := track.points[-1]).yardstick
+        }
+        alerts = reader.alerts(series, runs[0].at) if runs else []
+        excluded = [reader.find(run) for run in reader.repairs.excluded]
+    return CaseView(
+        name=name,
+        batch=batch,
+        batches=[size for size in batches if size is not None or len(batches) == 1],
+        runs=runs,
+        frame=frame,
+        tracks=tracks,
+        scales=scales,
+        alerts=[alert for alert in alerts if alert.first_bad.at <= runs[-1].at and not alert.withdrawn],
+        excluded=sum(runs[0].at <= run.at <= runs[-1].at for run in excluded) if runs else 0,
+        has_earlier=end > nights,
+        has_later=end < len(found),
+    )
+
+
+def _read_points(
+    history: History, series: list[Series], nights: int, middle: datetime | None
+) -> pd.DataFrame:
+    """A little more than the window, to show whether there is more. Without nights, those of `run`."""
+    more = 1 + nights // 10 + len(history.reader.repairs.excluded)
+    spans = [Span(each, until=middle, last=nights + more) for each in series]
+    spans += [Span(each, since=middle, first=nights // 2 + more) for each in series if middle]
+    frame = history.frame(spans=spans, metrics=METRICS.values())
+    if frame.empty:
+        spans = [span._replace(kinds=("run",), side=side) for span in spans for side in SIDES]
+        frame = history.frame(spans=spans, metrics=METRICS.values(), each_side=True)
+        frame = frame[frame["series"].isin(list(map(history.continuation, series)))]
+    return frame
 
 
 def events(view: CaseView, steps: list[Step]) -> list[Node | None]:
@@ -61,8 +165,8 @@ def _run_table(view: CaseView, around: str | None, choose: Callable[[str], Node]
     """A few nights, newest first: those around the marked one, or else the latest."""
     ids = [run.document.run for run in view.runs]
     end = min(ids.index(around) + NIGHTS_LISTED // 2, len(ids)) if around in ids else len(ids)
-    variants = list(dict.fromkeys(line.series.variant for line in view.lines))
-    points = {(point.run, line.series.variant): point for line in view.lines for point in line.points}
+    variants = sorted({point.series.variant for point in view.points})
+    points = {(point.run, point.series.variant): point for point in view.points}
     rows = [
         node(
             "tr",
@@ -123,7 +227,9 @@ def _result(run: DatedRun, point: Point | None) -> Node | str:
     if point is None:
         return text.UNKNOWN
     wrong = f" {ACCURACY[point.accuracy]}" if point.accuracy in ("failed", "error") else ""
-    return link(text.rate(point.rate_new) + wrong, run_address(run.document.run, row=point.row))
+    return link(
+        text.rate(point.new if point.ran else None) + wrong, run_address(run.document.run, row=point.row)
+    )
 
 
 def page(database: Database, query: Query) -> list[Component]:
@@ -132,8 +238,8 @@ def page(database: Database, query: Query) -> list[Component]:
     nights = _number(query, "nights") or DEFAULT_NIGHTS
     if nights not in WINDOWS:
         raise InputError(f"`nights` is one of {', '.join(map(str, WINDOWS))}.")
-    view = case_view(database, query["name"], _number(query, "batch"), nights, query.get("at"))
-    title = html.H1(text.inert(query["name"]) + ("" if view.batch is None else f", batch {view.batch}"))
+    view = read_case(database, query["name"], _number(query, "batch"), nights, query.get("at"))
+    title = html.H1(text.inert(view.name) + ("" if view.batch is None else f", batch {view.batch}"))
     if not view.runs:
         advice = (
             "Only comparisons hold this case. For its history, run ",
@@ -141,11 +247,11 @@ def page(database: Database, query: Query) -> list[Component]:
             ".",
         )
         return [title, Tree(node("p", *advice))]
-    has_ratios = any(line.ratios for line in view.lines)
+    has_ratios = bool(view.scales)
     ratios = has_ratios and query.get("figure") != "rate"
-    styles = variant_styles(sorted(line.series.variant for line in view.lines))
+    styles = variant_styles(sorted({point.series.variant for point in view.points}))
     front = query.get("variant") if query.get("variant") in styles else None
-    changes = [step for line in view.lines if front in (None, line.series.variant) for step in line.steps()]
+    changes = view.steps(front)
     marked = {query.get("at", ""): " ", query.get("chosen", ""): "chosen "}
     chart = case_chart(view, styles, ratios, front, changes, marked)
     variants = {None: "every variant"} | {name: text.inert(name) for name in styles}
@@ -170,7 +276,8 @@ def page(database: Database, query: Query) -> list[Component]:
             _chosen(query),
         ),
         html.Figure(
-            [key(styles), chart, html.Figcaption(_CAPTION, className="muted")], className="case-figure"
+            [key(styles, machine_dashes(view)), chart, html.Figcaption(_CAPTION, className="muted")],
+            className="case-figure",
         ),
         Tree(*_run_table(view, query.get("at"), lambda run: _choose_link(query, view, run))),
         dcc.Location(id="case-next", refresh="callback-nav"),
@@ -188,8 +295,11 @@ def register(app: Dash, database: Database) -> None:
         if not click:
             raise PreventUpdate
         query, run = dict(parse_qsl((search or "").removeprefix("?"))), str(click["points"][0]["customdata"])
-        with database.reading_case() as reader:
-            times = {each: time for each in (query.get("chosen", run), run) if (time := reader.time_of(each))}
+        try:
+            with database.reading_history() as reader:
+                times = {each: reader.find(each).at for each in (query.get("chosen", run), run)}
+        except InputError:
+            times = {}
         return _after_choosing(query, run, sorted(times, key=times.__getitem__))
 
 
@@ -218,11 +328,13 @@ def _chosen(query: Query) -> Node | None:
 
 def _about(view: CaseView, ratios: bool) -> list[Node]:
     first, last = view.runs[0], view.runs[-1]
-    cpus = dict.fromkeys(line.series.cpu for line in view.lines if line.series.cpu)
+    cpus = dict.fromkeys(point.series.cpu for point in view.points if point.series.cpu)
     start, end = f"{first.at:%Y-%m-%d}", f"{last.at:%Y-%m-%d}"
     span = text.count(len(view.runs), "run") + (f" on {end}" if start == end else f" from {start} to {end}")
     lines = [", ".join([span, *([f"on {' and '.join(cpus)}"] if cpus else [])]) + "."]
     lines += last.document.notes[:3]
+    if view.excluded:
+        lines.append(f"It leaves out {text.count(view.excluded, 'excluded run')}.")
     if last.document.kind == "run":
         lines.append("There is no nightly of this case, so these results are from runs started by hand.")
     if not ratios:

@@ -1,15 +1,21 @@
-"""A case's rate, with its compile time, memory and error below it on the same axis of time."""
+"""A case's rate, with its other metrics and its error below it on the same axis of time."""
 
-from collections.abc import Callable
+import math
+from collections import defaultdict
 from datetime import datetime
-from typing import Any
+from itertools import cycle, pairwise
+from typing import TYPE_CHECKING, Any
 
 from dash.development.base_component import Component
 
-from fusewatch.app.dashboard.charts import BAD_COLOUR, PLAIN_COLOUR, Style, graph, plain
+from fusewatch.app.dashboard.charts import BAD_COLOUR, DASHES, PLAIN_COLOUR, Style, graph, plain
 from fusewatch.app.tables import text
-from fusewatch.db.queries.history import Point
-from fusewatch.runner.history.case_view import CaseView, Line, Step
+from fusewatch.db.document.metrics import COSTS
+from fusewatch.runner.history.frame import Point
+from fusewatch.runner.history.tracks import Track
+
+if TYPE_CHECKING:
+    from fusewatch.app.dashboard.pages.case import CaseView, Step
 
 GRAPH_ID = "case-chart"
 # Beyond this many runs, markers and error bars would hide the line.
@@ -17,38 +23,47 @@ MOST_RUNS_WITH_MARKERS = 130
 PANEL_HEIGHT, RATE_HEIGHT, TITLE_HEIGHT = 70, 260, 34
 
 Trace = dict[str, Any]
-_PANELS: dict[str, Callable[[Point], float | None]] = {
-    "Compile time, seconds": lambda point: point.compile_s_new,
-    "Peak memory, MB": lambda point: point.peak_memory_mb_new,
-    # Kept on its logarithmic axis, which has no place for zero.
-    "Error ÷ tolerance": lambda point: (
-        None if point.tolerance_used is None else min(max(point.tolerance_used, 1e-4), 1e3)
-    ),
-}
+_ERROR = "Error ÷ tolerance"
+# Where machines take turns, a line at each change would hide the chart.
+MOST_CHANGES_MARKED = 4
+
+
+def machine_dashes(view: "CaseView") -> dict[str, str]:
+    """By the name of the CPU. The latest one's lines are solid."""
+    names = dict.fromkeys(point.series.cpu or "" for point in reversed(view.points))
+    return dict(zip(names, cycle(DASHES)))
 
 
 def case_chart(
-    view: CaseView,
+    view: "CaseView",
     styles: dict[str, Style],
     ratios: bool,
     front: str | None,
-    steps: list[Step],
+    steps: list["Step"],
     marked: dict[str, str],
 ) -> Component:
     """`marked` holds a label for each run that gets a line."""
-    drawing = _Drawing(styles, front, detailed=len(view.runs) <= MOST_RUNS_WITH_MARKERS)
-    for line in sorted(view.lines, key=lambda line: line.series.variant == front):
-        if ratios:
-            drawing.ratios(line)
-        else:
-            drawing.rates(line)
-    drawing.events(view, steps)
+    drawing = _Drawing(styles, machine_dashes(view), front, detailed=len(view.runs) <= MOST_RUNS_WITH_MARKERS)
     titles = ["Rate against the yardstick" if ratios else "Samples per second"]
-    for title, figure in _PANELS.items():
-        if any(figure(point) is not None for line in view.lines for point in line.points):
+    # What no yardstick ran, such as imported history, has no place among ratios.
+    alone = [point for point in view.points if point.ran and not (ratios and point.yardstick)]
+    for track in sorted(view.scales, key=lambda track: track.series.variant == front) if ratios else ():
+        drawing.ratios(track, view.scales[track])
+    if alone:
+        titles += ["Samples per second, where no yardstick ran"] * ratios
+        drawing.panel([(point, point.new) for point in alone], "%{y:,.4r} a second", len(titles))
+    panels = {
+        f"{text.capitalised(metric.label)}, {metric.unit}": view.frame[f"{metric.name}_new"]
+        for metric in COSTS
+    }
+    # Kept on its logarithmic axis, which has no place for zero.
+    panels[_ERROR] = view.frame["tolerance_used"].clip(1e-4, 1e3)
+    for title, values in panels.items():
+        if values.notna().any():
             titles.append(title)
-            for line in view.lines:
-                drawing.panel(line, figure, f"y{len(titles)}")
+            drawing.panel(list(zip(view.points, values.tolist(), strict=True)), "%{y:.3~r}", len(titles))
+    drawing.events(view, steps)
+    marked = _breaks(view, ratios) | marked
     layout, height = _layout(titles)
     layout["yaxis"] |= {"ticksuffix": "%", "tickformat": "+~r", "zeroline": True} if ratios else {}
     if len(view.runs) == 1:
@@ -65,48 +80,54 @@ def case_chart(
     return graph(drawing.traces, layout, height, id=GRAPH_ID)
 
 
+def _breaks(view: "CaseView", ratios: bool) -> dict[str, str]:
+    """A label for each run from which the line cannot be compared with what came before."""
+    variant = view.points[-1].series.variant
+    own = [point for point in view.points if point.series.variant == variant and point.track >= 0]
+    found = {
+        after.run.document.run: "other machine "
+        if before.series.machine_kind != after.series.machine_kind
+        else "other model or yardstick "
+        for before, after in pairwise(point for point in own if point.yardstick or not ratios)
+        if (before.track != after.track if ratios else before.series is not after.series)
+    }
+    return found if len(found) <= MOST_CHANGES_MARKED else {}
+
+
 class _Drawing:
-    def __init__(self, styles: dict[str, Style], front: str | None, detailed: bool) -> None:
-        self._styles, self._front, self._detailed = styles, front, detailed
+    def __init__(
+        self, styles: dict[str, Style], dashes: dict[str, str], front: str | None, detailed: bool
+    ) -> None:
+        self._styles, self._dashes, self._front, self._detailed = styles, dashes, front, detailed
         self.traces: list[Trace] = []
-        # Where the top panel has each variant in each run.
-        self._heights: dict[tuple[str, str], float] = {}
+        # The axis and the height of each point's rate.
+        self._places: dict[tuple[str, str], tuple[int, float]] = {}
 
-    def ratios(self, line: Line) -> None:
-        for points, values in line.ratios:
-            spans = [*map(_span, points, values)]
-            trace = self._top(line, points, [100 * (value - 1) for value in values], "%{y:+.1f}%")
-            below, above = ([round(span[end], 2) for span in spans] for end in (0, 1))
-            faint = self._styles[line.series.variant].colour + ("80" if self._detailed else "20")
-            trace["error_y"] = {
-                "array": above,
-                "arrayminus": below,
-                "thickness": 1,
-                "width": 0,
-                "color": faint,
-            }
+    def ratios(self, track: Track, scale: float) -> None:
+        values = [value * scale for value in track.values]
+        spans = [*map(_span, track.points, values)]
+        trace = self._trace(track.points, [100 * (value - 1) for value in values], "%{y:+.1f}%", 1)
+        below, above = ([round(span[end], 2) for span in spans] for end in (0, 1))
+        faint = self._styles[track.series.variant].colour + ("80" if self._detailed else "20")
+        trace["error_y"] = {"array": above, "arrayminus": below, "thickness": 1, "width": 0, "color": faint}
 
-    def rates(self, line: Line) -> None:
-        points = [point for point in line.points if point.rate_new]
-        self._top(line, points, [point.rate_new or 0 for point in points], "%{y:,.4r} a second")
+    def panel(self, values: list[tuple[Point, float]], shown: str, axis: int) -> None:
+        by_series = defaultdict(list)
+        for point, value in values:
+            if not math.isnan(value):
+                by_series[point.series].append((point, value))
+        for series in sorted(by_series, key=lambda series: series.variant == self._front):
+            points, heights = zip(*by_series[series], strict=True)
+            self._trace([*points], [*heights], shown, axis)
 
-    def panel(self, line: Line, figure: Callable[[Point], float | None], axis: str) -> None:
-        trace = self._trace(line, line.points, [*map(figure, line.points)], "%{y:.3~r}")
-        trace["marker"]["size"] = 3
-        trace["yaxis"] = axis
-
-    def events(self, view: CaseView, steps: list[Step]) -> None:
-        failed = [
-            point for line in view.lines for point in line.points if point.accuracy in ("failed", "error")
-        ]
+    def events(self, view: "CaseView", steps: list["Step"]) -> None:
+        failed = [point for point in view.points if point.accuracy in ("failed", "error")]
         self._marks("x", 8, BAD_COLOUR, [(point, f"accuracy: {point.accuracy}") for point in failed])
         found = [
             (step.first_bad, f"{step.change.kind} of {text.diff(step.change.diff_pct)}") for step in steps
         ]
         self._marks("square-open", 13, PLAIN_COLOUR, found)
-        points = {
-            (point.series.variant, point.night.run): point for line in view.lines for point in line.points
-        }
+        points = {(point.series.variant, point.run.document.run): point for point in view.points}
         alerts = [
             (points[place], f"alert: {alert.kind.replace('_', ' ')}, {alert.state}")
             for alert in view.alerts
@@ -114,25 +135,27 @@ class _Drawing:
         ]
         self._marks("circle-open", 20, BAD_COLOUR, alerts)
 
-    def _top(self, line: Line, points: list[Point], values: list[float], shown: str) -> Trace:
+    def _trace(self, points: list[Point], values: list[float], shown: str, axis: int) -> Trace:
+        series = points[0].series
+        variant, style = series.variant, self._styles[series.variant]
         for point, value in zip(points, values, strict=True):
-            self._heights[line.series.variant, point.run.document.run] = value
-        return self._trace(line, points, [*values], shown)
-
-    def _trace(self, line: Line, points: list[Point], values: list[float | None], shown: str) -> Trace:
-        variant, style = line.series.variant, self._styles[line.series.variant]
+            self._places.setdefault((variant, point.run.document.run), (axis, value))
         # A percent sign would open a field of the template.
-        about = plain(", ".join(filter(None, (variant, line.series.cpu)))).replace("%", "&#37;")
+        about = plain(", ".join(filter(None, (variant, series.cpu)))).replace("%", "&#37;")
         trace = {
             "type": "scatter",
             "mode": "lines+markers" if self._detailed or len(points) == 1 else "lines",
             "x": [_time(point.run.at) for point in points],
-            "y": [value and float(f"{value:.5g}") for value in values],
+            "y": [float(f"{value:.5g}") for value in values],
             "customdata": [point.run.document.run for point in points],
-            "text": [plain(text.short_commit(point.night.commit or "")) for point in points],
+            "text": [
+                plain(text.short_commit(point.build.commit or point.run.document.commit or ""))
+                for point in points
+            ],
             "hovertemplate": f"{shown} at %{{text}}, %{{x|%Y-%m-%d}}<br>{about}<extra></extra>",
-            "line": {"color": style.colour, "width": 1.25},
-            "marker": {"symbol": style.symbol, "color": style.colour, "size": 5},
+            "line": {"color": style.colour, "width": 1.25, "dash": self._dashes[series.cpu or ""]},
+            "yaxis": _axis(axis),
+            "marker": {"symbol": style.symbol, "color": style.colour, "size": 5 if axis == 1 else 3},
             "opacity": 1 if self._front in (None, variant) else 0.35,
         }
         self.traces.append(trace)
@@ -140,34 +163,42 @@ class _Drawing:
 
     def _marks(self, symbol: str, size: int, colour: str, marks: list[tuple[Point, str]]) -> None:
         # A night on which the model did not run has no height of its own.
-        floor = min(self._heights.values(), default=0)
-        runs = [point.run.document.run for point, _ in marks]
-        self.traces.append(
+        floor = 1, min((height for axis, height in self._places.values() if axis == 1), default=0)
+        by_axis = defaultdict(list)
+        for point, what in marks:
+            axis, height = self._places.get((point.series.variant, point.run.document.run), floor)
+            by_axis[axis].append((point, what, height))
+        marker = {
+            "symbol": symbol,
+            "size": size,
+            "color": colour,
+            "line": {"width": 1.5 * ("open" in symbol)},
+        }
+        self.traces += (
             {
                 "type": "scatter",
                 "mode": "markers",
-                "x": [_time(point.run.at) for point, _ in marks],
-                "y": [
-                    self._heights.get((point.series.variant, point.night.run), floor) for point, _ in marks
-                ],
-                "customdata": runs,
-                "hovertext": [plain(f"{point.series.variant}, {what}") for point, what in marks],
+                "x": [_time(point.run.at) for point, _, _ in own],
+                "y": [height for _, _, height in own],
+                "yaxis": _axis(axis),
+                "customdata": [point.run.document.run for point, _, _ in own],
+                "hovertext": [plain(f"{point.series.variant}, {what}") for point, what, _ in own],
                 "hoverinfo": "text",
-                "marker": {
-                    "symbol": symbol,
-                    "size": size,
-                    "color": colour,
-                    "line": {"width": 1.5 * ("open" in symbol)},
-                },
+                "marker": marker,
             }
+            for axis, own in by_axis.items()
         )
+
+
+def _axis(number: int) -> str:
+    return f"y{number}" if number > 1 else "y"
 
 
 def _span(point: Point, ratio: float) -> tuple[float, float]:
     """How far the row's interval reaches below and above it, carried over to the last yardstick."""
-    if not (point.rate_old and point.rate_new) or point.low_pct is None or point.high_pct is None:
+    if math.isnan(point.low_pct + point.high_pct):
         return 0, 0
-    own = point.rate_new / point.rate_old
+    own = point.new / point.old
     return ratio * (100 - (100 + point.low_pct) / own), ratio * ((100 + point.high_pct) / own - 100)
 
 
@@ -181,14 +212,14 @@ def _layout(titles: list[str]) -> tuple[dict[str, Any], int]:
     }
     top = 1.0
     for number, (title, height) in enumerate(zip(titles, heights, strict=True), 1):
-        axis = f"y{number}" if number > 1 else "y"
+        axis = _axis(number)
         settings = {
             "domain": [max(top - height / total, 0), top],
             "automargin": True,
             "fixedrange": True,
             "zeroline": False,
         }
-        if title.startswith("Error"):
+        if title == _ERROR:
             settings |= {
                 "type": "log",
                 "range": [-4.5, 3.5],

@@ -19,12 +19,10 @@ from fusewatch.app.tables.text import one_line
 from fusewatch.db import Database
 from fusewatch.db.document import Run
 from fusewatch.db.errors import InputError, JobError
-from fusewatch.runner.measure.stored_results import variants_of
-from fusewatch.runner.measure.stored_runs import compare_runs, sides_note
+from fusewatch.runner.history.compare import compare_runs, sides_note
+from fusewatch.runner.history.stored import variants_of
 
 RUNS_OFFERED = 60
-
-__all__ = ["page", "register"]
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,15 @@
 """What fusion buys, where it does harm, and how that moved."""
 
+import math
+import statistics
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from dash import html
 from dash.development.base_component import Component
 
-from fusewatch.app.dashboard.addresses import Query, address, case_address, run_address
+from fusewatch.app.dashboard.addresses import Query, address, case_address, compare_address, run_address
 from fusewatch.app.dashboard.charts import sparkline, trend
 from fusewatch.app.dashboard.elements import (
     DiffBars,
@@ -25,10 +28,14 @@ from fusewatch.app.tables import sentences, text
 from fusewatch.app.tables.marks import SPEED, Status, Tone, compare_status
 from fusewatch.app.tables.sentences import tolerance_sentence
 from fusewatch.db import Database
-from fusewatch.db.document import Comparison, Run
-from fusewatch.runner.history.fusion import Fusion, read_fusion
-from fusewatch.runner.history.fusion_rows import explain_command, is_wrong
-from fusewatch.runner.history.lines import percent, power, ratio_log
+from fusewatch.db.document import Comparison, OutputCheck, Run
+from fusewatch.db.document.comparison import is_failure
+from fusewatch.db.errors import InputError
+from fusewatch.db.queries.history import DatedRun, HistoryReader
+from fusewatch.runner.history.compare import RUNS_READ, Comparer
+from fusewatch.runner.history.frame import UNFUSED, History, Point, points_of
+from fusewatch.runner.history.stored import build_flag, command_for, variants_of
+from fusewatch.runner.history.tracks import lines_of, mean_levels, percent, power
 
 CARDS_OPEN = 4
 CARDS_SHOWN = 100
@@ -38,32 +45,177 @@ _LOOKS_SLOWER = SPEED["unsure"]._replace(word="looks slower")
 OPS_IN_ROW = 3
 OPS_IN_TOTAL = 8
 
+# How far back to look for a run that measured `unfused`, so that a history without one is not read whole.
+RUNS_SEARCHED = 60
 _NOT_IN_TURNS = (
-    "A nightly times each variant in turns with the yardstick, but not with the other variants. So these "
-    "gains have no interval, and a few percent may be the machine's drift."
+    "A nightly times each variant in turns with the yardstick, but not with the other variants. So a gain is "
+    "that of their ratios to the yardstick, times the yardstick's own gain over the last nights."
 )
 
+# The logarithm of a variant's rate over that of `unfused`, by case and batch, in each run that has both.
+Gains = dict[tuple[str, int | None], dict[DatedRun, float]]
 
-def fusion_status(row: Comparison, run: Run) -> Status:
+
+@dataclass(frozen=True)
+class Fusion:
+    run: Run
+    # The latest `run` and the latest nightly that could be shown, the newer first.
+    sources: list[Run]
+    # Each variant against `unfused`, as Compare has them.
+    rows: dict[str, list[Comparison]]
+    variant: str
+    # The runs of the same kind and zoo up to this one, and in them the gains of `variant` and their mean.
+    past: list[DatedRun]
+    gains: Gains
+    means: list[float | None]
+    # The last run of the window before, and of the one after.
+    earlier: DatedRun | None
+    later: DatedRun | None
+
+
+def read_fusion(database: Database, run_id: str | None, variant: str | None) -> Fusion | None:
+    """None if no recent run has `unfused` and another variant."""
+    with database.reading_history() as reader:
+        latest = (_latest_with_unfused(reader, kind) for kind in ("run", "nightly"))
+        sources = sorted(filter(None, latest), key=lambda each: each.at, reverse=True)
+        source = reader.find(run_id) if run_id else next(iter(sources), None)
+        if source is None:
+            return None
+        run, history = reader.with_rows(source), History(reader)
+        comparer = Comparer(history, run, run)
+        rows = _rows_against_unfused(run, comparer)
+        if not rows and not run_id:
+            return None
+        variant = variant or next(iter(rows), None)
+        if variant is None or variant not in rows:
+            wanted = repr(variant) if variant else "another variant"
+            raise InputError(f"The run {run.run!r} did not measure {wanted} against {UNFUSED}.")
+        read = reader.up_to([run.kind], run.zoo, source, RUNS_READ + 1)
+        past = read[-RUNS_READ:]
+        points = comparer.points if run.kind == "nightly" else points_of(history.frame(past, [variant]))
+        moves = _moves(points, variant, past)
+        gains = {}
+        for row in filter(_has_gain, rows[variant]):
+            own = moves.get((reader.repairs.name_of(row.case), row.batch), {})
+            # It ends at the gain of the table, so that the trend ends at the headline's mean.
+            shift = _gain(row) - own.get(source, 0)
+            gains[row.case, row.batch] = {each: own[each] + shift for each in own if source in own} | {
+                source: _gain(row)
+            }
+        following = reader.after([run.kind], source, RUNS_READ)
+    return Fusion(
+        run=run,
+        sources=[each.document for each in sources],
+        rows=rows,
+        variant=variant,
+        past=past,
+        gains=gains,
+        means=mean_levels(list(gains.values()), past),
+        earlier=read[0] if len(read) > RUNS_READ else None,
+        later=following[-1] if following else None,
+    )
+
+
+def is_wrong(row: Comparison) -> bool:
+    """The variant is out of tolerance or does not run, and `unfused` is well. Knowing it is no cure."""
+    excused = row.accuracy == "known" and _passes(row.outputs_old) and not _passes(row.outputs)
+    return row.rate_old is not None and (excused or is_failure(row.speed, row.accuracy))
+
+
+def _passes(checks: list[OutputCheck]) -> bool:
+    return all(check.passed for check in checks)
+
+
+def _has_gain(row: Comparison) -> bool:
+    """A wrong answer gains nothing, however soon it comes."""
+    return bool(row.rate_new and row.rate_old) and not is_wrong(row)
+
+
+def _gain(row: Comparison) -> float:
+    assert row.rate_new and row.rate_old
+    return math.log(row.rate_new) - math.log(row.rate_old)
+
+
+def _latest_with_unfused(reader: HistoryReader, kind: str) -> DatedRun | None:
+    """A `run` needs it as the old side, and a nightly needs it beside another variant."""
+    for run in reader.latest(kind, RUNS_SEARCHED):
+        pairs = reader.variants([run])
+        if any(old == UNFUSED for old, _ in pairs) and any(new != UNFUSED for _, new in pairs):
+            return run
+    return None
+
+
+def _rows_against_unfused(run: Run, comparer: Comparer) -> dict[str, list[Comparison]]:
+    if run.kind == "nightly":
+        variants = variants_of(run) if UNFUSED in variants_of(run) else []
+    else:
+        variants = list(dict.fromkeys(row.new.variant for row in run.rows if row.old.variant == UNFUSED))
+    compared = {
+        variant: comparer.compare((UNFUSED, variant)).rows for variant in variants if variant != UNFUSED
+    }
+    # An interrupted night may have a case in one of the two variants alone.
+    found = {
+        variant: [row for row in rows if row.unmeasured != "absent" and row.speed not in ("added", "removed")]
+        for variant, rows in compared.items()
+    }
+    return {variant: rows for variant, rows in found.items() if rows}
+
+
+def _moves(points: Sequence[Point], variant: str, past: Sequence[DatedRun]) -> Gains:
+    """The gains but for a constant. A night's follows two ratios to the yardstick, which do not drift."""
+
+    def levels(chosen: list[Point]) -> Gains:
+        return {
+            (line.series.case, line.series.batch): {
+                run: line.levels[run].level for run in past if run in line.levels
+            }
+            for line in lines_of(chosen)
+        }
+
+    if not past or past[-1].document.kind != "nightly":
+        return levels([point for point in points if point.yardstick == UNFUSED])
+    fused, unfused = (
+        levels([point for point in points if point.series.variant == name]) for name in (variant, UNFUSED)
+    )
+    return {
+        case: {run: level - unfused[case][run] for run, level in own.items() if run in unfused[case]}
+        for case, own in fused.items()
+        if case in unfused
+    }
+
+
+def fusion_status(row: Comparison) -> Status:
     if is_wrong(row):
         return _WRONG if row.rate_new else SPEED["error"]
-    return _LOOKS_SLOWER if row.speed == "slower" and run.kind == "nightly" else compare_status(row)
+    return _LOOKS_SLOWER if _looks_slower(row) else compare_status(row)
+
+
+def _looks_slower(row: Comparison) -> bool:
+    return row.speed == "unsure" and (row.diff_pct or 0) < -row.threshold_pct
 
 
 def harmed(rows: Sequence[Comparison]) -> list[Comparison]:
     """The wrong first, then the slowest."""
-    found = (row for row in rows if is_wrong(row) or row.speed == "slower")
-    return sorted(found, key=lambda row: (not is_wrong(row), row.diff_pct or 0))
+    found = (row for row in rows if is_wrong(row) or row.speed == "slower" or _looks_slower(row))
+    return sorted(found, key=lambda row: (not is_wrong(row), row.speed != "slower", row.diff_pct or 0))
 
 
-def harm_sentence(rows: Sequence[Comparison], run: Run) -> tuple[Tone, Node]:
+def harm_sentence(rows: Sequence[Comparison]) -> tuple[Tone, Node]:
     if not rows:
         return "good", node("p", "No case was found to be wrong or slower for it.")
-    wrong = sum(map(is_wrong, rows))
-    slower = "looks slower" if run.kind == "nightly" else "is slower"
-    counts = {"is wrong or does not run": wrong, slower: len(rows) - wrong}
-    parts = [f"{what} in {text.count(number, 'row')}" for what, number in counts.items() if number]
-    return fusion_status(rows[0], run).tone, node("p", f"Fusion {', and '.join(parts)}.")
+    counts = Counter(
+        "is wrong or does not run" if is_wrong(row) else "looks slower" if _looks_slower(row) else "is slower"
+        for row in rows
+    )
+    parts = [f"{what} in {text.count(number, 'row')}" for what, number in counts.items()]
+    return fusion_status(rows[0]).tone, node("p", f"Fusion {', and '.join(parts)}.")
+
+
+def _row_address(row: Comparison, run: Run) -> str:
+    """Of the row that sets its variant against `unfused`, which a nightly's own table does not have."""
+    if run.kind != "nightly":
+        return run_address(run.run, row=row.id)
+    return compare_address(run.run, run.run, old_variant=UNFUSED, new_variant=row.new.variant, row=row.id)
 
 
 def harm_cards(rows: Sequence[Comparison], run: Run) -> list[Node]:
@@ -80,18 +232,24 @@ def harm_cards(rows: Sequence[Comparison], run: Run) -> list[Node]:
 
 
 def _card(row: Comparison, run: Run) -> Node:
-    verdict = fusion_status(row, run)
+    verdict = fusion_status(row)
     if is_wrong(row):
         what = text.capitalised(tolerance_sentence(row))
     else:
         rates = f"{text.rate(row.rate_new)} samples per second against {text.rate(row.rate_old)} unfused"
         what = f"{text.diff(row.diff_pct)}: {rates}."
-    name = link(f"{case_name(row)}, {text.inert(row.new.variant)}", run_address(run.run, row=row.id))
+    name = link(f"{case_name(row)}, {text.inert(row.new.variant)}", _row_address(row, run))
     return node(
         "article",
         node("h3", status(verdict), " ", name),
         *(node("p", text.one_line(line)) for line in (what, *row.reasons)),
-        command(text.inert(explain_command(row))),
+        command(
+            text.inert(
+                command_for(
+                    row, "explain", "--variants", f"{UNFUSED},{row.new.variant}", *build_flag(run, row.new)
+                )
+            )
+        ),
         className=f"card {verdict.tone}",
     )
 
@@ -129,7 +287,7 @@ def gain_table(fusion: Fusion, rows: Sequence[Comparison]) -> Node:
 
 
 def _cells(row: Comparison, fusion: Fusion, bars: DiffBars) -> list[Node]:
-    verdict = fusion_status(row, fusion.run)
+    verdict = fusion_status(row)
     interval = None if row.low_pct is None else node("small", text.interval(row.low_pct, row.high_pct))
     counts, changes = "", []
     if row.ops_old is not None and row.ops_new is not None:
@@ -137,7 +295,7 @@ def _cells(row: Comparison, fusion: Fusion, bars: DiffBars) -> list[Node]:
         counts = f"{old.total():,} → {new.total():,}"
         changes = _op_changes(old, new, OPS_IN_ROW) or [node("p", "The same ops", className="muted")]
     return [
-        node("th", link(case_name(row), run_address(fusion.run.run, row=row.id)), scope="row"),
+        node("th", link(case_name(row), _row_address(row, fusion.run)), scope="row"),
         node("td", text.diff(row.diff_pct), interval, className="amount"),
         bars.cell(row.diff_pct, verdict.tone),
         node("td", status(verdict)),
@@ -173,14 +331,11 @@ def page(database: Database, query: Query) -> list[Component]:
     if fusion is None:
         advice = "No recent run has measured a variant against unfused. Do so, then reload this page:"
         return [html.H1("Fusion"), Tree(node("p", advice), command("fusewatch run --variants unfused,fused"))]
-    run, variant = fusion.run, fusion.variant
-    by_variant: dict[str, list[Comparison]] = {}
-    for row in fusion.rows:
-        by_variant.setdefault(row.new.variant, []).append(row)
+    run, variant, by_variant = fusion.run, fusion.variant, fusion.rows
     sources = {f"latest {each.kind}": each.run for each in fusion.sources}
-    harm = harmed(fusion.rows)
+    harm = harmed([row for rows in by_variant.values() for row in rows])
     cautions = sentences.cautions(run) + ([_NOT_IN_TURNS] if run.kind == "nightly" else [])
-    tone, headline = harm_sentence(harm, run)
+    tone, headline = harm_sentence(harm)
     card = node(
         "div",
         *(node("p", _buys(name, rows), className="headline") for name, rows in by_variant.items()),
@@ -220,17 +375,12 @@ def page(database: Database, query: Query) -> list[Component]:
 
 
 def _buys(variant: str, rows: list[Comparison]) -> str:
-    """A wrong answer gains nothing, however soon it comes."""
-    logs = [
-        ratio_log(row.rate_new, row.rate_old)
-        for row in rows
-        if row.rate_new and row.rate_old and not is_wrong(row)
-    ]
+    logs = [_gain(row) for row in rows if _has_gain(row)]
     if not logs:
         return f"No case runs rightly both as {text.inert(variant)} and unfused."
     cases = text.count(len(rows), "case")
     return (
-        f"{text.inert(variant)} runs at {_times(power(sum(logs) / len(logs)))} the rate of unfused, "
+        f"{text.inert(variant)} runs at {_times(power(statistics.fmean(logs)))} the rate of unfused, "
         f"in the geometric mean of {cases if len(logs) == len(rows) else f'{len(logs):,} of {cases}'}."
     )
 

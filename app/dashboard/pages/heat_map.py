@@ -1,16 +1,18 @@
-"""Cases by nights. Each cell is a link to its row of that night's run."""
+"""A window of nights, case by case. Each cell is a link to its row of that night's run."""
 
 import math
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from fusewatch.app.dashboard.addresses import case_address, run_address
 from fusewatch.app.dashboard.charts import day, run_name
 from fusewatch.app.dashboard.elements import Node, case_name, link, node
 from fusewatch.app.tables import text
-from fusewatch.db.queries.history import DatedRun, Point
-from fusewatch.runner.history.lines import Line, fails, percent
-from fusewatch.runner.history.overview import Window, net_change_pct
+from fusewatch.db.document.run import HISTORY_KINDS
+from fusewatch.db.queries.history import DatedRun
+from fusewatch.runner.history.frame import History, Point, points_of
+from fusewatch.runner.history.tracks import Line, lines_of, mean_levels, percent
 
 CASES_SHOWN = 40
 DATES = 6
@@ -25,6 +27,65 @@ _KEY = (
     ("fails", "!", "does not run"),
     ("apart", "·", "nothing to compare"),
 )
+
+
+@dataclass(frozen=True)
+class Window:
+    variant: str
+    nights: list[DatedRun]
+    # The worst first.
+    lines: list[Line]
+    # The geometric mean's logarithm on each night, and the lines that it is over.
+    means: list[float | None]
+    averaged: list[Line]
+    # The last night of the window before, and of the one after.
+    earlier: DatedRun | None
+    later: DatedRun | None
+
+
+def read_window(history: History, read: list[DatedRun], count: int, variant: str) -> Window:
+    """The last `count` of the nights. The others give the first ones something to be compared with."""
+    nights = read[-count:]
+    shown = set(nights)
+    lines = [
+        line
+        for line in lines_of(points_of(history.frame(read, [variant])))
+        if not shown.isdisjoint(line.points)
+    ]
+    measured = [line for line in lines if not shown.isdisjoint(line.levels)]
+    averaged = [line for line in measured if line.is_ratio] or measured
+    levels = [{run: each.level for run, each in line.levels.items() if run in shown} for line in averaged]
+    following = history.reader.after(HISTORY_KINDS, nights[-1], count)
+    return Window(
+        variant=variant,
+        nights=nights,
+        lines=sorted(lines, key=lambda line: _rank(line, nights)),
+        means=mean_levels(levels, nights),
+        averaged=averaged,
+        earlier=read[-count - 1] if len(read) > count else None,
+        later=following[-1] if following else None,
+    )
+
+
+def _rank(line: Line, nights: Sequence[DatedRun]) -> tuple[int, float]:
+    """Failing at the end, then slower at the end, then what failed or dropped on the way."""
+    points = [line.points[night] for night in nights if night in line.points]
+    net, threshold = net_change_pct(line, nights) or 0, points[-1].threshold_pct
+    if points[-1].fails:
+        return 0, net
+    if net < -threshold:
+        return 1, net
+    if any(point.fails for point in points):
+        return 2, net
+    changes = [line.levels[night].change or 0 for night in nights if night in line.levels]
+    drop = percent(min(changes, default=0))
+    return (3, drop) if drop < -threshold else (4, net)
+
+
+def net_change_pct(line: Line, nights: Sequence[DatedRun]) -> float | None:
+    """From the first of the nights with a level to the last."""
+    levels = [line.levels[night].level for night in nights if night in line.levels]
+    return percent(levels[-1] - levels[0]) if len(levels) > 1 else None
 
 
 def heat_map(window: Window, cases: int, against_start: bool) -> Node:
@@ -101,10 +162,10 @@ def _row(
 
 def _look(point: Point, change: float | None, has_level: bool) -> tuple[str, str, str]:
     """A cell's class, its mark and its words."""
-    if fails(point):
+    if point.fails:
         wrong = point.accuracy == "failed"
         return ("fails", "✕", "out of tolerance") if wrong else ("fails", "!", "does not run")
-    if point.rate_new is None:
+    if not point.ran:
         return "apart", "·", "removed" if point.speed == "removed" else "does not run, nor does the yardstick"
     if not has_level:
         return "apart", "·", "a drop that a second measurement did not confirm"

@@ -1,6 +1,10 @@
 """The first page: is anything wrong, and since when?"""
 
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
 
 from dash import html
 from dash.development.base_component import Component
@@ -21,22 +25,31 @@ from fusewatch.app.dashboard.elements import (
     status,
     steps,
 )
-from fusewatch.app.dashboard.pages.heat_map import CASES_SHOWN, heat_map
+from fusewatch.app.dashboard.pages.heat_map import CASES_SHOWN, Window, heat_map, read_window
 from fusewatch.app.tables import text
 from fusewatch.app.tables.alerts import commit_range, sentence
 from fusewatch.app.tables.marks import VERDICT
 from fusewatch.app.tables.report import Table, build_report, severity
 from fusewatch.db import Database
+from fusewatch.db.document.metrics import RATE
+from fusewatch.db.document.run import HISTORY_KINDS
 from fusewatch.db.errors import InputError
+from fusewatch.db.queries.alerts import OpenAlerts
 from fusewatch.db.queries.history import DatedRun
-from fusewatch.db.queries.nights import OpenAlerts
+from fusewatch.runner.history.frame import History, Point, is_gone, points_of
 from fusewatch.runner.history.groups import Group, groups_of, worst_first
-from fusewatch.runner.history.lines import Line, percent, power
-from fusewatch.runner.history.overview import LastNight, Overview, Window, read_overview
+from fusewatch.runner.history.tracks import RECENT_NIGHTS, by_case, percent, power, recent_level, tracks_of
 
 # One late night is forgiven.
 OLD = timedelta(days=2)
 ROWS_NAMED = 3
+GROUPS_SHOWN = 5
+# Nights read before those that are shown, so that the first has an earlier one on its kind of machine.
+LOOKBACK = 4
+# The nights among which each kind of machine's latest is sought.
+NIGHTS_SEARCHED = 60
+# Stands for the nights that name no zoo, as imported ones do not.
+NO_ZOO = "(no zoo)"
 
 ROWS_SHOWN = 20
 
@@ -44,10 +57,130 @@ ROWS_SHOWN = 20
 _OPTIONS = {"nights": ("30", "15", "60"), "against": ("night", "start"), "cases": ("worst", "all")}
 
 
-def verdict_card(night: LastNight, alerts: OpenAlerts, now: datetime) -> list[Node]:
-    run = night.run.document
-    doubts = _doubts(night, now)
-    news = night.slower or night.newly_failing
+class Finding(NamedTuple):
+    point: Point
+    # Against its recent level.
+    diff_pct: float | None = None
+
+
+@dataclass(frozen=True)
+class Latest:
+    """The latest result of each row on each kind of machine that is still in use."""
+
+    night: DatedRun
+    rows: int
+    # The rows that have an earlier rate to be compared with.
+    compared: int
+    # The largest change first.
+    slower: list[Finding]
+    faster: list[Finding]
+    newly_failing: list[Finding]
+    still_failing: list[Finding]
+    # Their outputs are wrong with no excuse, as the yardstick's are, or are not known to be right.
+    doubtful: list[Finding]
+    # The alerts do not account for all nights yet.
+    is_unjudged: bool
+
+
+@dataclass(frozen=True)
+class Overview:
+    zoo: str
+    zoos: list[str]
+    variants: list[str]
+    latest: Latest
+    window: Window
+
+
+def read_overview(
+    database: Database, zoo: str | None, variant: str | None, until: str | None, nights: int
+) -> Overview | None:
+    """None without history. By default the latest night's zoo, and `fused`."""
+    with database.reading_history() as reader:
+        zoos = {name or NO_ZOO: name for name in reader.zoos()}
+        if not zoos:
+            return None
+        end = reader.find(until) if until else None
+        zoo = zoo or ((end.document.zoo or NO_ZOO) if end else next(iter(zoos)))
+        if zoo not in zoos:
+            raise InputError(f"No night has measured the zoo {zoo!r}.")
+        read = reader.up_to(HISTORY_KINDS, zoos[zoo], end, nights + LOOKBACK)
+        if end and end not in read:
+            raise InputError(f"The run {end.document.run!r} is no night of the zoo {zoo!r}.")
+        history, recent = History(reader), reader.up_to(HISTORY_KINDS, zoos[zoo], None, NIGHTS_SEARCHED)
+        points = points_of(history.frame(_last_on_each_machine(recent)))
+        variants = sorted(
+            {point.series.variant for point in points}
+            | {new for _, new in reader.variants([end] if end else [])}
+        )
+        variant = variant or ("fused" if "fused" in variants else next(iter(variants), "fused"))
+        return Overview(
+            zoo=zoo,
+            zoos=sorted(zoos),
+            variants=sorted({*variants, variant}),
+            latest=_latest(history, points, recent[-1]),
+            window=read_window(history, read, nights, variant),
+        )
+
+
+def _last_on_each_machine(nights: Sequence[DatedRun]) -> list[DatedRun]:
+    by_machine = defaultdict(list)
+    for night in nights:
+        by_machine[night.document.machine.kind, night.document.filter, night.document.threads].append(night)
+    return [
+        night
+        for own in by_machine.values()
+        if not is_gone(own[-1].at, [other.at for other in nights if other.at > own[-1].at])
+        for night in own[-RECENT_NIGHTS - 1 :]
+    ]
+
+
+def _latest(history: History, points: Sequence[Point], night: DatedRun) -> Latest:
+    """A standing diff to the yardstick is no news, so each rate is held against its own recent level."""
+    spells = defaultdict(list)
+    for number, own in enumerate(by_case(points)):
+        for point in own.values():
+            spells[number, point.series.machine_kind].append(point)
+    latest = {own[-1].id: own[-1] for own in spells.values()}
+    alerts = defaultdict(list)
+    for alert in history.reader.alerts(since=points[0].run.at) if points else ():
+        if alert.levels and alert.levels.metric == RATE.name and not alert.withdrawn:
+            alerts[alert.series].append(alert)
+    changes = []
+    for track in tracks_of(history, points):
+        last = track.points[-1]
+        earlier = track.since_last_alert(len(track.points) - 1, alerts[track.series.fingerprint])
+        if last.id in latest and not last.fails and (level := recent_level(last, earlier)):
+            changes.append(Finding(last, percent(-RATE.loss(level, last.value))))
+    moved = [each for each in changes if abs(each.diff_pct or 0) > each.point.threshold_pct]
+    moved.sort(key=lambda each: -abs(each.diff_pct or 0))
+    failing = [(Finding(own[-1]), len(own) > 1 and own[-2].fails) for own in spells.values() if own[-1].fails]
+    known = history.reader.whole_rows([point.id for point in latest.values() if point.accuracy == "known"])
+    return Latest(
+        night=night,
+        rows=sum(point.run is night for point in latest.values()),
+        compared=len(changes),
+        slower=[each for each in moved if (each.diff_pct or 0) < 0],
+        faster=[each for each in moved if (each.diff_pct or 0) > 0],
+        newly_failing=[each for each, failed_before in failing if not failed_before],
+        still_failing=[each for each, failed_before in failing if failed_before],
+        doubtful=[
+            Finding(point)
+            for point in latest.values()
+            if (point.id in known and not known[point.id].excused) or _is_unchecked(point)
+        ],
+        is_unjudged=history.reader.has_backlog(),
+    )
+
+
+def _is_unchecked(point: Point) -> bool:
+    """An imported rate never had outputs, and nobody takes it for checked."""
+    return point.ran and point.run.document.kind == "nightly" and point.accuracy in ("unstable", "skipped")
+
+
+def verdict_card(latest: Latest, alerts: OpenAlerts, now: datetime) -> list[Node]:
+    run = latest.night.document
+    doubts = _doubts(latest, now)
+    news = latest.slower or latest.newly_failing or latest.still_failing or latest.doubtful or not latest.rows
     verdict = VERDICT["regressed" if alerts.count else "check" if news or doubts else "ok"]
     counted = f"{text.count(alerts.count, 'alert')} {'is' if alerts.count == 1 else 'are'} open"
     headline = node(
@@ -55,25 +188,26 @@ def verdict_card(night: LastNight, alerts: OpenAlerts, now: datetime) -> list[No
         status(verdict),
         " ",
         link(counted, alerts_address()) if alerts.count else "No alert is open",
-        f". {_change(night)}",
+        f". {_change(latest)}",
         *(f" {doubt}" for doubt in doubts),
         className="headline",
     )
     about = [run.zoo and f"zoo {run.zoo}", run.commit and f"commit {text.short_commit(run.commit)}"]
-    latest = muted(
+    source = muted(
         "The latest night is imported: " if run.kind == "import" else "The latest night: ",
-        link(text.moment(night.run.at), run_address(run.run)),
+        link(text.moment(latest.night.at), run_address(run.run)),
         "".join(f", {text.one_line(part)}" for part in about if part),
         f' "{text.one_line(run.commit_title)}"' if run.commit_title else None,
     )
     kinds = {
-        "Newly failing": night.newly_failing,
-        "Slower": night.slower,
-        "Still failing": night.still_failing,
-        "Faster": night.faster,
+        "Newly failing": latest.newly_failing,
+        "Slower": latest.slower,
+        "Still failing": latest.still_failing,
+        "Wrong or unchecked": latest.doubtful,
+        "Faster": latest.faster,
     }
-    named = (_named(title, lines, night.run) for title, lines in kinds.items() if lines)
-    return [node("div", headline, *named, latest, className=f"card verdict {verdict.tone}")]
+    named = (_named(title, found, latest.night) for title, found in kinds.items() if found)
+    return [node("div", headline, *named, source, className=f"card verdict {verdict.tone}")]
 
 
 def open_groups(alerts: OpenAlerts) -> list[Node]:
@@ -86,45 +220,49 @@ def open_groups(alerts: OpenAlerts) -> list[Node]:
     return content
 
 
-def _change(night: LastNight) -> str:
-    parts = []
-    if night.newly_failing:
-        parts.append(f"{text.count(len(night.newly_failing), 'row')} began to fail")
-    if night.slower:
-        parts.append(f"{text.count(len(night.slower), 'row')} got slower")
-    if parts:
-        return f"On the latest night {' and '.join(parts)}."
-    if night.compared:
+def _change(latest: Latest) -> str:
+    found = {
+        "began to fail": latest.newly_failing,
+        "still failed": latest.still_failing,
+        "ran slower than lately": latest.slower,
+        "had wrong or unchecked outputs": latest.doubtful,
+    }
+    if parts := [f"{text.count(len(rows), 'row')} {what}" for what, rows in found.items() if rows]:
+        return f"When last measured, {' and '.join(parts)}."
+    if not latest.rows:
+        return "The latest night has no results to judge."
+    if latest.compared:
         return "On the latest night nothing got slower or began to fail."
-    if night.rows:
-        return "The latest night has no earlier rates to be compared with."
-    return "The latest night has no results to judge."
+    return "The latest night has no earlier rates to be compared with."
 
 
-def _doubts(night: LastNight, now: datetime) -> list[str]:
-    run, doubts = night.run.document, []
+def _doubts(latest: Latest, now: datetime) -> list[str]:
+    run, doubts = latest.night.document, []
     if run.state != "finished":
         doubts.append("It is still running." if run.state == "running" else "It was interrupted.")
     if run.shards and len(run.shards) < run.shard_count:
         doubts.append(f"It lacks {run.shard_count - len(run.shards):,} of its {run.shard_count:,} shards.")
     if not doubts and not run.complete:
         doubts.append("It is incomplete.")
-    if (age := now - night.run.at) >= OLD:
+    if (age := now - latest.night.at) >= OLD:
         question = ": is the nightly job still running?" if run.kind == "nightly" else "."
         doubts.append(f"It is {age.days:,} days old{question}")
+    if latest.is_unjudged and run.state != "running":
+        doubts.append("The alerts do not account for it yet. `fusewatch alerts list` updates them.")
     return doubts
 
 
-def _named(title: str, lines: list[Line], night: DatedRun) -> Node:
+def _named(title: str, found: list[Finding], night: DatedRun) -> Node:
     parts: list[Node | str] = []
-    for line in lines[:ROWS_NAMED]:
-        label = f"{case_name(line.series)}, {text.inert(line.series.variant)}"
-        change = line.levels[night].change if night in line.levels else None
-        parts += ["; ", link(label, run_address(night.document.run, row=line.points[night].row))]
-        if change is not None:
-            parts.append(f" {percent(change):+,.1f}%")
-    if len(lines) > ROWS_NAMED:
-        parts.append(f"; and {len(lines) - ROWS_NAMED:,} more")
+    for point, diff_pct in found[:ROWS_NAMED]:
+        label = f"{case_name(point.series)}, {text.inert(point.series.variant)}"
+        parts += ["; ", link(label, run_address(point.run.document.run, row=point.row))]
+        if diff_pct is not None:
+            parts.append(f" {diff_pct:+,.1f}%")
+        if point.run is not night and point.series.cpu:
+            parts.append(f" on {text.inert(point.series.cpu)}")
+    if len(found) > ROWS_NAMED:
+        parts.append(f"; and {len(found) - ROWS_NAMED:,} more")
     return node("p", f"{title}: ", *parts[1:])
 
 
@@ -216,14 +354,16 @@ def page(database: Database, query: Query) -> list[Component]:
     )
     if overview is None:
         return [html.H1("Overview"), Tree(*without_history(database))]
+    with database.reading_alert_groups() as reader:
+        alerts = reader.newest_open(GROUPS_SHOWN)
     kept = {name: query.get(name) for name in ("zoo", "variant", "until", *_OPTIONS)}
     zoos = {text.inert(zoo): address("/", zoo=zoo, nights=kept["nights"]) for zoo in overview.zoos}
     return [
         html.H1("Overview"),
         Tree(
             choices("Zoo", zoos, text.inert(overview.zoo)),
-            *verdict_card(overview.last_night, overview.alerts, datetime.now(UTC)),
-            *open_groups(overview.alerts),
+            *verdict_card(overview.latest, alerts, datetime.now(UTC)),
+            *open_groups(alerts),
             *_history(overview, options, kept | {"zoo": overview.zoo}),
         ),
     ]
@@ -236,7 +376,7 @@ def _history(overview: Overview, options: Query, kept: dict[str, str | None]) ->
     window = overview.window
     earlier, later = window.earlier, window.later
     # A link to the latest window goes on showing the latest.
-    until_later = None if later is None or later is overview.last_night.run else later.document.run
+    until_later = None if later is None or later is overview.latest.night else later.document.run
     controls = node(
         "div",
         choices(

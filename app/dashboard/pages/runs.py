@@ -125,7 +125,11 @@ def _line(line: RunLine, choice: Node, is_chosen: bool) -> Node:
     title = text.clipped(text.one_line(run.commit_title or ""), 120)
     return node(
         "tr",
-        node("td", link(text.inert(run.run), run_address(run.run)), muted(_what(run))),
+        node(
+            "td",
+            link(text.inert(run.run), run_address(run.run)),
+            muted(_what(run) + ", excluded from history" * line.is_excluded),
+        ),
         node("td", status(verdict)),
         node("td", text.moment(line.at), muted(_machines(line))),
         node("td", _rows(line), _shortfall(run)),

@@ -1,0 +1,116 @@
+"""One case's recent history and its alerts, as an update reads and changes them."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from datetime import UTC, datetime
+
+from fusewatch.db.document.alert import Alert, Levels, Night
+from fusewatch.db.document.base import fingerprint
+from fusewatch.db.document.metrics import RATE, Metric
+from fusewatch.db.queries.history import Series, Span
+from fusewatch.runner.history.frame import GONE_NIGHTS, History, Point, points_of
+from fusewatch.runner.history.tracks import Track, tracks_of
+
+ID_LENGTH = 12
+# Of a series that has no new point, enough to know how it was last seen.
+LOOKBACK_WHEN_IDLE = GONE_NIGHTS
+# So that years of history never have to fit in memory.
+CASES_PER_FRAME = 10
+
+
+class CaseHistory:
+    """Every variant on every kind of machine: all points from `since`, and some earlier ones."""
+
+    def __init__(self, history: History, name: str, since: datetime, alerts: list[Alert]) -> None:
+        self.history, self.since, self.alerts = history, since, alerts
+        self._series = {each.fingerprint: history.continuation(each) for each in history.cases[name]}
+        # With their rates, in order of time.
+        self.points: list[Point] = []
+        self.tracks: defaultdict[tuple[Series, str], list[Track]] = defaultdict(list)
+
+    @property
+    def with_news(self) -> list[Series]:
+        return sorted(
+            {point.series for point in self.points if point.run.at >= self.since}, key=lambda each: each.id
+        )
+
+    def series_of(self, alert: Alert) -> Series:
+        return self._series[alert.series]
+
+    def stored_as(self, series: Series) -> list[Series]:
+        """The series as it is stored, under each name that its case has had."""
+        return [each for each in self.history.cases[series.case] if self.history.continuation(each) is series]
+
+    def alerts_on(self, series: Series, metric: Metric, withdrawn_too: bool = False) -> list[Alert]:
+        return [
+            alert
+            for alert in self.alerts
+            if alert.levels and alert.levels.metric == metric.name and self.series_of(alert) is series
+            if withdrawn_too or not alert.withdrawn
+        ]
+
+
+def case_histories(
+    history: History, alerts: Sequence[Alert], since: datetime, lookback: int, metrics: Collection[Metric]
+) -> Iterator[CaseHistory]:
+    """A series with a new point is read from `lookback` points before `since`."""
+    case_of = {series.fingerprint: name for name, own in history.cases.items() for series in own}
+    alerts_of = defaultdict(list)
+    for alert in alerts:
+        alerts_of[case_of[alert.series]].append(alert)
+    with_news = {
+        history.continuation(history.reader.series[id_]) for id_ in history.reader.measured_since(since)
+    }
+    names = list(history.cases)
+    for start in range(0, len(names), CASES_PER_FRAME):
+        cases = {
+            name: CaseHistory(history, name, since, alerts_of[name])
+            for name in names[start : start + CASES_PER_FRAME]
+        }
+        spans = []
+        for series in (series for name in cases for series in history.cases[name]):
+            if history.continuation(series) in with_news:
+                spans += [Span(series, until=since, last=lookback), Span(series, since=since)]
+            else:
+                spans.append(Span(series, until=since, last=LOOKBACK_WHEN_IDLE))
+        frame = history.frame(spans=spans, metrics=metrics)
+        for metric in metrics:
+            points = points_of(frame, metric)
+            for point in points if metric is RATE else ():
+                cases[point.series.case].points.append(point)
+            for track in tracks_of(history, points, metric):
+                cases[track.series.case].tracks[track.series, metric.name].append(track)
+        yield from cases.values()
+
+
+def new_alert(
+    kind: str, about: Point, last_good: Night | None, first_bad: Night, levels: Levels | None = None
+) -> Alert:
+    """An open alert, in a group of its own."""
+    series = about.series
+    key = fingerprint(kind, levels and levels.metric, series.fingerprint, first_bad.run)
+    return Alert(
+        id=key[:ID_LENGTH],
+        group=fingerprint("group", key)[:ID_LENGTH],
+        kind=kind,
+        case=series.case,
+        batch=series.batch,
+        variant=series.variant,
+        zoo=about.run.document.zoo,
+        filter=about.run.document.filter,
+        cpu=series.cpu,
+        series=series.fingerprint,
+        row=about.row,
+        last_good=last_good,
+        first_bad=first_bad,
+        levels=levels,
+        diff_pct=100 * (levels.after / levels.before - 1) if levels else None,
+        raised_at=datetime.now(UTC),
+    )
+
+
+def reinstate(withdrawn: Alert, found: Alert) -> None:
+    """Gives an alert that holds after all the range and size that were found, and keeps its id and triage."""
+    withdrawn.withdrawn = False
+    for name in ("last_good", "first_bad", "row", "recovered", "levels", "diff_pct"):
+        setattr(withdrawn, name, getattr(found, name))

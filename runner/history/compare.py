@@ -1,0 +1,376 @@
+"""Compares two stored runs, or two variants, whose sides were mostly not timed in turns with each other."""
+
+import math
+import statistics
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from scipy.special import stdtrit
+
+from fusewatch.db.document import Comparison, Result, Run
+from fusewatch.db.document.base import fingerprint
+from fusewatch.db.document.metrics import RATE
+from fusewatch.db.document.run import HISTORY_KINDS
+from fusewatch.db.errors import InputError
+from fusewatch.runner.history.frame import History, Point, points_of
+from fusewatch.runner.history.steps import noise_sd
+from fusewatch.runner.history.stored import (
+    Stored,
+    blank_side,
+    results_of,
+    row_between,
+    swapped_row,
+    with_reasons,
+)
+from fusewatch.runner.history.tracks import Track, tracks_of
+from fusewatch.runner.timing.statistics import Estimate
+from fusewatch.runner.timing.stopping import judge_stored, judge_without_interval
+
+if TYPE_CHECKING:
+    from fusewatch.db import Database
+
+RUNS_READ, RUNS_TO_LEARN_FROM = 30, 8
+LEAST_DRIFT_SD = 0.005
+CASES_NAMED = 24
+# No machine's speed changes by more than this factor, and scaled figures must stay floats.
+_MOST_SCALE = 1000
+
+
+class Drift(NamedTuple):
+    """The standard deviation of the logarithm's move between two runs, and its degrees of freedom."""
+
+    sd: float
+    freedom: float = math.inf
+
+
+# On a shared VM, until history says better. A ratio is left with the bias of each pair of processes.
+DEFAULT_RATE_DRIFT, DEFAULT_RATIO_DRIFT = Drift(0.06), Drift(0.01)
+NO_DRIFT = Drift(0)
+
+
+class _Scaling(NamedTuple):
+    """How much faster the machine was for the new side, and how well that is known."""
+
+    factor: float
+    doubt: Drift = NO_DRIFT
+
+
+Joined = dict[tuple[object, ...], tuple[Stored | None, Stored | None]]
+
+
+def compare_runs(
+    database: "Database", new: Run, old: Run, any_machine: bool, variants: tuple[str, str] | None = None
+) -> Run:
+    """Each variant against itself, or else the old and the new of `variants`."""
+    with database.reading_history() as reader:
+        return Comparer(History(reader), new, old).compare(variants, any_machine)
+
+
+def sides_note(new: Run, old: Run) -> str:
+    if old.run == new.run:
+        return f"Both sides are from run {new.run}."
+    return f"The old side is run {old.run}, and the new side run {new.run}."
+
+
+class Comparer:
+    def __init__(self, history: History, new: Run, old: Run) -> None:
+        self._history, self._new, self._old = history, new, old
+
+    @cached_property
+    def points(self) -> list[Point]:
+        """The points of both runs, and of the runs that led up to the later one."""
+        reader = self._history.reader
+        sides = sorted(
+            {reader.find(run.run) for run in (self._old, self._new)}, key=lambda run: (run.at, run.id)
+        )
+        later = sides[-1].document
+        is_night = later.kind in HISTORY_KINDS
+        kinds = HISTORY_KINDS if is_night else (later.kind,)
+        runs = {
+            *reader.up_to(kinds, later.zoo, sides[-1], RUNS_READ),
+            *(run for run in sides if run.document.kind in kinds),
+        }
+        return points_of(self._history.frame(runs, each_side=not is_night))
+
+    def compare(self, variants: tuple[str, str] | None, any_machine: bool = True) -> Run:
+        new, old = self._new, self._old
+        if variants and old.run == new.run and (paired := self._paired(variants)):
+            return new.model_copy(update={"rows": paired})
+        old_variant, new_variant = variants or (None, None)
+        joined = self._join(results_of(old, old_variant), results_of(new, new_variant), bool(variants))
+        notes = [sides_note(new, old), *self._cautions(joined, any_machine)]
+        sides = [blank_side(run, variant) for run, variant in ((old, old_variant), (new, new_variant))]
+        rows, by_ratios = [], 0
+        for position, (key, (before, after)) in enumerate(joined.items()):
+            row = row_between(before, after, sides, variants)
+            row.id, row.position = fingerprint(*key), position
+            if before and after:
+                by_ratios += self._judge_speed(row, before, after, len(joined))
+            elif _lacks_cases(*((old, new) if after else (new, old))):
+                row.speed, row.unmeasured = "skipped", "absent"
+                row.message = row.message if after else "The new run did not get to this case."
+            rows.append(with_reasons(row))
+        if by_ratios:
+            anchor = "yardstick" if new.kind == "nightly" else "variant"
+            share = "every row" if by_ratios == len(rows) else f"{by_ratios:,} of {len(rows):,} rows"
+            notes.append(
+                f"In {share}, though, both sides were timed in turns with a {anchor}, "
+                "and the diff is of their ratios to it, which cancels that drift."
+            )
+        complete = new.complete and old.complete and not any(row.unmeasured == "absent" for row in rows)
+        return new.model_copy(update={"rows": rows, "paired": False, "complete": complete, "notes": notes})
+
+    def _paired(self, variants: tuple[str, str]) -> list[Comparison]:
+        """The rows that timed the two variants in turns, whichever of them was the old side."""
+        pairs = [
+            (row, machine) for row, machine in self._new.rows_with_machines() if row.between == "variants"
+        ]
+        return [row for row, _ in pairs if (row.old.variant, row.new.variant) == variants] or [
+            swapped_row(self._new, row, machine)
+            for row, machine in pairs
+            if (row.new.variant, row.old.variant) == variants
+        ]
+
+    def _join(self, old: list[Stored], new: list[Stored], across_variants: bool) -> Joined:
+        """By case, batch and variant, and by precision and shapes where a run has namesakes."""
+
+        def name(stored: Stored) -> tuple[object, ...]:
+            case = self._history.reader.repairs.name_of(stored.row.case), stored.row.batch or 1
+            return case if across_variants else (*case, stored.result.variant)
+
+        def workload(stored: Stored) -> tuple[object, ...]:
+            return stored.row.precision, *((key, *shape) for key, shape in sorted(stored.row.shapes.items()))
+
+        shared = set()
+        for results in (old, new):
+            uses = Counter(each for each, _ in {(name(stored), workload(stored)) for stored in results})
+            shared |= {each for each, count in uses.items() if count > 1}
+        before, after = (
+            {name(each) + (workload(each) if name(each) in shared else ()): each for each in results}
+            for results in (old, new)
+        )
+        # What a run has yet to measure is left out.
+        return {
+            key: (before.get(key), after.get(key))
+            for key in after | before
+            if (key in before or self._old.state != "running")
+            and (key in after or self._new.state != "running")
+        }
+
+    def _cautions(self, joined: Joined, any_machine: bool) -> list[str]:
+        notes = []
+        if differences := _differences(self._new, self._old, joined):
+            if not any_machine:
+                raise InputError(
+                    f"The runs cannot be compared: {differences}. Pass --any-machine to do so anyway."
+                )
+            notes.append(f"The runs differ in more than their builds: {differences}.")
+        for side, (run, other) in enumerate([(self._old, self._new), (self._new, self._old)]):
+            if run.run in self._history.reader.repairs.excluded:
+                notes.append(f"Run {run.run} is excluded from history.")
+            cases = list(
+                dict.fromkeys(
+                    each.row.case for pair in joined.values() if not pair[side] for each in pair if each
+                )
+            )
+            if cases and _lacks_cases(run, other):
+                more = f", and {len(cases) - CASES_NAMED:,} more" * (len(cases) > CASES_NAMED)
+                notes.append(f"Run {run.run} did not measure {', '.join(cases[:CASES_NAMED])}{more}.")
+        return list(dict.fromkeys(notes))
+
+    @cached_property
+    def _by_row(self) -> dict[tuple[str, str, str], Point]:
+        runs = (self._old.run, self._new.run)
+        return {
+            (run, point.row, point.series.variant): point
+            for point in self.points
+            if (run := point.run.document.run) in runs
+        }
+
+    @cached_property
+    def _tracks(self) -> dict[int, Track]:
+        return {track.points[0].track: track for track in tracks_of(self._history, self.points)}
+
+    def _judge_speed(self, row: Comparison, old: Stored, new: Stored, rows: int) -> bool:
+        """Says whether it went by the sides' ratios to what they were timed in turns with."""
+        if not (old.rate and new.rate):
+            return False
+        before, after = (
+            self._by_row.get((each.run.run, fingerprint(each.row.id), each.result.variant))
+            for each in (old, new)
+        )
+        if why := _why_incomparable(old, new, before, after):
+            row.speed, row.rate_old, row.notes, row.unmeasured = "skipped", None, [why], "untimed"
+            return False
+        if scaling := self._scaling(old, new, before, after):
+            row.old, row.rate_old = _scaled(row.old, scaling.factor), old.rate * scaling.factor
+            row.notes = [
+                "The old side's rate and times are scaled by how much the machine's speed had changed."
+            ]
+            variances = [_ratio_variance(each.row) for each in (old, new)]
+            _borrow_profile(row, new)
+        else:
+            variances = [_rate_variance(each.result.round_rates) for each in (old, new)]
+        assert row.rate_old is not None
+        row.diff_pct = 100 * (new.rate - row.rate_old) / row.rate_old
+        learnt = max(
+            filter(None, (self._drift(point, bool(scaling)) for point in (before, after))), default=None
+        )
+        if None in variances and learnt is None and not (scaling and scaling.doubt.sd):
+            row.speed = judge_without_interval(row.diff_pct, row.threshold_pct)
+            return bool(scaling)
+        drift, doubt = (
+            learnt or (DEFAULT_RATIO_DRIFT if scaling else DEFAULT_RATE_DRIFT),
+            scaling.doubt if scaling else NO_DRIFT,
+        )
+        # The variation between runs includes that within them, unless these two were unusually noisy.
+        error = math.hypot(max(drift.sd, math.sqrt(sum(filter(None, variances)))), doubt.sd)
+        rate = Estimate(
+            math.log(row.rate_old), math.log(new.rate), error, max(drift, doubt).freedom, rounds=1
+        )
+        row.low_pct, row.high_pct = rate.interval_pct()
+        row.speed = judge_stored(rate, row.threshold_pct, rows)
+        row.notes.append(_interval_note(max(drift, doubt)))
+        return bool(scaling)
+
+    def _scaling(
+        self, old: Stored, new: Stored, before: Point | None, after: Point | None
+    ) -> _Scaling | None:
+        scaling = None
+        if before and after and before.yardstick and after.yardstick:
+            scaling = self._scaling_by_history(before, after)
+        elif old.anchor and old.anchor == new.anchor and old.row.rate_old and new.row.rate_old:
+            scaling = _Scaling(new.row.rate_old / old.row.rate_old)
+        return scaling if scaling and 1 / _MOST_SCALE < scaling.factor < _MOST_SCALE else None
+
+    def _scaling_by_history(self, old: Point, new: Point) -> _Scaling | None:
+        if old.track not in self._tracks or new.track not in self._tracks:
+            return None
+        # By the yardstick, in the units of the two tracks.
+        factor = (new.new / new.value) / (old.new / old.value)
+        if old.track == new.track:
+            return _Scaling(factor)
+        if old.series.variant == new.series.variant:
+            assert old.yardstick and new.yardstick
+            scales = (
+                self._history.scale_anywhere(each.series, RATE, old.yardstick, new.yardstick)
+                for each in (old, new)
+            )
+            scale = next(filter(None, scales), None)
+            return _Scaling(new.old / old.old / scale) if scale else None
+        # The yardstick's own gain from one variant to the other is the same every night, but for the drift.
+        olds = {point.run: point.new / point.value for point in self._tracks[old.track].points}
+        gains = [
+            math.log(point.new / point.value / olds[point.run])
+            for point in self._tracks[new.track].points
+            if point.run in olds
+        ]
+        if not gains:
+            return None
+        gain = statistics.median(gains)
+        doubt = Drift(DEFAULT_RATE_DRIFT.sd / math.sqrt(len(gains)))
+        if len(gains) >= RUNS_TO_LEARN_FROM:
+            # The standard error of a median, from the median distance to it.
+            spread = 1.86 * statistics.median(abs(each - gain) for each in gains)
+            doubt = Drift(spread / math.sqrt(len(gains)), len(gains) / 3)
+        return _Scaling(factor / math.exp(gain), doubt)
+
+    def _drift(self, point: Point | None, of_ratios: bool) -> Drift | None:
+        """Learnt from the point's track. A few real steps do not move it."""
+        track = self._tracks.get(point.track) if point else None
+        if (
+            track is None
+            or len(track.points) < RUNS_TO_LEARN_FROM
+            or (of_ratios and not track.points[0].yardstick)
+        ):
+            return None
+        sd = math.sqrt(2) * noise_sd(track.values if of_ratios else [each.new for each in track.points])
+        # Differences between neighbours overlap, and are worth about two thirds as many independent ones.
+        return Drift(max(sd, LEAST_DRIFT_SD), 2 * (len(track.points) - 1) / 3)
+
+
+def _lacks_cases(run: Run, other: Run) -> bool:
+    """Whether a case that only `other` has may merely not have been measured."""
+    return not run.complete or run.filter not in (None, other.filter)
+
+
+def _differences(new: Run, old: Run, joined: Joined) -> str:
+    """Row by row, since shards and the workers of a cluster need not be alike."""
+    found = []
+    pairs = [(before, after) for before, after in joined.values() if before and after]
+    others = [(before, after) for before, after in pairs if before.machine != after.machine]
+    if unlike := [(before, after) for before, after in others if before.machine.kind != after.machine.kind]:
+        names = [
+            ", ".join(filter(None, (each.machine.cpu, each.machine.device))) or "unknown"
+            for each in unlike[0]
+        ]
+        machines = f"their machines are {names[0]} and {names[1]}" + " with other instruction sets" * (
+            names[0] == names[1]
+        )
+        share = f" for {unlike[0][1].row.case}, and differ in {len(unlike):,} of {len(pairs):,} rows"
+        found.append(machines + (share if len(unlike) < len(pairs) else ""))
+    if new.threads != old.threads:
+        found.append(f"their thread counts are {old.threads} and {new.threads}")
+    return "; ".join(found)
+
+
+def _why_incomparable(old: Stored, new: Stored, before: Point | None, after: Point | None) -> str | None:
+    if any(point and point.is_refuted for point in (before, after)):
+        return "One side's rate is a drop that a second measurement did not find again."
+    if before and after and before.series is after.series:
+        return None
+    # One variant is another thing with its dimensions pinned than with them free.
+    is_repinned = old.result.variant == new.result.variant and old.result.free_dims != new.result.free_dims
+    # Within a run, a variant may have converted the model.
+    one, other = ((each.row.shapes, each.row.precision, each.result.model_id) for each in (old, new))
+    if is_repinned or (one != other and old.run.run != new.run.run):
+        return "The model, its input shapes or their pinning differ between the runs."
+    return None
+
+
+def _rate_variance(round_rates: Sequence[float]) -> float | None:
+    """Of the logarithm of a result's rate, from its rounds."""
+    return float(np.var(np.log(round_rates), ddof=1)) / len(round_rates) if len(round_rates) > 1 else None
+
+
+def _ratio_variance(row: Comparison) -> float | None:
+    """Of the logarithm of a paired row's ratio, read back from its interval."""
+    if row.low_pct is None or row.high_pct is None or not -100 < row.low_pct <= row.high_pct:
+        return None
+    margin = (math.log(100 + row.high_pct) - math.log(100 + row.low_pct)) / 2
+    return (margin / float(stdtrit(max(row.rounds - 1, 1), 0.975))) ** 2
+
+
+def _interval_note(drift: Drift) -> str:
+    if math.isfinite(drift.freedom):
+        return "The interval allows for the variation between this case's stored runs."
+    return (
+        f"The interval allows for runs that differ by {drift.sd:.0%}, "
+        f"until {RUNS_TO_LEARN_FROM} runs of a case show how they do. `fusewatch compare` is sharper."
+    )
+
+
+def _scaled(result: Result, speed: float) -> Result:
+    return result.model_copy(
+        update={
+            "p50_ms": result.p50_ms and result.p50_ms / speed,
+            "p95_ms": result.p95_ms and result.p95_ms / speed,
+            "samples_ms": [sample / speed for sample in result.samples_ms],
+            "round_rates": [rate * speed for rate in result.round_rates],
+            "op_times_ms": {op: time / speed for op, time in result.op_times_ms.items()},
+        }
+    )
+
+
+def _borrow_profile(row: Comparison, new: Stored) -> None:
+    """A night that ran as its yardstick did has no profile, so the yardstick's can stand for it."""
+    profile = new.row.old.op_times_ms
+    if row.between == new.row.between == "builds" and profile and not row.old.op_times_ms:
+        row.old.op_times_ms, row.yardstick_profile = profile, True
+        row.notes.append(
+            "The old run has no profile, so the old times by op are the yardstick's, "
+            "profiled in turns with the new side."
+        )

@@ -1,0 +1,331 @@
+"""History as one frame. Only this module knows yardsticks, their moves, confirmations, machines and repairs.
+
+To the stored points it adds a `track` and a `value` for each metric. Two nights of one track can be compared,
+and the change between them is the ratio of their values, however many other nights were read.
+"""
+
+import dataclasses
+import math
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from datetime import datetime, timedelta
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from fusewatch.db.document import Accuracy, Speed
+from fusewatch.db.document.alert import Night
+from fusewatch.db.document.comparison import is_failure
+from fusewatch.db.document.metrics import METRICS, RATE, Metric
+from fusewatch.db.queries.history import Build, DatedRun, HistoryReader, Series, Span
+from fusewatch.db.schema import METRIC_KEYS
+
+UNFUSED = "unfused"
+NO_TRACK = -1
+# Absolute values drift with the machine, so they are not compared across a longer spell of ratios.
+LONGEST_GAP = 2
+# A machine is gone once its case has had so many nights elsewhere, over so long a time.
+GONE_NIGHTS, GONE_FOR = 10, timedelta(days=14)
+# A night's confirmations start within this of the night itself.
+_CONFIRMED_WITHIN = timedelta(days=1)
+# Far outside any measurement, and far enough inside a float for ratios of ratios.
+_SMALLEST, _LARGEST = 1e-30, 1e30
+
+# For each yardstick, the first that it is tied to, and its value over that one's.
+_Ties = dict[str, tuple[str, float]]
+
+
+class Confirmation(NamedTuple):
+    """A second measurement of a night's drop, against the last good build."""
+
+    at: datetime
+    speed: Speed
+    ratio: float
+
+    @property
+    def refutes(self) -> bool:
+        return self.speed in ("same", "faster")
+
+
+class Point(NamedTuple):
+    """One line of the frame, with one of its metrics. A number that is unknown is NaN."""
+
+    id: int
+    run: DatedRun
+    # The fingerprint of the row's id.
+    row: str
+    series: Series
+    build: Build
+    speed: Speed
+    accuracy: Accuracy
+    tolerance_used: float
+    confirmation: Confirmation | None
+    # What it was timed in turns with: a build's fingerprint, or in a `run` a variant.
+    yardstick: str | None
+    old: float
+    new: float
+    low_pct: float
+    high_pct: float
+    threshold_pct: float
+    track: int
+    # Its ratio to the track's latest yardstick, or without one the metric itself.
+    value: float
+
+    @property
+    def night(self) -> Night:
+        run = self.run.document
+        return Night(
+            run=run.run, at=self.run.at, commit=self.build.commit or run.commit, runtime=self.build.runtime
+        )
+
+    @property
+    def ran(self) -> bool:
+        return not math.isnan(self.new)
+
+    @property
+    def fails(self) -> bool:
+        return is_failure(self.speed, self.accuracy)
+
+    @property
+    def is_refuted(self) -> bool:
+        return self.confirmation is not None and self.confirmation.refutes
+
+
+def points_of(frame: pd.DataFrame, metric: Metric = RATE) -> list[Point]:
+    own = Point._fields.index("old")
+    names = [*Point._fields[:own], *(f"{metric.name}_{name}" for name in Point._fields[own:])]
+    return list(map(Point._make, zip(*(frame[name].tolist() for name in names), strict=True)))
+
+
+def is_gone(last_seen: datetime, later_nights: Sequence[datetime]) -> bool:
+    """`later_nights` are the times, in order, at which the case was measured elsewhere since."""
+    return len(later_nights) >= GONE_NIGHTS and later_nights[-1] - last_seen >= GONE_FOR
+
+
+class History:
+    """Serves one transaction."""
+
+    def __init__(self, reader: HistoryReader) -> None:
+        self.reader = reader
+        self._ties: dict[str, dict[Series, _Ties]] = {}
+
+    @cached_property
+    def cases(self) -> dict[str, list[Series]]:
+        """The series as they are stored, under the name that their case has now."""
+        found = defaultdict(list)
+        for series in self.reader.series.values():
+            found[self.reader.repairs.name_of(series.case)].append(series)
+        return dict(found)
+
+    def continuation(self, series: Series) -> Series:
+        """The series that stands for it in the frame, which after a rename is another."""
+        return self._continuations.get(series, series)
+
+    def on_other_machines(self, series: Series) -> list[Series]:
+        own = (series.workload, series.variant, series.variant_id)
+        return [
+            other
+            for other in dict.fromkeys(map(self.continuation, self.cases[series.case]))
+            if other is not series and (other.workload, other.variant, other.variant_id) == own
+        ]
+
+    def frame(
+        self,
+        of_runs: Collection[DatedRun] = (),
+        variants: Collection[str] | None = None,
+        spans: Iterable[Span] = (),
+        metrics: Collection[Metric] = (RATE,),
+        *,
+        each_side: bool = False,
+    ) -> pd.DataFrame:
+        """The points that `HistoryReader.points` gives, less those of excluded runs.
+
+        With `each_side`, both sides of a row become points, with no yardstick.
+        """
+        if nights := [run.at for run in of_runs if run.document.kind == "nightly"]:
+            of_runs = [
+                *of_runs,
+                *self.reader.between("confirm", min(nights), max(nights) + _CONFIRMED_WITHIN),
+            ]
+        frame = _with_confirmations(self._repaired(self.reader.points(of_runs, variants, spans, metrics)))
+        if each_side:
+            frame = _each_side(frame, metrics)
+        columns: dict[str, Any] = {"yardstick": pd.Series(_yardsticks(frame), dtype=object)}
+        for metric in metrics:
+            tracked = self._tracks(frame, columns["yardstick"].to_numpy(), metric)
+            columns[f"{metric.name}_track"], columns[f"{metric.name}_value"] = tracked
+        return pd.concat([frame, pd.DataFrame(columns)], axis=1)
+
+    def scale(self, series: Series, metric: Metric, yardstick: str | None, unit: str | None) -> float | None:
+        """What turns a ratio to `yardstick` into one to `unit`, if this kind of machine has tied the two."""
+        if yardstick == unit:
+            return 1
+        if yardstick is None or unit is None:
+            return None
+        ties = self._ties_of(metric).get(series, {})
+        one, other = ties.get(yardstick), ties.get(unit)
+        return one[1] / other[1] if one and other and one[0] == other[0] else None
+
+    def scale_anywhere(self, series: Series, metric: Metric, yardstick: str, unit: str) -> float | None:
+        """Another kind of machine's tie will do to set ratios side by side, though not to seek a step."""
+        candidates = [series] if yardstick == unit else [series, *self.on_other_machines(series)]
+        return next(filter(None, (self.scale(each, metric, yardstick, unit) for each in candidates)), None)
+
+    @cached_property
+    def _continuations(self) -> dict[Series, Series]:
+        found: dict[Series, Series] = {}
+        for name, own in self.cases.items():
+            if any(series.case != name for series in own):
+                found |= _continued(name, own)
+        return found
+
+    def _repaired(self, frame: pd.DataFrame) -> pd.DataFrame:
+        if excluded := self.reader.repairs.excluded:
+            frame = frame[np.array([run.document.run not in excluded for run in frame["run"]], dtype=bool)]
+        if self._continuations:
+            frame = frame.assign(
+                series=frame["series"].map(self.continuation),
+                old_series=frame["old_series"].map(self.continuation),
+            )
+        return frame
+
+    def _tracks(
+        self, frame: pd.DataFrame, yardsticks: NDArray[Any], metric: Metric
+    ) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+        """A track is a series with yardsticks that are tied to each other, or in one spell without any."""
+        old, new = (frame[f"{metric.name}_{side}"].to_numpy() for side in ("old", "new"))
+        yardstick_codes, named = pd.factorize(yardsticks)
+        usable = _is_usable(new) & ((yardstick_codes < 0) | _is_usable(old))
+        if metric is RATE:
+            usable &= ~frame["is_refuted"].to_numpy()
+        at = np.flatnonzero(usable)
+        all_series, is_ratio = frame["series"].to_numpy(), yardstick_codes[at] >= 0
+        series_codes = pd.factorize(all_series[at])[0]
+        parts = np.where(is_ratio, yardstick_codes[at], len(named) + _spells(series_codes, is_ratio))
+        codes, stretches = pd.factorize(series_codes * (len(frame) + len(named)) + parts)
+        ends = np.zeros(len(stretches), dtype=int)
+        np.maximum.at(ends, codes, at)
+        numbers, scales = np.arange(len(stretches)), np.ones(len(stretches))
+        units: defaultdict[Series, list[tuple[int, str | None]]] = defaultdict(list)
+        for stretch in np.argsort(-ends).tolist():
+            series, yardstick = all_series[ends[stretch]], yardsticks[ends[stretch]]
+            for number, unit in units[series] if yardstick else ():
+                if scale := self.scale(series, metric, yardstick, unit):
+                    numbers[stretch], scales[stretch] = number, scale
+                    break
+            else:
+                units[series].append((stretch, yardstick))
+        tracks, values = np.full(len(frame), NO_TRACK), np.full(len(frame), np.nan)
+        tracks[at], values[at] = numbers[codes], new[at] / np.where(is_ratio, old[at], 1) * scales[codes]
+        return tracks, values
+
+    def _ties_of(self, metric: Metric) -> dict[Series, _Ties]:
+        if metric.name not in self._ties:
+            found = self._ties[metric.name] = defaultdict(dict)
+            old, new = (self._moves[f"{metric.name}_{side}"] for side in ("old", "new"))
+            moves = self._moves.assign(ratio=new / old)[
+                _is_usable(old.to_numpy()) & _is_usable(new.to_numpy())
+            ]
+            for series, earlier, later, ratio in moves[["series", "old_build", "build", "ratio"]].to_numpy():
+                _tie(found[series], earlier.fingerprint, later.fingerprint, ratio)
+        return self._ties[metric.name]
+
+    @cached_property
+    def _moves(self) -> pd.DataFrame:
+        """All that ever were, so that no tie depends on which nights are read."""
+        return self._repaired(self.reader.points(self.reader.between("yardstick"), metrics=METRICS.values()))
+
+
+def _continued(name: str, own: Sequence[Series]) -> dict[Series, Series]:
+    """Under each earlier name, the latest series goes on as the first like it under the next name.
+
+    The model may differ, since its file is often renamed with the case.
+    """
+    found: dict[Series, Series] = {}
+    alike = defaultdict(list)
+    for series in own:
+        workload = series.workload._replace(model_id=None)
+        alike[workload, series.variant, series.variant_id, series.machine_kind].append(series)
+    for group in alike.values():
+        by_name = defaultdict(list)
+        for series in group:
+            by_name[series.case].append(series)
+        heir = by_name.pop(name, [None])[0]
+        for earlier in reversed(by_name.values()):
+            found |= {series: dataclasses.replace(series, case=name) for series in earlier}
+            found[earlier[-1]] = heir or found[earlier[-1]]
+            heir = found[earlier[0]]
+    return found
+
+
+def _with_confirmations(frame: pd.DataFrame) -> pd.DataFrame:
+    """Moves each row of a `confirm` run into the `confirmation` of the point that it measured again."""
+    confirms = np.array([run.document.kind == "confirm" for run in frame["run"].tolist()], dtype=bool)
+    confirmations, refuted = (
+        np.full(len(frame) - confirms.sum(), None),
+        np.zeros(len(frame) - confirms.sum(), bool),
+    )
+    if confirms.any():
+        again = frame.loc[confirms, ["run", "row", "speed", "rate_old", "rate_new"]].to_numpy()
+        found = {
+            (run.document.confirms, row): Confirmation(run.at, speed, new / old)
+            for run, row, speed, old, new in again
+        }
+        frame = frame[~confirms]
+        for at, (run, row) in enumerate(zip(frame["run"].tolist(), frame["row"].tolist(), strict=True)):
+            if confirmation := found.get((run.document.run, row)):
+                confirmations[at], refuted[at] = confirmation, confirmation.refutes
+    return frame.reset_index(drop=True).assign(confirmation=confirmations, is_refuted=refuted)
+
+
+def _each_side(frame: pd.DataFrame, metrics: Collection[Metric]) -> pd.DataFrame:
+    # A row's verdicts are about its new side.
+    old = frame.assign(
+        series=frame["old_series"],
+        build=frame["old_build"],
+        speed="skipped",
+        accuracy="skipped",
+        tolerance_used=np.nan,
+    )
+    old = old.assign(**{f"{metric.name}_new": old[f"{metric.name}_old"] for metric in metrics})
+    both = pd.concat([old, frame]).sort_index(kind="stable").drop_duplicates(["run", "series"], keep="last")
+    unknown = [
+        f"{metric.name}_{key}"
+        for metric in metrics
+        for key in METRIC_KEYS
+        if key not in ("new", "threshold_pct")
+    ]
+    return both.reset_index(drop=True).assign(**dict.fromkeys(unknown, np.nan))
+
+
+def _yardsticks(frame: pd.DataFrame) -> list[str | None]:
+    columns = (frame[name].tolist() for name in ("run", "old_series", "old_build", "rate_old"))
+    return [
+        (series.variant if run.document.kind == "run" else build.fingerprint) if rate > 0 else None
+        for run, series, build, rate in zip(*columns, strict=True)
+    ]
+
+
+def _spells(series: NDArray[Any], is_ratio: NDArray[np.bool_]) -> NDArray[Any]:
+    """Counts, in each series, the spells of ratios so far that absolute values cannot bridge."""
+    if is_ratio.all() or not is_ratio.any():
+        return np.zeros(len(series), dtype=int)
+    absolutes = pd.Series(~is_ratio).groupby(series).cumsum()
+    in_a_row = pd.Series(is_ratio).groupby([series, absolutes.to_numpy()]).cumsum()
+    return (in_a_row == LONGEST_GAP + 1).groupby(series).cumsum().to_numpy()
+
+
+def _tie(ties: _Ties, earlier: str, later: str, ratio: float) -> None:
+    """The first measurement that connects two yardsticks stands."""
+    root, level = ties.setdefault(earlier, (earlier, 1.0))
+    other_root, other_level = ties.setdefault(later, (later, 1.0))
+    for yardstick, (its_root, its_level) in ties.items():
+        if its_root == other_root != root:
+            ties[yardstick] = root, its_level / other_level * level * ratio
+
+
+def _is_usable(values: NDArray[np.float64]) -> NDArray[np.bool_]:
+    return (values > _SMALLEST) & (values < _LARGEST)

@@ -1,0 +1,376 @@
+"""Alerts on metrics and on the gain from fusion: when one is raised, which is the same, and when it ends."""
+
+import bisect
+import itertools
+import math
+import statistics
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+import numpy as np
+
+from fusewatch.db.document.alert import Alert, Night
+from fusewatch.db.document.metrics import METRICS, RATE, Metric
+from fusewatch.db.queries.history import Series, Span
+from fusewatch.runner.history.cases import CaseHistory, new_alert, reinstate
+from fusewatch.runner.history.frame import UNFUSED, Point, is_gone, points_of
+from fusewatch.runner.history.steps import SIGNIFICANT, Change, find_changes, noise_sd
+from fusewatch.runner.history.tracks import RECENT_NIGHTS, Track, gain_track, recent_level, tracks_of
+
+# The points read before the first new one. The earlier half only gives the later its level and noise.
+LOOKBACK = 180
+DROP_LOOKBACK = 60
+# One night's value is noisy, and a needless second measurement costs only time.
+SHARE_OF_THRESHOLD = 0.8
+# By how many nights two fits of one step can differ, where the series differ in their noise.
+LEEWAY = 2
+# How many nights apart two fits of one change can lie.
+NEAR = 10
+# Creep too slow for the lookback is sought between so many blocks of earlier nights and the latest ones.
+BLOCKS, BLOCK_NIGHTS, LATEST_NIGHTS = 5, 12, 20
+
+FEWEST_GOOD_NIGHTS, MOST_GOOD_NIGHTS = 2, 10
+# On any one night, that noise alone passes for a recovery.
+CHANCE = 1e-6
+# A recovery holds if most of so many nights, from its first, are good.
+PROBATION_NIGHTS = 5
+
+
+@dataclass(frozen=True)
+class Fall:
+    # In the track's unit.
+    recent_level: float
+    last_good: Point
+
+
+def judge_metrics(case: CaseHistory) -> None:
+    """Adds to the case's alerts, and changes them."""
+    with_news = case.with_news
+    for series, metric in itertools.product(with_news, METRICS.values()):
+        for track in case.tracks[series, metric.name]:
+            _judge(track, case)
+    _judge_slow_creep(case, with_news)
+    # After the rates, whose alerts may already say the same.
+    for series, other in itertools.product(with_news, with_news):
+        is_beside = (other.workload, other.machine_kind) == (series.workload, series.machine_kind)
+        if is_beside and other.variant == UNFUSED != series.variant:
+            for fused, unfused in itertools.product(
+                case.tracks[series, RATE.name], case.tracks[other, RATE.name]
+            ):
+                _judge_gain(fused, unfused, case)
+    for alert in case.alerts:
+        if with_news and alert.levels:
+            alert.expired = alert.recovered is None and _has_ended(case.series_of(alert), case.points)
+
+
+def fall_at(track: Track, index: int, case: CaseHistory) -> Fall | None:
+    """Whether that night's rate is below the recent level, which starts afresh with every alert."""
+    tonight = track.points[index]
+    earlier = track.since_last_alert(index, case.alerts_on(track.series, RATE))
+    if not earlier and tonight.yardstick:
+        earlier = _from_other_machines(track, tonight, case)
+    level, least = recent_level(tonight, earlier), SHARE_OF_THRESHOLD * track.threshold
+    if level is None or track.loss(level, track.values[index]) < least:
+        return None
+    good = [point for point, value in earlier if track.loss(level, value) < least]
+    right = [point for point in good if point.accuracy != "failed" or tonight.accuracy == "failed"]
+    return Fall(level, (right or good)[-1])
+
+
+def _from_other_machines(track: Track, tonight: Point, case: CaseHistory) -> list[tuple[Point, float]]:
+    """The ratios of the kind of machine that was seen last."""
+    spells = [
+        [
+            (point, value / scale * (track.scale(tonight.yardstick) or 1))
+            for point, value in other.since_last_alert(
+                other.place(tonight.night), case.alerts_on(series, RATE)
+            )
+        ]
+        for series in case.history.on_other_machines(track.series)
+        for other in case.tracks[series, RATE.name]
+        if (scale := other.scale(tonight.yardstick))
+    ]
+    return max(filter(None, spells), key=lambda spell: spell[-1][0].run.at, default=[])
+
+
+def _has_ended(series: Series, points: Sequence[Point]) -> bool:
+    """Whether another series has taken its place, as on another kind of machine."""
+    alike = [
+        point
+        for point in points
+        if (point.series.variant, point.series.batch) == (series.variant, series.batch)
+    ]
+    last_seen = max((point.run.at for point in alike if point.series is series), default=None)
+    return last_seen is not None and is_gone(
+        last_seen, [point.run.at for point in alike if point.run.at > last_seen]
+    )
+
+
+def _judge(track: Track, case: CaseHistory) -> None:
+    _notice_recoveries(track, case)
+    if track.metric is RATE:
+        for alert in _confirmed(track, case):
+            _raise_once(alert, track, case)
+    for change in _worsenings(track, case.since):
+        if _is_large_enough(change, track) and not _undoes_wrong_outputs(change, track):
+            _raise_once(_alert_on(change, track), track, case)
+
+
+def _judge_gain(fused: Track, unfused: Track, case: CaseHistory) -> None:
+    if gain := gain_track(fused, unfused):
+        _notice_recoveries(gain, case)
+        for change in _worsenings(gain, case.since):
+            alert = _alert_on(change, gain)
+            if not _rates_explain(alert, change, gain, unfused, case):
+                _raise_once(alert, gain, case)
+
+
+def _worsenings(track: Track, since: datetime) -> list[Change]:
+    first_new = bisect.bisect_left(track.points, since, key=lambda point: point.run.at)
+    if first_new == len(track.points):
+        return []
+    return [
+        change
+        for change in find_changes(track.values, track.threshold_pct)
+        if track.loss(change.before, change.after) > 0 and change.first_bad >= first_new - LOOKBACK // 2
+    ]
+
+
+def _confirmed(track: Track, case: CaseHistory) -> Iterator[Alert]:
+    for index, point in enumerate(track.points):
+        again = point.confirmation
+        if again is None or again.speed != "slower" or again.at < case.since or math.isnan(again.ratio):
+            continue
+        if fall := fall_at(track, index, case):
+            last_good, before = fall.last_good, fall.recent_level
+            first_bad = track.indexes.get(last_good.run.document.run, index - 1) + 1
+        else:
+            last_good, before, first_bad = track.points[max(index - 1, 0)], point.value / again.ratio, index
+        alert = new_alert(
+            RATE.name,
+            point,
+            None if last_good is point else last_good.night,
+            track.points[first_bad].night,
+            track.levels(index, before, point.value),
+        )
+        alert.confirmed, alert.diff_pct = True, 100 * (again.ratio - 1)
+        yield alert
+
+
+def _alert_on(change: Change, track: Track) -> Alert:
+    last_good, first_bad = track.points[change.last_good], track.points[change.first_bad]
+    levels = track.levels(change.first_bad, change.before, change.after)
+    kind = "creep" if change.kind == "creep" else track.metric.name
+    return new_alert(kind, first_bad, last_good.night, first_bad.night, levels)
+
+
+def _is_large_enough(change: Change, track: Track) -> bool:
+    earlier = statistics.median(point.new for point in track.points[: change.last_good + 1][-RECENT_NIGHTS:])
+    return earlier * abs(change.diff_pct) / 100 > track.metric.least_change
+
+
+def _undoes_wrong_outputs(change: Change, track: Track) -> bool:
+    """A build that skipped work was quicker, and its repair only brings the value back."""
+    if (
+        track.points[change.last_good].accuracy != "failed"
+        or track.points[change.first_bad].accuracy == "failed"
+    ):
+        return False
+    right = [point.value for point in track.points[: change.last_good] if point.accuracy != "failed"]
+    return (
+        bool(right) and track.loss(statistics.median(right[-RECENT_NIGHTS:]), change.after) < track.threshold
+    )
+
+
+def _rates_explain(alert: Alert, change: Change, gain: Track, unfused: Track, case: CaseHistory) -> bool:
+    """Whether the fall in gain is only the variant's own slowdown, or the recovery of `unfused`."""
+    if any(_nights_apart(own, alert, gain) <= LEEWAY for own in case.alerts_on(gain.series, RATE)):
+        return True
+    for slow in case.alerts_on(unfused.series, RATE):
+        ended = gain.place(slow.recovered) if slow.recovered else len(gain.points)
+        if gain.place(slow.first_bad) <= change.first_bad and change.last_good - LEEWAY < ended:
+            return True
+    # The variant's own alert may need another night.
+    rates = [unfused.values[unfused.indexes[point.run.document.run]] for point in gain.points]
+    before = statistics.median(rates[: change.last_good + 1][-RECENT_NIGHTS:])
+    after = statistics.median(rates[change.first_bad :][:RECENT_NIGHTS])
+    return unfused.loss(after, before) < min(gain.loss(change.before, change.after) / 3, gain.threshold)
+
+
+def _judge_slow_creep(case: CaseHistory, with_news: Sequence[Series]) -> None:
+    """Holds the latest nights against blocks of nights from before the lookback."""
+    spans, starts = [], {}
+    for series in with_news:
+        times = [point.run.at for point in case.points if point.series is series]
+        if len(times) > LOOKBACK // 2 + BLOCK_NIGHTS and (began := case.history.reader.began_at):
+            starts[series] = {
+                metric: _start_of_level(series, metric, case) or began for metric in METRICS.values()
+            }
+            first, until = min(starts[series].values()), times[-(LOOKBACK // 2)]
+            blocks = {
+                *starts[series].values(),
+                *(first + (until - first) * at / BLOCKS for at in range(BLOCKS)),
+            }
+            for stored in case.stored_as(series):
+                spans += [Span(stored, since=at, until=until, first=BLOCK_NIGHTS) for at in blocks]
+                spans.append(Span(stored, since=times[-LATEST_NIGHTS]))
+    if not spans:
+        return
+    frame = case.history.frame(spans=spans, metrics=METRICS.values())
+    for metric in METRICS.values():
+        right = (
+            point
+            for point in points_of(frame, metric)
+            if point.accuracy != "failed" and point.run.at >= starts[point.series][metric]
+        )
+        for track in tracks_of(case.history, right, metric):
+            if (change := _standing_loss(track, case.since)) and _is_large_enough(change, track):
+                _raise_creep(_alert_on(change, track), track, case)
+
+
+def _start_of_level(series: Series, metric: Metric, case: CaseHistory) -> datetime | None:
+    """The time from which a loss is one that no step and no dismissed creep accounts for."""
+    lasting = [alert for alert in case.alerts_on(series, metric) if alert.recovered is None]
+    steps = [alert.first_bad.at for alert in lasting if alert.kind != "creep"]
+    dismissed = [
+        alert.triaged_at for alert in lasting if alert.kind == "creep" and alert.state == "dismissed"
+    ]
+    return max([*steps, *filter(None, dismissed)], default=None)
+
+
+def _standing_loss(track: Track, since: datetime) -> Change | None:
+    """From the best block to the latest nights. Means and plain variances suit a series that hops, too."""
+    earlier = len(track.points) - LATEST_NIGHTS
+    if earlier < BLOCK_NIGHTS or track.points[-1].run.at < since:
+        return None
+    losses = np.array([track.loss(1, value) for value in track.values])
+    blocks = losses[: earlier - earlier % BLOCK_NIGHTS].reshape(-1, BLOCK_NIGHTS)
+    best, latest = int(blocks.mean(axis=1).argmin()), losses[earlier:]
+    loss = latest.mean() - blocks[best].mean()
+    error = math.sqrt(blocks[best].var(ddof=1) / BLOCK_NIGHTS + latest.var(ddof=1) / LATEST_NIGHTS)
+    # The best of several blocks is lucky by about one error.
+    if loss - error < track.threshold or loss < SIGNIFICANT * error:
+        return None
+    stop = (best + 1) * BLOCK_NIGHTS
+    before, after = map(
+        statistics.geometric_mean, (track.values[stop - BLOCK_NIGHTS : stop], track.values[earlier:])
+    )
+    return Change("creep", stop - 1, earlier + LATEST_NIGHTS // 2, before, after, 100 * (after / before - 1))
+
+
+def _raise_creep(found: Alert, track: Track, case: CaseHistory) -> None:
+    own = case.alerts_on(track.series, track.metric)
+    ongoing = [alert for alert in own if alert.kind == "creep" and alert.state in ("open", "acknowledged")]
+    if ongoing:
+        _grow(max(ongoing, key=lambda alert: alert.first_bad.at), found)
+    elif not any(
+        alert.recovered and alert.recovered.at >= track.points[-LATEST_NIGHTS].run.at for alert in own
+    ):
+        _raise_once(found, track, case)
+
+
+def _grow(creep: Alert, found: Alert) -> None:
+    if abs(found.diff_pct or 0) > abs(creep.diff_pct or 0):
+        creep.levels, creep.diff_pct = found.levels, found.diff_pct
+
+
+def _raise_once(found: Alert, track: Track, case: CaseHistory) -> None:
+    found.recovered = _recovery_of(found, track)
+    own = sorted(
+        case.alerts_on(track.series, track.metric, withdrawn_too=True), key=lambda alert: alert.withdrawn
+    )
+    known = next((alert for alert in own if _is_same(alert, found, track)), None)
+    if known is None:
+        case.alerts.append(found)
+    elif known.withdrawn:
+        reinstate(known, found)
+    elif known.recovered is None and known.levels:
+        if track.in_own_unit(known.levels) is None:
+            # It goes on in this track, which is where its recovery will show.
+            known.levels, known.recovered = found.levels, found.recovered
+        if known.kind == found.kind == "creep":
+            _grow(known, found)
+
+
+def _is_same(known: Alert, found: Alert, track: Track) -> bool:
+    """Whether a change just found has this alert already. Both are about the track's series and metric."""
+    assert known.levels is not None and found.levels is not None
+    if known.id == found.id:
+        return True
+    if _ended_before(known, found, track) or _ended_before(found, known, track):
+        return False
+    apart = _nights_apart(known, found, track)
+    old, new = track.in_own_unit(known.levels), track.in_own_unit(found.levels)
+    if old is None or new is None or known.withdrawn:
+        # Seen once in ratios and once in absolute values, or with other nights, so only the time can tell.
+        return apart <= 0
+    if apart > NEAR:
+        return False
+    if known.kind == found.kind == "creep":
+        return True
+    sizes = [track.loss(*old), track.loss(*new)]
+    shared = min(*sizes, track.loss(old[0], new[1]), track.loss(new[0], old[1]))
+    if shared <= min(sizes) / 2:
+        # One began where the other ended, as on a staircase.
+        return False
+    one_step = apart <= 1 and "creep" not in (known.kind, found.kind)
+    return one_step or track.loss(old[1], new[1]) < track.threshold
+
+
+def _nights_apart(one: Alert, other: Alert, track: Track) -> int:
+    """At most 0 where their ranges overlap, and 1 where one follows the other."""
+    starts = [
+        track.place(alert.last_good) + (alert.last_good.run in track.indexes)
+        if alert.last_good
+        else track.place(alert.first_bad)
+        for alert in (one, other)
+    ]
+    return max(starts) - min(track.place(one.first_bad), track.place(other.first_bad))
+
+
+def _ended_before(earlier: Alert, later: Alert, track: Track) -> bool:
+    return earlier.recovered is not None and track.place(earlier.recovered) <= track.place(later.first_bad)
+
+
+def _notice_recoveries(track: Track, case: CaseHistory) -> None:
+    own = case.alerts_on(track.series, track.metric)
+    for alert in own:
+        ended = alert.recovered
+        if not (ended and any(other.first_bad.at >= ended.at for other in own)):
+            alert.recovered = _recovery_of(alert, track)
+
+
+def _recovery_of(alert: Alert, track: Track) -> Night | None:
+    """The first night of the first good spell that is too long to be noise."""
+    levels = track.in_own_unit(alert.levels) if alert.levels else None
+    if levels is None:
+        return alert.recovered
+    start = track.place(alert.first_bad)
+    back, needed = _nights_back(alert, track, *levels)
+    if alert.recovered:
+        index = track.indexes.get(alert.recovered.run)
+        if index is None or _holds(back, index):
+            return alert.recovered
+    for index in range(start, len(back) - needed + 1):
+        is_later = track.points[index].run.document.run != alert.first_bad.run
+        if is_later and all(back[index : index + needed]) and _holds(back, index):
+            return track.points[index].night
+    return None
+
+
+def _nights_back(alert: Alert, track: Track, before: float, after: float) -> tuple[list[bool], int]:
+    """Which nights look good, and how many in a row it takes to believe them."""
+    noise, loss = max(noise_sd(track.values), 1e-9), track.loss(before, after)
+    if alert.kind == "creep":
+        # That is all it had lost on its first bad night.
+        loss = min(loss, track.threshold)
+    allowed = min(max(track.threshold, 2 * noise), loss / 2)
+    by_chance = max(statistics.NormalDist().cdf((allowed - loss) / noise), CHANCE)
+    needed = math.ceil(math.log(CHANCE) / math.log(min(by_chance, 0.5)))
+    back = [track.loss(before, value) < allowed for value in track.values]
+    return back, min(max(needed, FEWEST_GOOD_NIGHTS), MOST_GOOD_NIGHTS)
+
+
+def _holds(back: list[bool], first: int) -> bool:
+    return 2 * back[first : first + PROBATION_NIGHTS].count(False) < PROBATION_NIGHTS
