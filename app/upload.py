@@ -1,21 +1,19 @@
 """Sends a run to a server, with the related runs without which it would be read differently."""
 
 import gzip
-import logging
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 import httpx
 from pydantic import ValidationError
 
+from fusewatch.app.http import RetryPolicy, TransientError, quoted, web_url
 from fusewatch.app.server.protocol import Receipt, Refusal, configured_token, find_local_server
-from fusewatch.app.tables.text import clipped, count, one_line
+from fusewatch.app.tables.text import count
 from fusewatch.db import Database
 from fusewatch.db.document import Run
 from fusewatch.db.errors import InputError, JobError
-from fusewatch.runner.processes.redaction import redacted
-
-log = logging.getLogger(__name__)
 
 # The server answers once it has updated the alerts, and other uploads may be ahead.
 TIMEOUT = httpx.Timeout(300, connect=10)
@@ -36,32 +34,25 @@ class Server:
     def __init__(self, address: str, sleep: Callable[[float], None] = time.sleep) -> None:
         self._url = _upload_url(address)
         self._configured_token = self._token = configured_token()
-        self._sleep = sleep
+        self._retries = RetryPolicy(MAX_ATTEMPTS, sleep, MAX_WAIT_S)
 
     def upload(self, run: Run) -> Receipt:
-        """Sending again adds nothing, so a request that may have landed is repeated too."""
+        """Sends the run. Sending it again adds nothing, so a request that may have landed is repeated too."""
         body = gzip.compress(run.model_dump_json().encode(), compresslevel=6)
-        for attempt in range(1, MAX_ATTEMPTS + 1):
-            wait_s = 2.0 ** (attempt - 1)
-            try:
-                reply, content = self._post(body)
-            except httpx.HTTPError as error:
-                cause = f"the server gave no reply ({self._quoted(str(error) or type(error).__name__)})."
-            else:
-                if reply.is_success:
-                    return _receipt(reply, content)
-                cause = self._refusal(reply, content)
-                if reply.status_code == 409:
-                    raise ConflictError(cause)
-                if not (reply.status_code in (408, 429) or reply.is_server_error):
-                    break
-                if (asked := reply.headers.get("retry-after", "")).isdecimal():
-                    wait_s = float(asked)
-            if attempt == MAX_ATTEMPTS or wait_s > MAX_WAIT_S:
-                break
-            log.warning("The upload failed: %s Trying again in %.0f s.", cause, wait_s)
-            self._sleep(wait_s)
-        raise JobError(cause)
+        return self._retries.call(lambda: self._upload_once(body), "The upload failed")
+
+    def _upload_once(self, body: bytes) -> Receipt:
+        try:
+            reply, content = self._post(body)
+        except httpx.HTTPError as error:
+            cause = self._quoted(str(error) or type(error).__name__)
+            raise TransientError(f"the server gave no reply ({cause}).") from None
+        if reply.is_success:
+            return _receipt(reply, content)
+        cause = self._refusal(reply, content)
+        if reply.status_code in (408, 429) or reply.is_server_error:
+            raise TransientError(cause, reply)
+        raise ConflictError(cause) if reply.status_code == 409 else JobError(cause)
 
     def _post(self, body: bytes) -> tuple[httpx.Response, bytes]:
         # For each attempt, since the server may have been restarted, or another taken its port.
@@ -95,7 +86,7 @@ class Server:
             return f"{answered}."
 
     def _quoted(self, text: str) -> str:
-        return clipped(one_line(redacted(text, [self._token or ""])), MAX_QUOTED_CHARS)
+        return quoted(text, self._token, MAX_QUOTED_CHARS)
 
 
 def _receipt(reply: httpx.Response, content: bytes) -> Receipt:
@@ -111,13 +102,10 @@ def _receipt(reply: httpx.Response, content: bytes) -> Receipt:
 
 
 def _upload_url(address: str) -> httpx.URL:
-    try:
-        url = httpx.URL(address.strip())
-        reachable = url.scheme in ("http", "https") and url.host.encode("idna") and (url.port or 0) < 2**16
-        if reachable and not (url.userinfo or url.query or url.fragment):
+    if (url := web_url(address)) and not (url.userinfo or url.query or url.fragment):
+        # A path that was escaped may hold what httpx refuses in a plain one.
+        with suppress(httpx.InvalidURL):
             return url.copy_with(path=f"{url.path.rstrip('/')}/api/v1/runs")
-    except (httpx.InvalidURL, UnicodeError):
-        pass
     # It is not repeated, since it may hold a password.
     raise InputError(
         "--upload takes the dashboard's http:// or https:// address, with no login or query in it. "
@@ -125,8 +113,11 @@ def _upload_url(address: str) -> httpx.URL:
     )
 
 
-def companions_of(database: Database, run: Run) -> list[str]:
-    """Their ids, oldest first. They go ahead of the nightly, which is judged as soon as it arrives."""
+def related_runs(database: Database, run: Run) -> list[str]:
+    """Returns the ids of a nightly's confirmations and moves of the yardstick, oldest first.
+
+    They are sent ahead of the nightly, which is judged as soon as it arrives.
+    """
     if run.kind != "nightly":
         return []
     confirmations = [
@@ -136,7 +127,7 @@ def companions_of(database: Database, run: Run) -> list[str]:
 
 
 def _yardstick_moves(database: Database, night: Run) -> list[Run]:
-    """Since the last night that finished: one that was interrupted after the move has sent nothing."""
+    """Returns the moves since the last night that finished, as an interrupted one has sent nothing."""
     moves = [
         each
         for each in database.latest_of_kind("yardstick", SEARCHED)

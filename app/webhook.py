@@ -8,10 +8,12 @@ import logging
 import re
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING
 
 import httpx
 
+from fusewatch.app.http import RetryPolicy, TransientError, web_url
 from fusewatch.app.tables.alerts import commit_range, sentence
 from fusewatch.app.tables.text import clipped, count
 from fusewatch.db.errors import InputError, JobError
@@ -39,7 +41,59 @@ PAUSE_S = 1.0
 MAX_MESSAGES = 20
 
 
-def message_for(group: Group) -> dict[str, object]:
+def parse_webhook(address: str) -> httpx.URL:
+    if url := web_url(address):
+        return url
+    raise InputError("The webhook (--webhook or FUSEWATCH_WEBHOOK) must be an http:// or https:// URL.")
+
+
+def announce(database: "Database", url: httpx.URL, sleep: Callable[[float], None] = time.sleep) -> None:
+    """Posts the groups that are due, newest first. A failure is only a warning, and leaves them due."""
+    retries = RetryPolicy(MAX_ATTEMPTS, sleep, MAX_WAIT_S)
+    due = [group for group in groups_of(database.alerts()) if _is_due(group)]
+    for index, group in enumerate(due[:MAX_MESSAGES]):
+        if index:
+            sleep(PAUSE_S)
+        with database.writing_alerts() as writer:
+            if not writer.claim_announcement(group.id):
+                continue
+        sent = False
+        try:
+            retries.call(partial(_post, url, _message_for(group)), "The webhook failed")
+            sent = True
+        except JobError as error:
+            log.warning("The webhook failed: %s The alerts are stored, and are announced next time.", error)
+            return
+        finally:
+            with database.writing_alerts() as writer:
+                writer.end_announcement(group.id, sent)
+    if len(due) > MAX_MESSAGES:
+        log.info("Older groups left to announce next time: %d.", len(due) - MAX_MESSAGES)
+
+
+def _is_due(group: Group) -> bool:
+    is_open = any(alert.state == "open" for alert in group.alerts)
+    return is_open and not any(alert.announced_at for alert in group.alerts)
+
+
+def _post(url: httpx.URL, message: Mapping[str, object]) -> None:
+    try:
+        reply = httpx.post(url, json=message, timeout=TIMEOUT_S)
+    except (httpx.ConnectError, httpx.ConnectTimeout) as error:
+        raise TransientError(f"it cannot be reached ({type(error).__name__}).") from None
+    except httpx.HTTPError as error:
+        # The message may have landed, so it is not repeated at once.
+        raise JobError(f"it gave no reply ({type(error).__name__}).") from None
+    if reply.is_success:
+        return
+    fault = f" ({reply.text})" if _FAULT.fullmatch(reply.text) and reply.text not in str(url) else ""
+    cause = f"it answered {reply.status_code}{fault}."
+    if reply.status_code == 429 or reply.is_server_error:
+        raise TransientError(cause, reply)
+    raise JobError(cause)
+
+
+def _message_for(group: Group) -> dict[str, object]:
     alerts = worst_first(alert for alert in group.alerts if alert.state == "open")
     lines = [_escaped(f"Fusewatch: {count(len(alerts), 'new alert')}, {commit_range(group)}")]
     ending = _escaped(f"Acknowledge with: fusewatch alerts ack {group.id}")
@@ -63,67 +117,3 @@ def message_for(group: Group) -> dict[str, object]:
 def _escaped(line: str) -> str:
     """Slack reads &, < and > as markup. A service that imitates it may take a bare @name for a mention."""
     return html.escape(clipped(line, MAX_LINE_CHARS), quote=False).replace("@", "@\u200b")
-
-
-def parse_webhook(address: str) -> httpx.URL:
-    try:
-        url = httpx.URL(address.strip())
-        if url.scheme in ("http", "https") and url.host.encode("idna") and (url.port or 0) < 2**16:
-            return url
-    except (httpx.InvalidURL, UnicodeError):
-        pass
-    raise InputError("The webhook (--webhook or FUSEWATCH_WEBHOOK) must be an http:// or https:// URL.")
-
-
-def post(url: httpx.URL, message: Mapping[str, object], sleep: Callable[[float], None]) -> None:
-    """A request that got no reply may have landed, so it is not repeated at once."""
-    for attempt in range(1, MAX_ATTEMPTS + 1):
-        wait_s = 2.0 ** (attempt - 1)
-        try:
-            reply = httpx.post(url, json=message, timeout=TIMEOUT_S)
-        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
-            cause = f"it cannot be reached ({type(error).__name__})"
-        except httpx.HTTPError as error:
-            raise JobError(f"it gave no reply ({type(error).__name__})") from None
-        else:
-            if reply.is_success:
-                return
-            named = _FAULT.fullmatch(reply.text) and reply.text not in str(url)
-            cause = f"it answered {reply.status_code}" + (f" ({reply.text})" if named else "")
-            if not (reply.status_code == 429 or reply.is_server_error):
-                break
-            if (asked := reply.headers.get("retry-after", "")).isdecimal():
-                wait_s = float(asked)
-        if attempt == MAX_ATTEMPTS or wait_s > MAX_WAIT_S:
-            break
-        log.warning("The webhook failed: %s. Trying again in %.0f s.", cause, wait_s)
-        sleep(wait_s)
-    raise JobError(cause)
-
-
-def announce(database: "Database", url: httpx.URL, sleep: Callable[[float], None] = time.sleep) -> None:
-    """Newest first. A failure is only a warning, and what was not sent stays due."""
-    due = [group for group in groups_of(database.alerts()) if _is_due(group)]
-    for index, group in enumerate(due[:MAX_MESSAGES]):
-        if index:
-            sleep(PAUSE_S)
-        with database.writing_alerts() as writer:
-            if not writer.claim_announcement(group.id):
-                continue
-        sent = False
-        try:
-            post(url, message_for(group), sleep)
-            sent = True
-        except JobError as error:
-            log.warning("The webhook failed: %s. The alerts are stored, and are announced next time.", error)
-            return
-        finally:
-            with database.writing_alerts() as writer:
-                writer.end_announcement(group.id, sent)
-    if len(due) > MAX_MESSAGES:
-        log.info("Older groups left to announce next time: %d.", len(due) - MAX_MESSAGES)
-
-
-def _is_due(group: Group) -> bool:
-    is_open = any(alert.state == "open" for alert in group.alerts)
-    return is_open and not any(alert.announced_at for alert in group.alerts)

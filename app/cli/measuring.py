@@ -27,12 +27,12 @@ def upload_run(run: "Run", db: str, address: str | None) -> bool:
     """Does nothing without an address. Returns whether the server raised a new alert."""
     if address is None:
         return False
-    from fusewatch.app.upload import ConflictError, Server, companions_of
+    from fusewatch.app.upload import ConflictError, Server, related_runs
     from fusewatch.db import Database
 
     server, raised = Server(address), False
     with Database(db, create=False) as database:
-        for run_id in [*companions_of(database, run), run.run]:
+        for run_id in [*related_runs(database, run), run.run]:
             stored = database.run(run_id)
             try:
                 receipt = server.upload(stored)

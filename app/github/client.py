@@ -1,17 +1,15 @@
 """Requests to the forge: retried within a bound, sent to its own host only, and never showing the token."""
 
-import logging
 import os
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import count
 from typing import Any, TypeVar
 
 import httpx
 from pydantic import TypeAdapter, ValidationError
 
-from fusewatch.app.tables.text import clipped, one_line
+from fusewatch.app.http import GaveUpError, RetryPolicy, TransientError, header_seconds, quoted
 from fusewatch.db.errors import JobError
 from fusewatch.runner.processes.redaction import redacted
 
@@ -19,8 +17,6 @@ MAX_ATTEMPTS = 5
 # For all requests of one command together.
 MAX_WAIT_S = 600
 SECONDARY_LIMIT_WAIT_S = 60
-
-log = logging.getLogger(__name__)
 
 # GitHub itself gives up on a request after ten seconds.
 TIMEOUT_S = 20.0
@@ -52,24 +48,14 @@ def is_rate_limit(reply: httpx.Response) -> bool:
     )
 
 
-def seconds_to_wait(reply: httpx.Response | None, earlier_attempts: int) -> float:
-    """`reply` is None if none came."""
-    backoff = 2.0**earlier_attempts
-    if reply is None:
-        return backoff
-    if (asked := _seconds(reply, "retry-after")) is not None:
-        return asked
+def _rate_limit_wait(reply: httpx.Response, backoff_s: float) -> float:
+    """Returns how long GitHub asks a client to wait after a reply that has no `retry-after`."""
     if not is_rate_limit(reply):
-        return backoff
-    reset = _seconds(reply, "x-ratelimit-reset")
+        return backoff_s
+    reset = header_seconds(reply, "x-ratelimit-reset")
     if reply.headers.get("x-ratelimit-remaining") == "0" and reset is not None:
-        return max(reset - time.time(), 0) + backoff
-    return SECONDARY_LIMIT_WAIT_S * backoff
-
-
-def _seconds(reply: httpx.Response, header: str) -> float | None:
-    value = reply.headers.get(header, "")
-    return float(value) if value.isdecimal() else None
+        return max(reset - time.time(), 0) + backoff_s
+    return SECONDARY_LIMIT_WAIT_S * backoff_s
 
 
 @dataclass(frozen=True)
@@ -97,8 +83,9 @@ class RefusedError(JobError):
 class Client:
     def __init__(self, api_url: httpx.URL, token: str, sleep: Callable[[float], None]) -> None:
         self.api_url = api_url
-        self._sleep = sleep
-        self._waited_s = 0.0
+        self._retries = RetryPolicy(
+            MAX_ATTEMPTS, sleep, wait_left_s=MAX_WAIT_S, adjust_backoff=_rate_limit_wait
+        )
         headers = {
             "Authorization": f"Bearer {token}",
             "Accept": "application/vnd.github+json",
@@ -130,41 +117,35 @@ class Client:
         raise JobError(f"Could not {purpose.action}: the list has more than {MAX_PAGES} pages.")
 
     def send(self, method: str, url: httpx.URL, purpose: Purpose, body: Any = None) -> httpx.Response:
-        """For requests that do no harm if they arrive twice."""
-        return next(reply for reply in self.attempts(method, url, purpose, body) if reply is not None)
+        """Sends a request that does no harm if it arrives twice."""
+        return self.retried(purpose, lambda: self.send_once(method, url, purpose, body))
 
-    def attempts(
-        self, method: str, url: httpx.URL, purpose: Purpose, body: Any
-    ) -> Iterator[httpx.Response | None]:
-        """Yields the good reply, or None after each failure and its wait.
+    def retried(
+        self, purpose: Purpose, request: Callable[[], T], landed: Callable[[], T | None] = lambda: None
+    ) -> T:
+        failed = f"Could not {purpose.action}"
+        try:
+            return self._retries.call(request, failed, landed)
+        except GaveUpError as error:
+            if (wait_s := error.refused_wait_s) is None:
+                raise JobError(f"{failed} in {MAX_ATTEMPTS} attempts: {error}") from None
+            raise JobError(
+                f"{failed}: {error} Waiting {wait_s:,.0f} s more would pass the limit of {MAX_WAIT_S} s."
+            ) from None
 
-        A failed write may have landed all the same, so the caller can look before the next attempt.
-        """
-        for earlier in count():
-            reply = None
-            try:
-                reply = self._exchange(method, url, purpose, body)
-            except httpx.RequestError as error:
-                cause = _quoted(f"no reply from {url.host} ({type(error).__name__}: {error})")
-            else:
-                if reply.is_success:
-                    yield reply
-                    return
-                if not (reply.is_server_error or is_rate_limit(reply)):
-                    raise RefusedError(purpose, reply)
-                cause = _described(reply) + (", a rate limit" if reply.is_client_error else "")
-            wait_s = seconds_to_wait(reply, earlier)
-            if earlier + 1 == MAX_ATTEMPTS:
-                raise JobError(f"Could not {purpose.action} in {MAX_ATTEMPTS} attempts: {cause}.")
-            if self._waited_s + wait_s > MAX_WAIT_S:
-                raise JobError(
-                    f"Could not {purpose.action}: {cause}. "
-                    f"Waiting {wait_s:,.0f} s more would pass the limit of {MAX_WAIT_S} s."
-                )
-            log.warning("Could not %s: %s. Trying again in %.0f s.", purpose.action, cause, wait_s)
-            self._waited_s += wait_s
-            self._sleep(wait_s)
-            yield None
+    def send_once(self, method: str, url: httpx.URL, purpose: Purpose, body: Any) -> httpx.Response:
+        try:
+            reply = self._exchange(method, url, purpose, body)
+        except httpx.RequestError as error:
+            cause = _quoted(f"no reply from {url.host} ({type(error).__name__}: {error})")
+            raise TransientError(f"{cause}.") from None
+        if is_rate_limit(reply):
+            raise TransientError(f"{_described(reply)}, a rate limit.", reply)
+        if reply.is_server_error:
+            raise TransientError(f"{_described(reply)}.", reply)
+        if not reply.is_success:
+            raise RefusedError(purpose, reply)
+        return reply
 
     def _exchange(self, method: str, url: httpx.URL, purpose: Purpose, body: Any) -> httpx.Response:
         """A renamed repository redirects. httpx would follow to any host, and turn a POST into a GET."""
@@ -210,4 +191,4 @@ def _described(reply: httpx.Response) -> str:
 
 
 def _quoted(text: str) -> str:
-    return clipped(one_line(without_token(text)), MAX_QUOTED_CHARS)
+    return quoted(text, current_token(), MAX_QUOTED_CHARS)

@@ -11,6 +11,7 @@ import httpx
 from pydantic import AliasChoices, BaseModel, Field
 
 from fusewatch.app.github.client import Client, Purpose, RefusedError, current_token, parsed, without_token
+from fusewatch.app.http import web_url
 from fusewatch.db.errors import InputError, JobError
 
 log = logging.getLogger(__name__)
@@ -131,11 +132,14 @@ class Forge:
     def _write_comment(
         self, method: str, path: str, body: str, landed: Callable[[], Comment | None]
     ) -> Comment:
-        """`landed` is asked before every retry."""
+        """Sends the comment until it is written, or `landed` finds that an earlier attempt arrived."""
         purpose = Purpose("post the comment")
-        attempts = self._client.attempts(method, self._url(path), purpose, {"body": body})
-        written = (landed() if reply is None else parsed(reply, Comment, purpose) for reply in attempts)
-        return next(filter(None, written))
+
+        def write() -> Comment:
+            reply = self._client.send_once(method, self._url(path), purpose, {"body": body})
+            return parsed(reply, Comment, purpose)
+
+        return self._client.retried(purpose, write, landed)
 
     def delete_comment(self, comment: Comment) -> None:
         purpose = Purpose("delete the earlier comment")
@@ -157,10 +161,12 @@ class Forge:
 
     def set_status(self, commit: str, status: Status) -> None:
         purpose = Purpose("set the commit status", "statuses: write")
-        body = status.model_dump(exclude_none=True)
-        for reply in self._client.attempts("POST", self._url(f"/statuses/{commit}"), purpose, body):
-            if reply is not None or status in self.statuses(commit):
-                return
+        url, body = self._url(f"/statuses/{commit}"), status.model_dump(exclude_none=True)
+        self._client.retried(
+            purpose,
+            lambda: self._client.send_once("POST", url, purpose, body),
+            landed=lambda: status if status in self.statuses(commit) else None,
+        )
 
     def statuses(self, commit: str) -> list[Status]:
         url = self._url(f"/commits/{commit}/status?per_page=100&limit=100")
@@ -186,11 +192,9 @@ def open_forge(sleep: Callable[[float], None]) -> Iterator[Forge]:
 
 
 def web_address(text: str, name: str) -> httpx.URL:
-    """Without its credentials."""
-    with suppress(httpx.InvalidURL, ValueError):
-        url = httpx.URL(without_token(text))
-        if url.scheme in ("http", "https") and url.host and len(str(url)) <= MAX_ADDRESS_CHARS:
-            return url
+    """Parses the address and drops its credentials. `name` says in an error where it was given."""
+    if (url := web_url(without_token(text))) and len(str(url)) <= MAX_ADDRESS_CHARS:
+        return url
     raise InputError(
         f"{name} must be an http:// or https:// address of at most {MAX_ADDRESS_CHARS:,} characters."
     )

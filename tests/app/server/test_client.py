@@ -3,7 +3,7 @@ import socket
 
 import pytest
 
-from fusewatch.app.upload import MAX_REPLY_BYTES, Server, companions_of
+from fusewatch.app.upload import MAX_REPLY_BYTES, Server, related_runs
 from fusewatch.db import InputError, JobError, Run
 from support.nights import Nights, nightly_row
 from support.runs import make_row, make_run
@@ -94,4 +94,4 @@ def test_a_nightly_takes_the_moves_since_the_last_finished_night_and_its_own_con
     nights.store(nightly_row(), state="interrupted")
     tonight = nights.store(nightly_row())
     nights.confirm(1, "same")
-    assert companions_of(database, tonight) == ["tie-1", "confirm-3"]
+    assert related_runs(database, tonight) == ["tie-1", "confirm-3"]
