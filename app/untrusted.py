@@ -35,10 +35,10 @@ def parse_result(data: bytes, each_text: Callable[[str], str] = str) -> Run:
     except ValueError as error:
         cause = _TOO_DEEP if "recursion limit" in str(error) else f"it is not JSON ({error})"
         raise ValueError(cause) from error
-    return _run(_tamed(document, each_text))
+    return _run(_checked(document, each_text))
 
 
-def _tamed(value: Any, each_text: Callable[[str], str], depth: int = 1) -> Any:
+def _checked(value: Any, each_text: Callable[[str], str], depth: int = 1) -> Any:
     if isinstance(value, str):
         return each_text(value)
     if not isinstance(value, list | dict):
@@ -48,10 +48,12 @@ def _tamed(value: Any, each_text: Callable[[str], str], depth: int = 1) -> Any:
     if len(value) > MAX_ITEMS:
         raise ValueError(f"it has {len(value):,} rows or items in one place, and the limit is {MAX_ITEMS:,}")
     if isinstance(value, list):
-        return [_tamed(item, each_text, depth + 1) for item in value]
+        return [_checked(item, each_text, depth + 1) for item in value]
     # Null means unknown, as a missing key does.
     return {
-        each_text(key): _tamed(item, each_text, depth + 1) for key, item in value.items() if item is not None
+        each_text(key): _checked(item, each_text, depth + 1)
+        for key, item in value.items()
+        if item is not None
     }
 
 

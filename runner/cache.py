@@ -22,13 +22,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Generic, Literal, TypeVar, get_args
 
-from filelock import FileLock, Timeout
-
 from fusewatch.db.errors import JobError
 from fusewatch.runner.processes.folders import (
     FullDiskError,
     cache_folder,
     locked,
+    locked_file,
     raise_if_disk_is_full,
     sweep_scratch,
 )
@@ -36,7 +35,7 @@ from fusewatch.runner.processes.machine import machine_to_ourselves
 
 INVENTORY = "inventory.json"
 
-Shelf = Literal["builds", "exported", "converted", "kernels"]
+Category = Literal["builds", "exported", "converted", "kernels"]
 
 # It holds the name and the kind, and its time of change is the time of the last use.
 LABEL = "label.json"
@@ -50,83 +49,6 @@ UNFINISHED = "unfinished"
 DAY_S = 24 * 3600
 
 
-def write_inventory(folder: Path) -> None:
-    # Git rewrites files of its own even when it is only asked something.
-    paths = [path for part in folder.glob("*/") for path in files_in(part, skip=".git")]
-    start = len(str(folder)) + 1
-    (folder / INVENTORY).write_text(json.dumps({path[start:]: _stamp(path) for path in paths}))
-
-
-def is_intact(folder: Path) -> bool:
-    """Files may have been added. None may have gone or changed."""
-    try:
-        stamps = json.loads((folder / INVENTORY).read_bytes())
-        return all(_stamp(f"{folder}/{path}") == stamp for path, stamp in stamps.items())
-    except (OSError, ValueError):
-        return False
-
-
-def files_in(folder: Path, skip: str | None = None) -> Iterator[str]:
-    """As text, since making a Path of each takes longer than looking at it."""
-    for parent, folders, files in os.walk(folder):
-        folders[:] = [name for name in folders if name != skip]
-        yield from (f"{parent}/{name}" for name in files)
-
-
-def _stamp(path: str) -> list[int]:
-    status = os.lstat(path)
-    # Whole seconds are what survives the archive in which a CI system keeps a cache.
-    return [status.st_size, int(status.st_mtime)]
-
-
-def folders_on(shelf: Shelf, key: str = "[0-9a-f]" * KEY_CHARS) -> list[Path]:
-    return sorted(cache_folder(shelf).glob(f"{key}-*/"))
-
-
-def mark_used(folder: Path) -> None:
-    with suppress(OSError):  # A cache may be mounted read-only.
-        (folder / LABEL).touch()
-
-
-def last_used(folder: Path) -> float:
-    label = folder / LABEL
-    return (label if label.exists() else folder).stat().st_mtime
-
-
-def is_in_use(folder: Path) -> bool:
-    with sweep_lock(folder.parent), _claim(folder) as claimed:
-        return not claimed
-
-
-def remove_unless_in_use(folder: Path) -> bool:
-    with suppress(FileNotFoundError), ExitStack() as held:
-        with sweep_lock(folder.parent):
-            claimed = held.enter_context(_claim(folder))
-        if claimed:
-            (folder / INVENTORY).unlink(missing_ok=True)
-            shutil.rmtree(folder)
-        return claimed
-    return False
-
-
-def sweep_lock(shelf_folder: Path) -> AbstractContextManager[None]:
-    """Keeps a new folder from being removed before it is locked, and a listing from passing for a use."""
-    return locked(shelf_folder, fcntl.LOCK_EX)
-
-
-@contextmanager
-def _claim(folder: Path) -> Iterator[bool]:
-    with ExitStack() as held:
-        try:
-            held.enter_context(locked(folder, fcntl.LOCK_EX | fcntl.LOCK_NB))
-        except BlockingIOError:
-            claimed = False
-        else:
-            # A model or a library is used by its path, for as long as the case has its scratch folder.
-            claimed = folder.parent.name == "builds" or last_used(folder) < sweep_scratch()
-        yield claimed
-
-
 @dataclass(frozen=True)
 class Recipe(Generic[Opened]):
     name: str
@@ -138,12 +60,12 @@ class Recipe(Generic[Opened]):
     # Raises JobError if what the folder holds does not work.
     open: Callable[[Path], Opened]
     keeps_for_s: float = float("inf")
-    shelf: Shelf = "builds"
+    category: Category = "builds"
 
     @property
     def key(self) -> str:
         # Environments hold their own absolute path, so the builds of a cache that has moved start afresh.
-        place = [str(cache_folder(self.shelf)), platform.machine()] if self.shelf == "builds" else []
+        place = [str(cache_folder(self.category)), platform.machine()] if self.category == "builds" else []
         return hashlib.sha256(json.dumps([self.identity, *place]).encode()).hexdigest()[:KEY_CHARS]
 
 
@@ -160,7 +82,9 @@ def open_cached(recipe: Recipe[Opened]) -> Iterator[Opened]:
 
 
 def _reuse(recipe: Recipe[Opened], tried: set[Path], in_use: ExitStack) -> Opened | None:
-    finished = [folder for folder in folders_on(recipe.shelf, recipe.key) if (folder / INVENTORY).exists()]
+    finished = [
+        folder for folder in _folders_in(recipe.category, recipe.key) if (folder / INVENTORY).exists()
+    ]
     if not finished or (folder := finished[-1]) in tried:
         return None
     tried.add(folder)
@@ -170,7 +94,7 @@ def _reuse(recipe: Recipe[Opened], tried: set[Path], in_use: ExitStack) -> Opene
             log.info("%s is not pinned, so it may have changed.", recipe.name)
             return None
         try:
-            if is_intact(folder):
+            if _is_intact(folder):
                 opened = recipe.open(folder)
                 _keep(folder, attempt, in_use)
                 return opened
@@ -183,11 +107,11 @@ def _reuse(recipe: Recipe[Opened], tried: set[Path], in_use: ExitStack) -> Opene
 
 
 def _make(recipe: Recipe[Opened], in_use: ExitStack) -> Opened:
-    earlier = folders_on(recipe.shelf, recipe.key)
+    earlier = _folders_in(recipe.category, recipe.key)
     # Folders of one key sort by age.
-    folder = cache_folder(recipe.shelf) / f"{recipe.key}-{time.time_ns() // 1000:x}"
-    with machine_to_ourselves() if recipe.shelf == "builds" else nullcontext(), ExitStack() as attempt:
-        with sweep_lock(folder.parent):
+    folder = cache_folder(recipe.category) / f"{recipe.key}-{time.time_ns() // 1000:x}"
+    with machine_to_ourselves() if recipe.category == "builds" else nullcontext(), ExitStack() as attempt:
+        with _sweep_lock(folder.parent):
             folder.mkdir()
             attempt.enter_context(locked(folder, fcntl.LOCK_SH))
         try:
@@ -198,7 +122,7 @@ def _make(recipe: Recipe[Opened], in_use: ExitStack) -> Opened:
         _keep(folder, attempt, in_use)
         for replaced in earlier:
             with suppress(OSError):
-                remove_unless_in_use(replaced)
+                _remove_unless_in_use(replaced)
     return opened
 
 
@@ -207,7 +131,7 @@ def _fill(recipe: Recipe[Opened], folder: Path) -> Opened:
         (folder / LABEL).write_text(json.dumps({"name": recipe.name, "kind": recipe.kind}))
         recipe.fill(folder)
         opened = recipe.open(folder)
-        write_inventory(folder)
+        _write_inventory(folder)
     except FullDiskError:
         raise
     except (OSError, JobError) as error:
@@ -218,20 +142,16 @@ def _fill(recipe: Recipe[Opened], folder: Path) -> Opened:
 
 def _keep(folder: Path, attempt: ExitStack, in_use: ExitStack) -> None:
     in_use.enter_context(attempt.pop_all())
-    mark_used(folder)
-    in_use.callback(mark_used, folder)
+    _mark_used(folder)
+    in_use.callback(_mark_used, folder)
 
 
-@contextmanager
-def _sole_maker(recipe: Recipe[Opened]) -> Iterator[None]:
-    lock = FileLock(cache_folder(f"{recipe.shelf}/locks") / f"{recipe.key}.lock")
-    try:
-        held = lock.acquire(blocking=False)
-    except Timeout:
-        log.info("Another run is making %s: waiting for it.", recipe.name)
-        held = lock.acquire()
-    with held:
-        yield
+def _sole_maker(recipe: Recipe[Opened]) -> AbstractContextManager[None]:
+    return locked_file(
+        cache_folder(f"{recipe.category}/locks") / f"{recipe.key}.lock",
+        fcntl.LOCK_EX,
+        lambda: log.info("Another run is making %s: waiting for it.", recipe.name),
+    )
 
 
 @dataclass(frozen=True)
@@ -247,8 +167,8 @@ class Entry:
 def list_cached() -> list[Entry]:
     """The most recently used come first."""
     found = []
-    for shelf in get_args(Shelf):
-        for folder in folders_on(shelf):
+    for category in get_args(Category):
+        for folder in _folders_in(category):
             with suppress(FileNotFoundError):  # Somebody else is pruning.
                 found.append(_describe(folder))
     return sorted(found, key=lambda entry: entry.last_used, reverse=True)
@@ -261,19 +181,19 @@ def prune(unused_for_days: float | None) -> tuple[list[Entry], list[Entry]]:
     for entry in list_cached():
         unused_s = (datetime.now(UTC) - entry.last_used).total_seconds()
         if unused_for_days is None or unused_s >= unused_for_days * DAY_S or entry.kind == UNFINISHED:
-            if not entry.in_use and remove_unless_in_use(entry.folder):
+            if not entry.in_use and _remove_unless_in_use(entry.folder):
                 removed.append(entry)
             else:
                 in_use.append(entry)
     return removed, in_use
 
 
-def remove_unused(shelf: Shelf, unused_for_s: float) -> None:
-    """For the shelves that grow with every commit, and so must not wait for `fusewatch cache prune`."""
-    for folder in folders_on(shelf):
+def remove_unused(category: Category, unused_for_s: float) -> None:
+    """Prunes a category that grows with every commit, and so must not wait for `fusewatch cache prune`."""
+    for folder in _folders_in(category):
         with suppress(OSError):
-            if time.time() - last_used(folder) > unused_for_s:
-                remove_unless_in_use(folder)
+            if time.time() - _last_used(folder) > unused_for_s:
+                _remove_unless_in_use(folder)
 
 
 def _describe(folder: Path) -> Entry:
@@ -284,7 +204,86 @@ def _describe(folder: Path) -> Entry:
         if (folder / INVENTORY).exists():
             kind = label["kind"]
     size = 0
-    for path in files_in(folder):
+    for path in _files_in(folder):
         with suppress(FileNotFoundError):  # It is still being made.
             size += os.lstat(path).st_size
-    return Entry(name, kind, size, datetime.fromtimestamp(last_used(folder), UTC), is_in_use(folder), folder)
+    return Entry(
+        name, kind, size, datetime.fromtimestamp(_last_used(folder), UTC), _is_in_use(folder), folder
+    )
+
+
+def _write_inventory(folder: Path) -> None:
+    # Git rewrites files of its own even when it is only asked something.
+    paths = [path for part in folder.glob("*/") for path in _files_in(part, skip=".git")]
+    start = len(str(folder)) + 1
+    (folder / INVENTORY).write_text(json.dumps({path[start:]: _stamp(path) for path in paths}))
+
+
+def _is_intact(folder: Path) -> bool:
+    """Files may have been added. None may have gone or changed."""
+    try:
+        stamps = json.loads((folder / INVENTORY).read_bytes())
+        return all(_stamp(f"{folder}/{path}") == stamp for path, stamp in stamps.items())
+    except (OSError, ValueError):
+        return False
+
+
+def _files_in(folder: Path, skip: str | None = None) -> Iterator[str]:
+    """As text, since making a Path of each takes longer than looking at it."""
+    for parent, folders, files in os.walk(folder):
+        folders[:] = [name for name in folders if name != skip]
+        yield from (f"{parent}/{name}" for name in files)
+
+
+def _stamp(path: str) -> list[int]:
+    status = os.lstat(path)
+    # Whole seconds are what survives the archive in which a CI system keeps a cache.
+    return [status.st_size, int(status.st_mtime)]
+
+
+def _folders_in(category: Category, key: str = "[0-9a-f]" * KEY_CHARS) -> list[Path]:
+    return sorted(cache_folder(category).glob(f"{key}-*/"))
+
+
+def _mark_used(folder: Path) -> None:
+    with suppress(OSError):  # A cache may be mounted read-only.
+        (folder / LABEL).touch()
+
+
+def _last_used(folder: Path) -> float:
+    label = folder / LABEL
+    return (label if label.exists() else folder).stat().st_mtime
+
+
+def _is_in_use(folder: Path) -> bool:
+    with _sweep_lock(folder.parent), _claim(folder) as claimed:
+        return not claimed
+
+
+def _remove_unless_in_use(folder: Path) -> bool:
+    with suppress(FileNotFoundError), ExitStack() as held:
+        with _sweep_lock(folder.parent):
+            claimed = held.enter_context(_claim(folder))
+        if claimed:
+            (folder / INVENTORY).unlink(missing_ok=True)
+            shutil.rmtree(folder)
+        return claimed
+    return False
+
+
+def _sweep_lock(category_folder: Path) -> AbstractContextManager[None]:
+    """Keeps a new folder from being removed before it is locked, and a listing from passing for a use."""
+    return locked(category_folder, fcntl.LOCK_EX)
+
+
+@contextmanager
+def _claim(folder: Path) -> Iterator[bool]:
+    with ExitStack() as held:
+        try:
+            held.enter_context(locked(folder, fcntl.LOCK_EX | fcntl.LOCK_NB))
+        except BlockingIOError:
+            claimed = False
+        else:
+            # A model or a library is used by its path, for as long as the case has its scratch folder.
+            claimed = folder.parent.name == "builds" or _last_used(folder) < sweep_scratch()
+        yield claimed

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from fusewatch.app.cli import options
-from fusewatch.app.cli.measuring import station
+from fusewatch.app.cli.measuring import request_from, station
 from fusewatch.app.cli.messages import say
 from fusewatch.app.tables import text
 
@@ -39,12 +39,8 @@ def bisect(
 ) -> None:
     """Find the first commit or release in which a model is slower, wrong or unable to run."""
     from fusewatch.runner.bisect.bisecting import bisect_builds
-    from fusewatch.runner.measure.plan import Request, parse_dims
-    from fusewatch.runner.zoo.selection import Selection
 
-    request = Request(
-        Selection([model] if model else [], zoo, config, pattern), threshold, budget, threads, parse_dims(dim)
-    )
+    request = request_from([model] if model else [], zoo, config, pattern, dim, threshold, budget, threads)
     with station(db) as here:
         run, outcome = bisect_builds(here, request, good, bad, variant, faster)
     _print(run, outcome, faster, format)
@@ -53,7 +49,6 @@ def bisect(
 def _print(run: "Run", outcome: "Outcome", faster: bool, format: options.Format) -> None:
     from fusewatch.app.tables.formats import print_run
     from fusewatch.app.tables.terminal import print_document, print_text
-    from fusewatch.app.tables.text import code_block, prose
 
     sentences, commands = _conclusion(run, outcome, faster), _next_commands(outcome)
     plain = "\n".join([*sentences, *(f"{purpose}\n  {command}" for purpose, command in commands)])
@@ -62,8 +57,8 @@ def _print(run: "Run", outcome: "Outcome", faster: bool, format: options.Format)
     if format == "table":
         print_text(f"\n{plain}\n")
     elif format == "markdown":
-        blocks = ["### Bisect", "\n".join(f"- {prose(sentence)}" for sentence in sentences)]
-        blocks += [f"{purpose}\n\n{code_block([command], 'sh')}" for purpose, command in commands]
+        blocks = ["### Bisect", "\n".join(f"- {text.prose(sentence)}" for sentence in sentences)]
+        blocks += [f"{purpose}\n\n{text.code_block([command], 'sh')}" for purpose, command in commands]
         print_document("\n" + "\n\n".join(blocks) + "\n")
     elif format == "json":
         document = run.model_dump(mode="json") | {"bisect": outcome.model_dump(mode="json")}
@@ -82,7 +77,7 @@ def _conclusion(run: "Run", outcome: "Outcome", faster: bool) -> list[str]:
         "accuracy": "is out of tolerance",
         "error": "does not run",
     }[outcome.symptom]
-    noun = outcome.over.removesuffix("s")
+    noun = "commit" if outcome.over == "commits" else "release"
     along = ", along first parents" if outcome.over == "commits" else ""
     good, bad = ("slow", "fast") if faster else ("good", "bad")
     skips = sum(step.mark == "skipped" for step in outcome.steps)

@@ -7,7 +7,14 @@ from typer import Argument, Option
 
 from fusewatch.app.cli import options
 from fusewatch.app.cli.alerts import Webhook, tell_of_new_alerts
-from fusewatch.app.cli.measuring import VerdictError, exit_by_verdict, measure, station, upload_run
+from fusewatch.app.cli.measuring import (
+    VerdictError,
+    exit_by_verdict,
+    measure,
+    request_from,
+    station,
+    upload_run,
+)
 from fusewatch.db.errors import InputError, JobError
 
 if TYPE_CHECKING:
@@ -50,9 +57,7 @@ def pr(
     from fusewatch.app.github.comment_text import MAX_COMMENT_CHARS, render_comment
     from fusewatch.app.tables.formats import print_run
     from fusewatch.app.tables.terminal import print_document
-    from fusewatch.runner.measure.plan import Request, parse_dims
     from fusewatch.runner.pull_requests.plan import plan_pull_request
-    from fusewatch.runner.zoo.selection import Selection
 
     proposal = _proposal(base, head)
     if (old is None) != (new is None):
@@ -64,7 +69,7 @@ def pr(
     # If this run fails, an earlier one's result must not be posted for it.
     output.unlink(missing_ok=True)
     comment_file.unlink(missing_ok=True)
-    request = Request(Selection((), zoo, config, pattern), threshold, budget, threads, parse_dims(dim))
+    request = request_from(None, zoo, config, pattern, dim, threshold, budget, threads)
     result = measure(
         plan_pull_request(request, proposal, (old, new) if old and new else None), db, shard, cluster
     )
@@ -158,11 +163,9 @@ def nightly(
     from fusewatch.app.github.actions import write_step_summary
     from fusewatch.app.github.comment_text import render_night
     from fusewatch.app.tables.formats import print_run
-    from fusewatch.runner.measure.plan import Request, parse_dims
     from fusewatch.runner.nightly.night import run_night
-    from fusewatch.runner.zoo.selection import Selection
 
-    request = Request(Selection((), zoo, config, pattern), threshold, budget, threads, parse_dims(dim))
+    request = request_from(None, zoo, config, pattern, dim, threshold, budget, threads)
     with station(db, shard, cluster) as here:
         run, yardstick_failure = run_night(here, request, build, yardstick)
         print_run(run, format)

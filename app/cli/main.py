@@ -3,7 +3,6 @@
 It imports little, so that a signal that comes early is handled like any other.
 """
 
-import os
 import signal
 import sys
 import threading
@@ -11,6 +10,7 @@ import traceback
 from types import FrameType
 
 from fusewatch.app.cli.messages import say, show_log_messages
+from fusewatch.app.streams import buffer_output, write_output
 from fusewatch.db.errors import InputError, JobError
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -19,51 +19,21 @@ _AGAIN_AFTER_S = 0.05
 INTERRUPTED = 130
 
 
-class Interruption:
-    """Raises KeyboardInterrupt and remembers why: an import that it cuts short may raise another error."""
-
-    def __init__(self) -> None:
-        self.signal: signal.Signals | None = None
-
-    def listen(self) -> None:
-        sys.unraisablehook = self._interrupt_again
-        for number in _SIGNALS:
-            # A shell starts a job in the background with Ctrl-C ignored.
-            if signal.getsignal(number) != signal.SIG_IGN:
-                signal.signal(number, self._interrupt)
-
-    def ignore(self) -> None:
-        """For when the exit status is settled, and only Python's own ending is left."""
-        for number in _SIGNALS:
-            signal.signal(number, signal.SIG_IGN)
-
-    def _interrupt(self, number: int, _: FrameType | None) -> None:
-        self.signal = signal.Signals(number)
-        raise KeyboardInterrupt
-
-    def _interrupt_again(self, lost: "sys.UnraisableHookArgs") -> None:
-        """Python drops what is raised in a finaliser, and the run would go on."""
-        if self.signal and isinstance(lost.exc_value, KeyboardInterrupt):
-            threading.Timer(
-                _AGAIN_AFTER_S, signal.pthread_kill, [threading.main_thread().ident, self.signal]
-            ).start()
-        else:
-            sys.__unraisablehook__(lost)
-
-
 def main() -> None:
-    interruption = Interruption()
+    interruption = _Interruption()
     try:
         interruption.listen()
         show_log_messages()
-        _buffer_output()
+        buffer_output()
         status, message = _run()
         interruption.ignore()
     except KeyboardInterrupt:
         interruption.ignore()
         status, message = INTERRUPTED, None
-    if fault := _flush_output():
-        status, message = 3, f"Error: Standard output cannot be written: {fault}."
+    try:
+        write_output()
+    except OSError as error:
+        status, message = 3, f"Error: {error}"
     if interruption.signal and status:
         status, message = INTERRUPTED, f"Stopped by {interruption.signal.name}."
     if message:
@@ -99,19 +69,33 @@ def _run_command() -> int | str | None:
     return 0
 
 
-def _buffer_output() -> None:
-    """Under PYTHONUNBUFFERED, what does not fit on the disk would be dropped without an error."""
-    if sys.stdout is sys.__stdout__ and (given := sys.__stdout__) is not None:
-        sys.stdout = os.fdopen(given.fileno(), "w", 1, given.encoding, "backslashreplace", closefd=False)
+class _Interruption:
+    """Raises KeyboardInterrupt and remembers why: an import that it cuts short may raise another error."""
 
+    def __init__(self) -> None:
+        self.signal: signal.Signals | None = None
 
-def _flush_output() -> str | None:
-    """Returns what went wrong, unless it is only that the reader has left."""
-    try:
-        if sys.stdout is not None:
-            sys.stdout.flush()
-    except OSError as error:
-        # Were Python's last flush to fail as well, the status would be 120.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return None if isinstance(error, BrokenPipeError) else error.strerror
-    return None
+    def listen(self) -> None:
+        sys.unraisablehook = self._interrupt_again
+        for number in _SIGNALS:
+            # A shell starts a job in the background with Ctrl-C ignored.
+            if signal.getsignal(number) != signal.SIG_IGN:
+                signal.signal(number, self._interrupt)
+
+    def ignore(self) -> None:
+        """For when the exit status is settled, and only Python's own ending is left."""
+        for number in _SIGNALS:
+            signal.signal(number, signal.SIG_IGN)
+
+    def _interrupt(self, number: int, _: FrameType | None) -> None:
+        self.signal = signal.Signals(number)
+        raise KeyboardInterrupt
+
+    def _interrupt_again(self, lost: "sys.UnraisableHookArgs") -> None:
+        """Python drops what is raised in a finaliser, and the run would go on."""
+        if self.signal and isinstance(lost.exc_value, KeyboardInterrupt):
+            threading.Timer(
+                _AGAIN_AFTER_S, signal.pthread_kill, [threading.main_thread().ident, self.signal]
+            ).start()
+        else:
+            sys.__unraisablehook__(lost)

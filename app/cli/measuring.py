@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 from fusewatch.app.cli import options
 from fusewatch.app.cli.messages import say
-from fusewatch.app.cli.options import DEFAULT_DB
 from fusewatch.app.tables.text import count
 from fusewatch.db.errors import JobError
 
@@ -15,12 +14,155 @@ if TYPE_CHECKING:
     from fusewatch.app.server.protocol import Receipt
     from fusewatch.db.document import Run
     from fusewatch.runner.measure.execution import Station
-    from fusewatch.runner.measure.plan import Plan
+    from fusewatch.runner.measure.plan import Plan, Request
 
 _HOW_TO_KEEP_APART = (
     "The run is stored locally. Shards that are measured again, or are another job's, "
     "need a FUSEWATCH_PIPELINE of their own to become a run of their own."
 )
+
+
+class VerdictError(Exception):
+    """The verdict reached --fail-on. Nothing else ends with status 1."""
+
+
+def run(
+    models: options.Models = None,
+    zoo: options.Zoo = None,
+    variants: options.Variants = None,
+    build: options.BuildName = "current",
+    config: options.ConfigFile = None,
+    pattern: options.Pattern = None,
+    dim: options.Dims = None,
+    threshold: options.Threshold = None,
+    budget: options.Budget = None,
+    threads: options.Threads = None,
+    shard: options.Shard = None,
+    cluster: options.Cluster = None,
+    db: options.Db = options.DEFAULT_DB,
+    upload: options.Upload = None,
+    format: options.Format = "table",
+    fail_on: options.FailOn = "regressed",
+) -> None:
+    """Measure each variant against the first: by default, fused against unfused."""
+    from fusewatch.app.tables.formats import print_run
+    from fusewatch.runner.measure.planners import plan_variants
+
+    request = request_from(models, zoo, config, pattern, dim, threshold, budget, threads)
+    result = measure(plan_variants(request, options.split_names(variants), build), db, shard, cluster)
+    print_run(result, format)
+    upload_run(result, db, upload)
+    exit_by_verdict(result, fail_on)
+
+
+def compare(
+    old: options.Old,
+    new: options.New,
+    models: options.Models = None,
+    zoo: options.Zoo = None,
+    variant: options.Variant = "fused",
+    build: options.BuildName = "current",
+    config: options.ConfigFile = None,
+    pattern: options.Pattern = None,
+    dim: options.Dims = None,
+    threshold: options.Threshold = None,
+    budget: options.Budget = None,
+    threads: options.Threads = None,
+    shard: options.Shard = None,
+    cluster: options.Cluster = None,
+    db: options.Db = options.DEFAULT_DB,
+    upload: options.Upload = None,
+    format: options.Format = "table",
+    fail_on: options.FailOn = "regressed",
+) -> None:
+    """Measure two builds, or two model files, in turns."""
+    from fusewatch.app.tables.formats import print_run
+    from fusewatch.runner.measure.planners import plan_comparison
+
+    request = request_from(models, zoo, config, pattern, dim, threshold, budget, threads)
+    result = measure(plan_comparison(request, old, new, variant, build), db, shard, cluster)
+    print_run(result, format)
+    upload_run(result, db, upload)
+    exit_by_verdict(result, fail_on)
+
+
+def explain(
+    models: options.Models = None,
+    zoo: options.Zoo = None,
+    variants: options.Variants = None,
+    build: options.BuildName = "current",
+    old: options.OptionalOld = None,
+    new: options.OptionalNew = None,
+    variant: options.Variant = "fused",
+    config: options.ConfigFile = None,
+    pattern: options.Pattern = None,
+    dim: options.Dims = None,
+    threshold: options.Threshold = None,
+    budget: options.Budget = None,
+    threads: options.Threads = None,
+    db: options.Db = options.DEFAULT_DB,
+    format: options.Format = "table",
+) -> None:
+    """Name the optimizer that makes a model slower, wrong or unable to load."""
+    from fusewatch.app.tables.formats import print_run
+    from fusewatch.runner.explain.culprits import plan_explanation
+
+    request = request_from(models, zoo, config, pattern, dim, threshold, budget, threads)
+    print_run(
+        measure(plan_explanation(request, options.split_names(variants), build, old, new, variant), db),
+        format,
+    )
+
+
+def request_from(
+    models: options.Models,
+    zoo: options.Zoo,
+    config: options.ConfigFile,
+    pattern: options.Pattern,
+    dim: options.Dims,
+    threshold: options.Threshold,
+    budget: options.Budget,
+    threads: options.Threads,
+) -> "Request":
+    from fusewatch.runner.measure.plan import Request, parse_dims
+    from fusewatch.runner.zoo.selection import Selection
+
+    selection = Selection(models or (), zoo, config, pattern)
+    return Request(selection, threshold, budget, threads, parse_dims(dim))
+
+
+def measure(
+    planning: AbstractContextManager["Plan"], db: str, shard: str | None = None, cluster: str | None = None
+) -> "Run":
+    with station(db, shard, cluster) as here, planning as plan:
+        return here.execute(plan)
+
+
+@contextmanager
+def station(db: str, shard: str | None = None, cluster: str | None = None) -> Iterator["Station"]:
+    from fusewatch.runner.measure.shards import parse_shard
+    from fusewatch.runner.prepare.client import Preparer
+
+    part = parse_shard(shard)
+    # It starts first, so that its imports and ours overlap.
+    with Preparer() as preparer:
+        from fusewatch.app.cli.progress import TerminalProgress
+        from fusewatch.db import Database
+        from fusewatch.runner.measure.execution import Station
+
+        with Database(db) as database, closing(TerminalProgress()) as progress:
+            try:
+                yield Station(preparer, database, progress, part, cluster)
+            except KeyboardInterrupt:
+                if progress.run_id:
+                    say(f"Interrupted. The rows that finished are in `fusewatch report {progress.run_id}`.")
+                raise
+
+
+def exit_by_verdict(result: "Run", fail_on: options.FailOn) -> None:
+    failing = {"regressed": ["regressed"], "check": ["regressed", "check"], "never": []}[fail_on]
+    if result.verdict in failing:
+        raise VerdictError
 
 
 def upload_run(run: "Run", db: str, address: str | None) -> bool:
@@ -57,143 +199,5 @@ def _how_to_retry(run: "Run", db: str, address: str) -> str:
     # A database's URL may hold a password.
     if "://" in db:
         return f"The run is stored. To send it later, with the same database: {shlex.join(command)}"
-    where = [] if db == DEFAULT_DB else ["--db", db]
+    where = [] if db == options.DEFAULT_DB else ["--db", db]
     return f"The run is stored. To send it later: {shlex.join(command + where)}"
-
-
-class VerdictError(Exception):
-    """The verdict reached --fail-on. Nothing else ends with status 1."""
-
-
-def run(
-    models: options.Models = None,
-    zoo: options.Zoo = None,
-    variants: options.Variants = None,
-    build: options.BuildName = "current",
-    config: options.ConfigFile = None,
-    pattern: options.Pattern = None,
-    dim: options.Dims = None,
-    threshold: options.Threshold = None,
-    budget: options.Budget = None,
-    threads: options.Threads = None,
-    shard: options.Shard = None,
-    cluster: options.Cluster = None,
-    db: options.Db = options.DEFAULT_DB,
-    upload: options.Upload = None,
-    format: options.Format = "table",
-    fail_on: options.FailOn = "regressed",
-) -> None:
-    """Measure each variant against the first: by default, fused against unfused."""
-    from fusewatch.app.tables.formats import print_run
-    from fusewatch.runner.measure.plan import Request, parse_dims
-    from fusewatch.runner.measure.planners import plan_variants
-    from fusewatch.runner.zoo.selection import Selection
-
-    request = Request(
-        Selection(models or (), zoo, config, pattern), threshold, budget, threads, parse_dims(dim)
-    )
-    result = measure(plan_variants(request, options.split_names(variants), build), db, shard, cluster)
-    print_run(result, format)
-    upload_run(result, db, upload)
-    exit_by_verdict(result, fail_on)
-
-
-def compare(
-    old: options.Old,
-    new: options.New,
-    models: options.Models = None,
-    zoo: options.Zoo = None,
-    variant: options.Variant = "fused",
-    build: options.BuildName = "current",
-    config: options.ConfigFile = None,
-    pattern: options.Pattern = None,
-    dim: options.Dims = None,
-    threshold: options.Threshold = None,
-    budget: options.Budget = None,
-    threads: options.Threads = None,
-    shard: options.Shard = None,
-    cluster: options.Cluster = None,
-    db: options.Db = options.DEFAULT_DB,
-    upload: options.Upload = None,
-    format: options.Format = "table",
-    fail_on: options.FailOn = "regressed",
-) -> None:
-    """Measure two builds, or two model files, in turns."""
-    from fusewatch.app.tables.formats import print_run
-    from fusewatch.runner.measure.plan import Request, parse_dims
-    from fusewatch.runner.measure.planners import plan_comparison
-    from fusewatch.runner.zoo.selection import Selection
-
-    request = Request(
-        Selection(models or (), zoo, config, pattern), threshold, budget, threads, parse_dims(dim)
-    )
-    result = measure(plan_comparison(request, old, new, variant, build), db, shard, cluster)
-    print_run(result, format)
-    upload_run(result, db, upload)
-    exit_by_verdict(result, fail_on)
-
-
-def explain(
-    models: options.Models = None,
-    zoo: options.Zoo = None,
-    variants: options.Variants = None,
-    build: options.BuildName = "current",
-    old: options.OptionalOld = None,
-    new: options.OptionalNew = None,
-    variant: options.Variant = "fused",
-    config: options.ConfigFile = None,
-    pattern: options.Pattern = None,
-    dim: options.Dims = None,
-    threshold: options.Threshold = None,
-    budget: options.Budget = None,
-    threads: options.Threads = None,
-    db: options.Db = options.DEFAULT_DB,
-    format: options.Format = "table",
-) -> None:
-    """Name the optimizer that makes a model slower, wrong or unable to load."""
-    from fusewatch.app.tables.formats import print_run
-    from fusewatch.runner.explain.culprits import plan_explanation
-    from fusewatch.runner.measure.plan import Request, parse_dims
-    from fusewatch.runner.zoo.selection import Selection
-
-    request = Request(
-        Selection(models or (), zoo, config, pattern), threshold, budget, threads, parse_dims(dim)
-    )
-    print_run(
-        measure(plan_explanation(request, options.split_names(variants), build, old, new, variant), db),
-        format,
-    )
-
-
-def measure(
-    planning: AbstractContextManager["Plan"], db: str, shard: str | None = None, cluster: str | None = None
-) -> "Run":
-    with station(db, shard, cluster) as here, planning as plan:
-        return here.execute(plan)
-
-
-@contextmanager
-def station(db: str, shard: str | None = None, cluster: str | None = None) -> Iterator["Station"]:
-    from fusewatch.runner.measure.shards import parse_shard
-    from fusewatch.runner.prepare.client import Preparer
-
-    part = parse_shard(shard)
-    # It starts first, so that its imports and ours overlap.
-    with Preparer() as preparer:
-        from fusewatch.app.cli.progress import TerminalProgress
-        from fusewatch.db import Database
-        from fusewatch.runner.measure.execution import Station
-
-        with Database(db) as database, closing(TerminalProgress()) as progress:
-            try:
-                yield Station(preparer, database, progress, part, cluster)
-            except KeyboardInterrupt:
-                if progress.run_id:
-                    say(f"Interrupted. The rows that finished are in `fusewatch report {progress.run_id}`.")
-                raise
-
-
-def exit_by_verdict(result: "Run", fail_on: options.FailOn) -> None:
-    failing = {"regressed": ["regressed"], "check": ["regressed", "check"], "never": []}[fail_on]
-    if result.verdict in failing:
-        raise VerdictError

@@ -1,21 +1,13 @@
 """Messages on standard error. They quote models and logs, so control characters are shown and not obeyed."""
 
 import logging
-import os
-import sys
 
+from fusewatch.app.streams import write_error
 from fusewatch.app.tables.text import log_lines
 
 
 def say(message: str) -> None:
-    """A message that nobody can read neither stops the run nor changes its exit status."""
-    if sys.stderr is None:  # It was closed, and print would fall back on the result's stream.
-        return
-    try:
-        print("\n".join(log_lines(message)), file=sys.stderr, flush=True)
-    except OSError:
-        # Python's last flush must not fail as well.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
+    write_error("\n".join(log_lines(message)))
 
 
 class _Handler(logging.Handler):

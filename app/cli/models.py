@@ -29,7 +29,7 @@ zoo_app = typer.Typer(help="List or fetch the cases of a zoo.", no_args_is_help=
 
 ZooArgument = Annotated[
     str | None,
-    typer.Argument(
+    Argument(
         metavar="[ZOO]",
         help="quick, standard, patterns, or a TOML file.",
         show_default="./fusewatch.toml, else quick",
@@ -44,14 +44,14 @@ DEFAULT_DAYS = 30
 
 OlderThan = Annotated[
     float | None,
-    typer.Option(
+    Option(
         "--older-than",
         metavar="DAYS",
         help="Remove what was unused this long.",
         show_default=str(DEFAULT_DAYS),
     ),
 ]
-Everything = Annotated[bool, typer.Option("--all", help="Remove all that is not in use.")]
+Everything = Annotated[bool, Option("--all", help="Remove all that is not in use.")]
 
 
 def fuse(

@@ -1,15 +1,17 @@
-"""A plain list, such as a zoo's cases or what `fuse` did, in the four formats."""
+"""A plain list, such as a zoo's cases, in the four formats, and the account of what `fuse` did."""
 
 import json
-from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from rich.cells import cell_len
 
 from fusewatch.app.tables.formats import Format, csv_text
 from fusewatch.app.tables.terminal import print_document, print_text, printable
 from fusewatch.app.tables.text import UNKNOWN, cell, one_line
-from fusewatch.runner.fusion import FusedModel, PassReport
+
+if TYPE_CHECKING:
+    from fusewatch.runner.fusion import FusedModel, PassReport
 
 MAX_REASONS = 3
 
@@ -30,10 +32,10 @@ def print_listing(
             lines = [heading, [":--"] * len(columns), *([*map(cell, line)] for line in cells)]
             print_document(f"| {' | '.join(line)} |\n" for line in lines)
         case "table":
-            print_text(aligned([heading, *cells]))
+            print_text(_aligned([heading, *cells]))
 
 
-def aligned(lines: list[list[str]]) -> str:
+def _aligned(lines: list[list[str]]) -> str:
     """Unlike a Rich table, this never cuts or wraps a path that is meant to be copied."""
     lines = [[*map(printable, line)] for line in lines]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
@@ -44,7 +46,7 @@ def aligned(lines: list[list[str]]) -> str:
     return "".join("  ".join(line).rstrip() + "\n" for line in padded)
 
 
-def describe_fused(fused: FusedModel, verbose: bool) -> str:
+def describe_fused(fused: "FusedModel", verbose: bool) -> str:
     before, after = fused.ops_before, fused.ops_after
     counts = [[one_line(op), str(before.get(op, 0)), str(after.get(op, 0))] for op in before | after]
     totals = ["All", str(sum(before.values())), str(sum(after.values()))]
@@ -56,15 +58,14 @@ def describe_fused(fused: FusedModel, verbose: bool) -> str:
         f"options.register_custom_ops_library({str(fused.library.absolute())!r})",
         f"session = onnxruntime.InferenceSession({str(fused.model.absolute())!r}, options)",
     ]
-    table = aligned([["Op", "fused", "fused-plus"], *counts, totals])
+    table = _aligned([["Op", "fused", "fused-plus"], *counts, totals])
     return "\n".join([table, *passes, "", "Load it, on this kind of CPU, with:", "", *loading, ""])
 
 
-def _pass_lines(report: PassReport, verbose: bool) -> list[str]:
+def _pass_lines(report: "PassReport", verbose: bool) -> list[str]:
     if verbose:
         details = [*report.changes, *(f"declined {entry}" for entry in report.declined)]
     else:
-        reasons = Counter(entry.rpartition(": ")[2] for entry in report.declined)
-        details = [f"declined {count}: {reason}" for reason, count in reasons.most_common(MAX_REASONS)]
+        details = [f"declined {count}: {reason}" for reason, count in report.reasons.most_common(MAX_REASONS)]
     heading = f"{report.name}: {len(report.changes)} changed, {len(report.declined)} declined"
     return [heading, *(f"  {one_line(detail)}" for detail in details)]

@@ -1,6 +1,5 @@
 """A report in a terminal, or in a pipe that may close early or take no UTF-8."""
 
-import os
 import sys
 from collections.abc import Iterable
 
@@ -9,6 +8,7 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
+from fusewatch.app.streams import write_output
 from fusewatch.app.tables.marks import Status, Tone
 from fusewatch.app.tables.report import FIGURE_COLUMNS, Finding, Report, Table
 from fusewatch.app.tables.text import log_tail
@@ -32,25 +32,12 @@ def printable(text: str, encoding: str | None = None) -> str:
 def print_text(text: str) -> None:
     """For people, so in the terminal's encoding."""
     if sys.stdout:
-        _write([printable(text).encode(sys.stdout.encoding)])
+        write_output([printable(text).encode(sys.stdout.encoding)])
 
 
 def print_document(document: str | Iterable[str]) -> None:
     """For other programs, so UTF-8 whatever the locale. A long one may come in pieces."""
-    if sys.stdout:
-        _write(piece.encode() for piece in ([document] if isinstance(document, str) else document))
-
-
-def _write(pieces: Iterable[bytes]) -> None:
-    try:
-        sys.stdout.buffer.writelines(pieces)
-        sys.stdout.buffer.flush()
-    except OSError as error:
-        # Python's last flush must not fail as well, or the exit status would be 120.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        # A broken pipe only means that the reader, `head` say, has seen enough.
-        if not isinstance(error, BrokenPipeError):
-            raise OSError(f"Standard output cannot be written: {error.strerror}.") from error
+    write_output(piece.encode() for piece in ([document] if isinstance(document, str) else document))
 
 
 def render_terminal(report: Report, console: Console | None = None) -> str:

@@ -34,13 +34,13 @@ _ACCURACIES: dict[str, Accuracy] = {"passed": "passed", "failed": "failed", "err
 _NO_FIGURE = re.compile(r"[-+]?(nan|inf)|0+([.,]0+)?", re.IGNORECASE)
 
 NOTE = "Imported from a comment of MIGraphX's bot. It gives no intervals, so the threshold alone decides."
-BOT_SAYS = "The bot says: "
+BOT_CHECK = "the bot's check"
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class BotRate:
+class _Rate:
     line: int
     case: str
     batch: int
@@ -50,7 +50,7 @@ class BotRate:
 
 
 @dataclass(frozen=True)
-class BotCheck:
+class _Check:
     line: int
     accuracy: Accuracy
     words: str
@@ -63,14 +63,14 @@ class RateTable:
     new_commit: str
     old_commit: str
     pull_request: int | None = None
-    rates: list[BotRate] = field(default_factory=list)
+    rates: list[_Rate] = field(default_factory=list)
 
 
 @dataclass
 class AccuracyTable:
     source: Source
     line: int
-    checks: dict[str, BotCheck] = field(default_factory=dict)
+    checks: dict[str, _Check] = field(default_factory=dict)
 
 
 def read_comment(source: Source, settings: Settings) -> list[RateTable | AccuracyTable]:
@@ -154,7 +154,7 @@ def _add_check(table: AccuracyTable, line: int, name: str, result: str) -> None:
     case = read_name(table.source, line, "test's name", name)
     if not (found := _RESULT.match(" ".join(result.split()))):
         raise table.source.error(f"the result {quoted(result)} is none of PASSED, FAILED and ERROR.", line)
-    check = BotCheck(line, _ACCURACIES[found[1].lower()], found[2])
+    check = _Check(line, _ACCURACIES[found[1].lower()], found[2])
     first = table.checks.setdefault(case, check)
     if first.accuracy != check.accuracy:
         raise table.source.error(f"{quoted(case)} has another result in line {first.line}.", line)
@@ -176,7 +176,7 @@ def _add_rates(source: Source, rows: list[tuple[RateTable, int, list[str]]], set
         if name.count('"') % 2:
             raise source.error(f"the name {quoted(name)} is the end of one that has a line break.", line)
         case = read_name(source, line, "test's name", name)
-        table.rates.append(BotRate(line, case, read_batch(source, line, batch), new, old, diff))
+        table.rates.append(_Rate(line, case, read_batch(source, line, batch), new, old, diff))
 
 
 def store_tables(tables: Sequence[RateTable | AccuracyTable], threshold_pct: float, store: Store) -> None:
@@ -240,7 +240,7 @@ def _store(
     store.add(run, lambda row: places[row.id] if row else next(iter(places.values())))
 
 
-def _run(rates: RateTable | None, checks: dict[str, BotCheck]) -> Run:
+def _run(rates: RateTable | None, checks: dict[str, _Check]) -> Run:
     run = Run(run="", kind="table", complete=True, paired=False, notes=[NOTE])
     if rates is None:
         run.run = f"table-{fingerprint(sorted((case, check.accuracy) for case, check in checks.items()))}"
@@ -269,7 +269,7 @@ def _untimed_row(rates: RateTable | None, case: str, batch: int | None, threshol
     )
 
 
-def _timed_row(table: RateTable, rate: BotRate, threshold_pct: float) -> Comparison:
+def _timed_row(table: RateTable, rate: _Rate, threshold_pct: float) -> Comparison:
     row = _untimed_row(table, rate.case, rate.batch, threshold_pct)
     row.rate_new, row.rate_old, row.diff_pct = rate.new, rate.old, rate.diff_pct
     if rate.diff_pct is not None:
@@ -282,21 +282,23 @@ def _timed_row(table: RateTable, rate: BotRate, threshold_pct: float) -> Compari
     return row
 
 
-def _with_check(row: Comparison, check: BotCheck | None) -> Comparison:
+def _with_check(row: Comparison, check: _Check | None) -> Comparison:
     if check:
-        row.accuracy, row.message = check.accuracy, BOT_SAYS + (check.words or check.accuracy)
+        row.accuracy, row.message = check.accuracy, f"The bot says: {check.words or check.accuracy}"
+        row.checks = [BOT_CHECK]
     return row
 
 
 def _is_checked(row: Comparison) -> bool:
-    return (row.message or "").startswith(BOT_SAYS)
+    # A row that came through CSV or an earlier release lists no checks.
+    return bool(row.checks) or (row.accuracy != "skipped" and not row.accuracy == row.speed == "error")
 
 
 def _completed(row: Comparison, stored: Comparison) -> Comparison:
     """Rates that come again without their accuracy do not contradict it."""
-    kept = (
-        ("position", "accuracy", "message") if _is_checked(stored) and not _is_checked(row) else ("position",)
-    )
+    kept = ["position"]
+    if not _is_checked(row) and (_is_checked(stored) or row.accuracy == stored.accuracy):
+        kept += ["accuracy", "message", "checks"]
     return row.model_copy(update={name: getattr(stored, name) for name in kept})
 
 

@@ -68,13 +68,8 @@ def _config_files() -> list[Path]:
     named = os.environ.get("PIP_CONFIG_FILE")
     if named == os.devnull:
         return []
-    if sys.platform == "darwin":
-        system = platformdirs.site_data_dir("pip", multipath=True).split(os.pathsep)
-        own = platformdirs.user_data_path("pip")
-        own = own if own.is_dir() else Path.home() / ".config/pip"
-    else:
-        system = [*platformdirs.site_config_dir("pip", multipath=True).split(os.pathsep), "/etc"]
-        own = platformdirs.user_config_path("pip")
+    system = [*platformdirs.site_config_dir("pip", multipath=True).split(os.pathsep), "/etc"]
+    own = platformdirs.user_config_path("pip")
     user = [] if named and Path(named).exists() else [Path.home() / ".pip", own]
     # The `pip` that the user types is the active environment's, which need not be ours.
     active = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX") or sys.prefix

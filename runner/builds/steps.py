@@ -63,7 +63,7 @@ def _inherited() -> dict[str, str]:
 class StepError(JobError):
     def __init__(self, cause: str, log: str) -> None:
         super().__init__(f"{cause}. The end of its log:\n{log}" if log else f"{cause}.")
-        self.log = log
+        self.cause, self.log = cause, log
 
 
 def run_step(

@@ -36,7 +36,13 @@ from fusewatch.runner.config.fields import (
     suggest,
     with_slashes,
 )
-from fusewatch.runner.worker.shipped import BACKENDS, ONNX_RUNTIME, TRANSFORMS
+from fusewatch.runner.worker.shipped import (
+    AMD_PROVIDERS,
+    BACKENDS,
+    NVIDIA_PROVIDERS,
+    ONNX_RUNTIME,
+    TRANSFORMS,
+)
 
 _CODE = re.compile(r"([^\0]+\.py|\w+(\.\w+)*):\w+")
 _ONNX_RUNTIME_KEYS = (
@@ -70,13 +76,7 @@ Size = Annotated[NonNegativeInt, Number]
 # Within a layer the first that is set counts.
 _CUDA: list[tuple[str, ...]] = [("CUDA_VISIBLE_DEVICES",)]
 _ROCM: list[tuple[str, ...]] = [("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"), ("ROCR_VISIBLE_DEVICES",)]
-_RENUMBERED_BY = {
-    "CUDAExecutionProvider": _CUDA,
-    "TensorrtExecutionProvider": _CUDA,
-    "NvTensorRTRTXExecutionProvider": _CUDA,
-    "MIGraphXExecutionProvider": _ROCM,
-    "ROCMExecutionProvider": _ROCM,
-}
+_RENUMBERED_BY = dict.fromkeys(NVIDIA_PROVIDERS, _CUDA) | dict.fromkeys(AMD_PROVIDERS, _ROCM)
 
 
 class VariantSettings(Table):

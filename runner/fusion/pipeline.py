@@ -53,9 +53,11 @@ def run_passes(
     passes, tidying = (
         [each(features) for each in group if each.name not in disabled] for group in (PASSES, TIDYING)
     )
+    reports = [each.report for each in (*passes, *tidying)]
     if (opset := model.opset_imports.get("", OLDEST_OPSET)) < OLDEST_OPSET:
-        reason = f"the graph: its opset is {opset}, and the passes need {OLDEST_OPSET} or later"
-        return [PassReport(each.name, declined=[reason]) for each in (*passes, *tidying)]
+        for report in reports:
+            report.decline("the graph", f"its opset is {opset}, and the passes need {OLDEST_OPSET} or later")
+        return reports
     _tidy(model, tidying)
     for _ in range(MAX_ROUNDS):
         changed = False
@@ -65,7 +67,7 @@ def run_passes(
                 changed = True
         if not changed:
             break
-    return [each.report for each in (*passes, *tidying)]
+    return reports
 
 
 def _tidy(model: ir.Model, tidying: list[Rewrite]) -> None:

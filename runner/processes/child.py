@@ -11,7 +11,6 @@ import re
 import signal
 import socket
 import subprocess
-import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
@@ -148,7 +147,7 @@ class Child:
     def _signal(self, number: int) -> None:
         # Once the group is gone, its number may be somebody else's.
         if not self._killed:
-            # macOS refuses to signal a group of zombies.
+            # What is left of the group may run as another user.
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, number)
 
@@ -177,7 +176,7 @@ class Child:
             names = {each.value: each.name for each in signal.Signals}
             return f"crashed with {names.get(-status, f'signal {-status}')}"
         last_line = self.log().strip().rpartition("\n")[2]
-        return f"exited with status {status}: {last_line}"[:MAX_MESSAGE_CHARS].removesuffix(": ")
+        return ": ".join(filter(None, [f"exited with status {status}", last_line]))[:MAX_MESSAGE_CHARS]
 
     def _failure(self, command: str, type_name: str, text: str) -> ChildError:
         # A file name that is not UTF-8 arrives as lone surrogates, which no database takes.
@@ -197,7 +196,6 @@ def kill_when_closed(far_lifeline: int, group: int) -> None:
 
     The child only has to hold its end, so this works while it is starting, paused or stuck in native code.
     """
-    if sys.platform == "linux":
-        fcntl.fcntl(far_lifeline, fcntl.F_SETOWN, -group)
-        fcntl.fcntl(far_lifeline, fcntl.F_SETSIG, signal.SIGKILL)
-        fcntl.fcntl(far_lifeline, fcntl.F_SETFL, os.O_ASYNC)
+    fcntl.fcntl(far_lifeline, fcntl.F_SETOWN, -group)
+    fcntl.fcntl(far_lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(far_lifeline, fcntl.F_SETFL, os.O_ASYNC)

@@ -1,12 +1,12 @@
-"""The cache's folders and scratch folders, and telling a full disk from a fault of a model or build."""
+"""Cache folders, scratch folders and locks, and telling a full disk from a fault of a model or build."""
 
 import errno
 import fcntl
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
@@ -19,12 +19,12 @@ _SYSTEMS_WORDS = [os.strerror(number) for number in (errno.ENOSPC, errno.EDQUOT,
 _STARTED = ".started"
 
 
-def cache_root() -> Path:
-    return Path(os.environ.get("FUSEWATCH_CACHE") or platformdirs.user_cache_dir("fusewatch")).resolve()
-
-
 class FullDiskError(JobError):
     pass
+
+
+def cache_root() -> Path:
+    return Path(os.environ.get("FUSEWATCH_CACHE") or platformdirs.user_cache_dir("fusewatch")).resolve()
 
 
 def raise_if_disk_is_full(fault: str) -> None:
@@ -95,12 +95,28 @@ def sweep_scratch() -> float:
     return oldest
 
 
+def locked(folder: Path, how: int) -> AbstractContextManager[None]:
+    """Holds a flock on the folder. The kernel releases it however the process ends, so none is ever stale."""
+    return _flock(os.open(folder, os.O_RDONLY), how)
+
+
+def locked_file(path: Path, how: int, on_wait: Callable[[], object]) -> AbstractContextManager[None]:
+    """Holds a flock on a file that every user may lock, and calls `on_wait` if another process has it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with suppress(FileExistsError), path.open("xb") as made:
+        os.fchmod(made.fileno(), 0o644)
+    # Reading is all that flock needs, and all that another user's file in /tmp allows.
+    return _flock(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), how, on_wait)
+
+
 @contextmanager
-def locked(folder: Path, how: int) -> Iterator[None]:
-    """The kernel lets go of it however the process ends, so no lock is ever stale."""
-    descriptor = os.open(folder, os.O_RDONLY)
+def _flock(descriptor: int, how: int, on_wait: Callable[[], object] = lambda: None) -> Iterator[None]:
     try:
-        fcntl.flock(descriptor, how)
+        try:
+            fcntl.flock(descriptor, how | fcntl.LOCK_NB)
+        except BlockingIOError:
+            on_wait()
+            fcntl.flock(descriptor, how)
         yield
     finally:
         os.close(descriptor)

@@ -1,15 +1,14 @@
 """The machine's description, the cores to time on, and the lock that keeps other runs off them."""
 
-import contextlib
 import fcntl
 import logging
 import os
 import platform
 import re
 import subprocess
-import sys
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -17,12 +16,12 @@ import psutil
 
 from fusewatch.db.document import Machine
 from fusewatch.db.errors import InputError, JobError
+from fusewatch.runner.processes.folders import locked_file
+from fusewatch.runner.worker.shipped import AMD_PROVIDERS, NVIDIA_PROVIDERS
 
 # The CPU flags that decide which kernels a runtime picks. Others come and go with the kernel's version.
 _INSTRUCTION_SET = re.compile(r"sse4_\d|avx.*|fma|f16c|amx.*|asimd.*|sve.*|sme2?|i8mm|bf16|fphp")
 
-_NVIDIA = ("CUDAExecutionProvider", "TensorrtExecutionProvider", "NvTensorRTRTXExecutionProvider")
-_AMD = ("MIGraphXExecutionProvider", "ROCMExecutionProvider")
 ASK_DRIVER_S = 30
 
 log = logging.getLogger(__name__)
@@ -48,9 +47,9 @@ def describe_machine() -> Machine:
 def describe_gpu(provider: str, number: str) -> str:
     """The model of the device as its driver's tool names it, or failing that the provider and the number."""
     names = []
-    if provider in _NVIDIA:
+    if provider in NVIDIA_PROVIDERS:
         names = _ask("nvidia-smi", f"--id={number}", "--query-gpu=name", "--format=csv,noheader").splitlines()
-    elif provider in _AMD and number.isdigit():
+    elif provider in AMD_PROVIDERS and number.isdigit():
         # It lists CPUs too, and within each agent the name comes before the type.
         agents = re.findall(r"Marketing Name: *(.*)\n(?:.*\n)*?\s*Device Type: *(\w+)", _ask("rocminfo"))
         names = [name for name, kind in agents if kind == "GPU"][int(number) :]
@@ -58,9 +57,7 @@ def describe_gpu(provider: str, number: str) -> str:
 
 
 def allowed_cores() -> list[int]:
-    if sys.platform == "linux":
-        return sorted(os.sched_getaffinity(0))
-    return list(range(os.cpu_count() or 1))
+    return sorted(os.sched_getaffinity(0))
 
 
 def timing_cores(threads: int | Literal["all"]) -> list[int]:
@@ -82,43 +79,29 @@ def free_memory_mb() -> float:
     return free / 1e6
 
 
-def _is_second_hyperthread(core: int) -> bool:
-    siblings = re.match(r"\d+", _read(f"/sys/devices/system/cpu/cpu{core}/topology/thread_siblings_list"))
-    return siblings is not None and int(siblings[0]) != core
-
-
-def _ask(*command: str) -> str:
-    # The number is the whole machine's, and this variable would make rocminfo count otherwise.
-    variables = {name: value for name, value in os.environ.items() if name != "ROCR_VISIBLE_DEVICES"}
-    with contextlib.suppress(OSError, subprocess.SubprocessError):
-        return subprocess.run(
-            command, env=variables, capture_output=True, text=True, check=True, timeout=ASK_DRIVER_S
-        ).stdout
-    return ""
-
-
-def _read(path: str) -> str:
-    return Path(path).read_text() if Path(path).exists() else ""
-
-
 @contextmanager
 def machine_to_ourselves(devices: Iterable[str] = ()) -> Iterator[None]:
     """Locks every core that we may run on, since loading and checking would disturb another run's timing."""
     # Not $TMPDIR, which differs between users and between CI jobs.
     folder = Path(os.environ.get("FUSEWATCH_LOCK_DIR") or "/tmp")
     locks = {f"core-{core}": fcntl.LOCK_EX for core in allowed_cores()} | _device_locks(set(devices))
+    awaited: list[str] = []
+
+    def on_wait(name: str) -> None:
+        if not awaited:
+            log.warning("Another Fusewatch run is timing on %s: waiting for it.", name)
+        awaited.append(name)
+
     with ExitStack() as held:
-        told = False
-        for name, how in locks.items():  # Everybody locks in this order, so nobody deadlocks.
-            lock = _open_for_everybody(folder / f"fusewatch-{name}.lock")
-            held.callback(os.close, lock)
-            try:
-                fcntl.flock(lock, how | fcntl.LOCK_NB)
-            except BlockingIOError:
-                if not told:
-                    log.warning("Another Fusewatch run is timing on %s: waiting for it.", name)
-                    told = True
-                fcntl.flock(lock, how)
+        try:
+            for name, how in locks.items():  # Everybody locks in this order, so nobody deadlocks.
+                held.enter_context(
+                    locked_file(folder / f"fusewatch-{name}.lock", how, partial(on_wait, name))
+                )
+        except OSError as error:
+            raise JobError(
+                f"Cannot lock the cores: {error}. Set FUSEWATCH_LOCK_DIR to another folder."
+            ) from error
         yield
 
 
@@ -132,14 +115,20 @@ def _device_locks(devices: set[str]) -> dict[str, int]:
     return {"devices": fcntl.LOCK_SH} | {f"device-{number}": fcntl.LOCK_EX for number in numbers}
 
 
-def _open_for_everybody(path: Path) -> int:
-    """Not filelock, which refuses a file that another user made in /tmp. Reading is all that flock needs."""
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with suppress(FileExistsError), path.open("xb") as made:
-            os.fchmod(made.fileno(), 0o644)
-        return os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-    except OSError as error:
-        raise JobError(
-            f"Cannot lock the cores: {error}. Set FUSEWATCH_LOCK_DIR to another folder."
-        ) from error
+def _is_second_hyperthread(core: int) -> bool:
+    siblings = re.match(r"\d+", _read(f"/sys/devices/system/cpu/cpu{core}/topology/thread_siblings_list"))
+    return siblings is not None and int(siblings[0]) != core
+
+
+def _ask(*command: str) -> str:
+    # The number is the whole machine's, and this variable would make rocminfo count otherwise.
+    variables = {name: value for name, value in os.environ.items() if name != "ROCR_VISIBLE_DEVICES"}
+    with suppress(OSError, subprocess.SubprocessError):
+        return subprocess.run(
+            command, env=variables, capture_output=True, text=True, check=True, timeout=ASK_DRIVER_S
+        ).stdout
+    return ""
+
+
+def _read(path: str) -> str:
+    return Path(path).read_text() if Path(path).exists() else ""

@@ -7,7 +7,6 @@ import gc
 import importlib
 import importlib.util
 import os
-import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -57,7 +56,7 @@ class Worker:
     def files_used(self) -> dict[str, str]:
         """The digest of each file of the code under test. Two sides' are equal if they ran the same code."""
         # Imported here, as OpenSSL would add to every worker's time and memory.
-        from .watching import digests
+        from .digests import digests
 
         with self._watcher.paused() as files:
             return digests(files, self._home, self._started_at)
@@ -178,7 +177,6 @@ def _onnx_runtime() -> Any:
 
 def _pin_to(cores: list[int]) -> None:
     """Threads that start from here on inherit it. Importing a back end may have started some already."""
-    if sys.platform == "linux":
-        for thread in Path("/proc/self/task").iterdir():
-            with contextlib.suppress(ProcessLookupError):
-                os.sched_setaffinity(int(thread.name), cores)
+    for thread in Path("/proc/self/task").iterdir():
+        with contextlib.suppress(ProcessLookupError):
+            os.sched_setaffinity(int(thread.name), cores)

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import re
-import resource
-import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -48,10 +46,8 @@ def peak_memory_mb() -> float:
 
     Two installs of one release of ONNX Runtime can differ by 10 MB in that.
     """
-    if sys.platform != "linux":
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     mappings = _LIBRARY.findall(Path("/proc/self/smaps").read_bytes())
     code_kib = sum(int(resident) - int(written) for resident, written in mappings)
-    # Here ru_maxrss starts at the peak of the parent that forked us.
+    # Not ru_maxrss, which starts at the peak of the parent that forked us.
     peak_kib = int(Path("/proc/self/status").read_bytes().partition(b"VmHWM:")[2].split()[0])
     return (peak_kib - code_kib) * 1024 / 1e6

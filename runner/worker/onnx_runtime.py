@@ -12,6 +12,7 @@ import onnxruntime
 
 from . import onnx_runtime_internals as internals
 from .channel import CannotStartError
+from .shipped import AMD_PROVIDERS, NVIDIA_PROVIDERS
 from .tensors import Tensors, unflattened
 
 CPU, CUDA, TENSORRT = "CPUExecutionProvider", "CUDAExecutionProvider", "TensorrtExecutionProvider"
@@ -36,11 +37,8 @@ TRIVIAL_MODEL = (
 )
 # What the runtime calls the memory of each provider's device.
 DEVICE_TYPES = {
-    "CUDAExecutionProvider": "cuda",
-    "TensorrtExecutionProvider": "cuda",
-    "NvTensorRTRTXExecutionProvider": "cuda",
-    "MIGraphXExecutionProvider": "gpu",
-    "ROCMExecutionProvider": "gpu",
+    **dict.fromkeys(NVIDIA_PROVIDERS, "cuda"),
+    **dict.fromkeys(AMD_PROVIDERS, "gpu"),
     "CANNExecutionProvider": "cann",
 }
 
@@ -49,7 +47,7 @@ def attributes() -> list[str]:
     return [name for name, member in vars(onnxruntime.SessionOptions).items() if isinstance(member, property)]
 
 
-def session_options(variant: dict[str, Any], threads: int) -> Any:
+def _session_options(variant: dict[str, Any], threads: int) -> Any:
     options = onnxruntime.SessionOptions()
     level = LEVELS[variant["optimization"]]
     options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
@@ -168,7 +166,7 @@ class OnnxRuntime:
         if provider != CPU or self._provider_options:
             # Some session settings suit only the real model.
             plain = {**self._variant, "session": {}, "custom_op_libraries": []}
-            self._try_trivial_model(lambda: session_options(plain, 1), f"{provider} cannot start")
+            self._try_trivial_model(lambda: _session_options(plain, 1), f"{provider} cannot start")
 
     def version(self) -> str:
         return runtime_version()
@@ -248,7 +246,7 @@ class OnnxRuntime:
         return binding
 
     def _options(self) -> Any:
-        return session_options(self._variant, self._threads)
+        return _session_options(self._variant, self._threads)
 
     def _try_trivial_model(self, options: Callable[[], Any], failing: str) -> None:
         try:

@@ -75,18 +75,18 @@ def _is_damaged(path: Path) -> bool:
 
 
 def stored_model(
-    shelf: Literal["exported", "converted"], name: str, identity: object, make: Callable[[Path], None]
+    category: Literal["exported", "converted"], name: str, identity: object, make: Callable[[Path], None]
 ) -> Path:
     """`identity` is all that decides the model. `make` writes it to a path, in a folder of its own."""
 
     def fill(folder: Path) -> None:
-        if shelf == "converted":
-            remove_unused(shelf, CONVERSIONS_KEEP_FOR_S)
+        if category == "converted":
+            remove_unused(category, CONVERSIONS_KEEP_FOR_S)
         (folder / MODEL).parent.mkdir()
         make(folder / MODEL)
 
     with open_cached(
-        Recipe(name, shelf, identity, fill, lambda folder: folder / MODEL, shelf=shelf)
+        Recipe(name, category, identity, fill, lambda folder: folder / MODEL, category=category)
     ) as model:
         return model
 

@@ -62,7 +62,7 @@ def build_library(source: str, compiler: Compiler) -> Path:
 
     identity = repr((source, compiler, compiler.flags()))
     name = f"kernels {hashlib.sha256(identity.encode()).hexdigest()[:8]}"
-    with open_cached(Recipe(name, "kernels", identity, fill, _sound_library, shelf="kernels")) as library:
+    with open_cached(Recipe(name, "kernels", identity, fill, _sound_library, category="kernels")) as library:
         return library
 
 

@@ -51,7 +51,7 @@ class FuseProducts(Rewrite):
                 taken.append(user.op_type)
                 node = _without_unused(put_product(grown, [*node.outputs, user.outputs[0]]))
         except UnsupportedError as reason:
-            self.report.declined.append(f"{name}: {reason}")
+            self.report.decline(name, reason)
         return f"its kernel takes {', '.join(taken)}" if taken else None
 
     def _next(self, node: ir.Node, place: int) -> tuple[ir.Node, Product] | None:

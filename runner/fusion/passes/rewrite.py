@@ -1,6 +1,7 @@
 """The contract of a pass: it looks at each node once, and rewrites it or says why not."""
 
 import abc
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import ClassVar
@@ -18,6 +19,12 @@ class PassReport:
     name: str
     changes: list[str] = field(default_factory=list)
     declined: list[str] = field(default_factory=list)
+    # How many of `declined` have each reason.
+    reasons: Counter[str] = field(default_factory=Counter)
+
+    def decline(self, what: str, reason: object) -> None:
+        self.declined.append(f"{what}: {reason}")
+        self.reasons[str(reason)] += 1
 
 
 def label(node: ir.Node) -> str:
@@ -41,7 +48,7 @@ class Rewrite(ir.passes.InPlacePass):
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
         # What was declined in an earlier round may have been done since.
-        self.report.declined = []
+        self.report.declined, self.report.reasons = [], Counter()
         changes = len(self.report.changes)
         detached = detached_nodes(model.graph)
         # Subgraphs are left alone.
@@ -53,7 +60,7 @@ class Rewrite(ir.passes.InPlacePass):
                 if change := self.rewrite(node):
                     self.report.changes.append(f"{name}: {change}")
             except UnsupportedError as reason:
-                self.report.declined.append(f"{name}: {reason}")
+                self.report.decline(name, reason)
         model.graph.remove(detached, safe=True)
         detached.clear()
         return ir.passes.PassResult(model, modified=len(self.report.changes) > changes)

@@ -8,3 +8,6 @@ BACKENDS = {
     "iree": ".iree_cpu:Iree",
 }
 TRANSFORMS = {"onnxslim": ".onnx_slim:slim"}
+
+NVIDIA_PROVIDERS = ("CUDAExecutionProvider", "TensorrtExecutionProvider", "NvTensorRTRTXExecutionProvider")
+AMD_PROVIDERS = ("MIGraphXExecutionProvider", "ROCMExecutionProvider")
