@@ -22,12 +22,12 @@ from fusewatch.runner.history.groups import Group, groups_of, worst_first
 if TYPE_CHECKING:
     from fusewatch.db import Database
 
+log = logging.getLogger(__name__)
+
 # What Slack advises for `text`.
 MAX_CHARS = 4000
 # Escaping can make a line five times as long.
 MAX_LINE_CHARS = 250
-
-log = logging.getLogger(__name__)
 
 TIMEOUT_S = 10.0
 MAX_ATTEMPTS = 3
@@ -115,5 +115,5 @@ def _message_for(group: Group) -> dict[str, object]:
 
 
 def _escaped(line: str) -> str:
-    """Slack reads &, < and > as markup. A service that imitates it may take a bare @name for a mention."""
+    """Escapes Slack's markup, and @name, which a service that imitates Slack may take for a mention."""
     return html.escape(clipped(line, MAX_LINE_CHARS), quote=False).replace("@", "@\u200b")

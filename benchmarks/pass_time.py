@@ -7,8 +7,8 @@ import time
 
 import onnx
 
-from fusewatch.runner.fusion.graph.inference import read
-from fusewatch.runner.fusion.kernels.compiler import LEVELS
+from fusewatch.runner.fusion.inference import read
+from fusewatch.runner.fusion.kernels.library import LEVELS
 from fusewatch.runner.fusion.pipeline import run_passes
 
 SIZES = (2_500, 5_000, 10_000, 20_000)

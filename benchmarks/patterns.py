@@ -20,7 +20,7 @@ import onnx
 
 from fusewatch.db import Database
 from fusewatch.runner import run, zoo
-from fusewatch.runner.fusion.kernels.compiler import build_library, find_compiler
+from fusewatch.runner.fusion.kernels.library import build_library, find_compiler
 
 PATTERNS = sorted((Path(zoo.__file__).with_name("zoos") / "patterns").glob("*.onnxtxt"))
 STREAM = """

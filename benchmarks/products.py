@@ -24,8 +24,8 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from fusewatch.runner.fusion.graph.inference import read
-from fusewatch.runner.fusion.kernels.compiler import LEVELS, find_compiler
+from fusewatch.runner.fusion.inference import read
+from fusewatch.runner.fusion.kernels.library import LEVELS, find_compiler
 from fusewatch.runner.fusion.passes import products as products_pass
 from fusewatch.runner.fusion.pipeline import run_passes
 from support.fusing import compiled, session
@@ -124,9 +124,7 @@ def main():
         with mock.patch.object(products_pass, "why_leave", return_value=None):
             run_passes(model, compiler.features)
         chosen = (
-            "runtime"
-            if products_pass.why_leave(model.graph[0].meta["product"], compiler.features)
-            else "ours"
+            "runtime" if products_pass.why_leave(model.graph[0].meta["matmul"], compiler.features) else "ours"
         )
         (fused,), library = compiled([model], compiler)
         runners = session(proto, threads=options.threads), session(fused, library, options.threads)

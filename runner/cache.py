@@ -33,6 +33,8 @@ from fusewatch.runner.processes.folders import (
 )
 from fusewatch.runner.processes.machine import machine_to_ourselves
 
+log = logging.getLogger(__name__)
+
 INVENTORY = "inventory.json"
 
 Category = Literal["builds", "exported", "converted", "kernels"]
@@ -40,8 +42,6 @@ Category = Literal["builds", "exported", "converted", "kernels"]
 # It holds the name and the kind, and its time of change is the time of the last use.
 LABEL = "label.json"
 KEY_CHARS = 20
-
-log = logging.getLogger(__name__)
 
 Opened = TypeVar("Opened")
 
@@ -71,7 +71,7 @@ class Recipe(Generic[Opened]):
 
 @contextmanager
 def open_cached(recipe: Recipe[Opened]) -> Iterator[Opened]:
-    """A build is not to be opened under `machine_to_ourselves`, which making it waits for."""
+    """Opens the entry, and makes it if need be. Making a build waits for `machine_to_ourselves`."""
     with ExitStack() as in_use:
         tried: set[Path] = set()
         opened = _reuse(recipe, tried, in_use)
@@ -165,7 +165,7 @@ class Entry:
 
 
 def list_cached() -> list[Entry]:
-    """The most recently used come first."""
+    """Lists the entries, the most recently used first."""
     found = []
     for category in get_args(Category):
         for folder in _folders_in(category):
@@ -220,7 +220,7 @@ def _write_inventory(folder: Path) -> None:
 
 
 def _is_intact(folder: Path) -> bool:
-    """Files may have been added. None may have gone or changed."""
+    """Tells whether no file of the inventory has gone or changed. Others may have been added."""
     try:
         stamps = json.loads((folder / INVENTORY).read_bytes())
         return all(_stamp(f"{folder}/{path}") == stamp for path, stamp in stamps.items())
@@ -229,7 +229,7 @@ def _is_intact(folder: Path) -> bool:
 
 
 def _files_in(folder: Path, skip: str | None = None) -> Iterator[str]:
-    """As text, since making a Path of each takes longer than looking at it."""
+    """Yields the files' paths as text, since making a Path of each takes longer than looking at it."""
     for parent, folders, files in os.walk(folder):
         folders[:] = [name for name in folders if name != skip]
         yield from (f"{parent}/{name}" for name in files)

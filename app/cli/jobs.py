@@ -52,9 +52,9 @@ def pr(
     fail_on: options.FailOn = "regressed",
 ) -> None:
     """Compare a pull request's head with its merge base, by the base's settings."""
-    from fusewatch.app.github.acceptance import accept_slowdowns
     from fusewatch.app.github.actions import write_step_summary
     from fusewatch.app.github.comment_text import MAX_COMMENT_CHARS, render_comment
+    from fusewatch.app.github.thread import accept_slowdowns
     from fusewatch.app.tables.formats import print_run
     from fusewatch.app.tables.terminal import print_document
     from fusewatch.runner.pull_requests.plan import plan_pull_request

@@ -42,7 +42,7 @@ def main() -> None:
 
 
 def _run() -> tuple[int | str | None, str | None]:
-    """The exit status, and what is left to say."""
+    """Runs the command. Returns the exit status, and what is left to say."""
     try:
         return _run_command(), None
     except InputError as error:
@@ -83,7 +83,7 @@ class _Interruption:
                 signal.signal(number, self._interrupt)
 
     def ignore(self) -> None:
-        """For when the exit status is settled, and only Python's own ending is left."""
+        """Ignores the signals, once the exit status is settled and only Python's own ending is left."""
         for number in _SIGNALS:
             signal.signal(number, signal.SIG_IGN)
 
@@ -92,7 +92,7 @@ class _Interruption:
         raise KeyboardInterrupt
 
     def _interrupt_again(self, lost: "sys.UnraisableHookArgs") -> None:
-        """Python drops what is raised in a finaliser, and the run would go on."""
+        """Sends the signal again if Python dropped its exception, as it does in a finaliser."""
         if self.signal and isinstance(lost.exc_value, KeyboardInterrupt):
             threading.Timer(
                 _AGAIN_AFTER_S, signal.pthread_kill, [threading.main_thread().ident, self.signal]

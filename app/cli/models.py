@@ -101,7 +101,7 @@ def list_zoo(
 ) -> None:
     """List the cases, without downloading any."""
     from fusewatch.app.tables.listing import print_listing
-    from fusewatch.runner.prepare.listing import list_cases
+    from fusewatch.runner.prepare.client import list_cases
     from fusewatch.runner.zoo.selection import Selection
 
     cases = list_cases(Selection((), zoo, config, pattern).cases())
@@ -113,7 +113,7 @@ def fetch(
     zoo: ZooArgument = None, config: options.ConfigFile = None, pattern: options.Pattern = None
 ) -> None:
     """Download, export and convert the models, so that the zoo then runs offline."""
-    from fusewatch.runner.prepare.listing import fetch_cases
+    from fusewatch.runner.prepare.client import fetch_cases
     from fusewatch.runner.zoo.selection import Selection
 
     fetch_cases(Selection((), zoo, config, pattern).cases())

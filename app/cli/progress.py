@@ -1,4 +1,4 @@
-"""Progress and log messages, on standard error."""
+"""A run's progress, on standard error."""
 
 import logging
 import math

@@ -10,11 +10,11 @@ from typing import Any
 
 from fusewatch.db.errors import InputError
 
+log = logging.getLogger(__name__)
+
 ACCEPT_LABEL = "fusewatch-accept"
 # GitHub sends no payload over 25 MB.
 MAX_EVENT_BYTES = 32 * 2**20
-
-log = logging.getLogger(__name__)
 
 # GitHub drops a step's whole summary if it is larger.
 MAX_SUMMARY_BYTES = 2**20
@@ -27,7 +27,7 @@ class Event:
     payload: dict[str, Any]
 
     def at(self, *keys: str) -> Any:
-        """The value under these keys, or None."""
+        """Returns the value under these keys, or None."""
         value: Any = self.payload
         for key in keys:
             value = value.get(key) if isinstance(value, dict) else None
@@ -35,7 +35,7 @@ class Event:
 
     @property
     def accepts_its_head(self) -> bool:
-        """Whether the label came with this event. One that is just still there was for an earlier commit."""
+        """Whether the accepting label came with this event, and is not left from an earlier commit."""
         if self.at("action") == "labeled":
             return bool(self.at("label", "name") == ACCEPT_LABEL)
         labels = self.at("pull_request", "labels") or []
@@ -43,7 +43,7 @@ class Event:
 
 
 def current_event() -> Event:
-    """Outside GitHub Actions it has no name and is empty."""
+    """Reads the job's event. Outside GitHub Actions it has no name and is empty."""
     name, path = os.environ.get("GITHUB_EVENT_NAME"), os.environ.get("GITHUB_EVENT_PATH")
     if not path:
         return Event(name, {})
@@ -58,7 +58,7 @@ def current_event() -> Event:
 
 
 def write_step_summary(render: Callable[[int], str]) -> None:
-    """`render` is told how many bytes are left. It never fails a job, and does nothing outside one."""
+    """Adds `render(bytes left)` to the summary. It never fails a job, and does nothing outside one."""
     name = os.environ.get("GITHUB_STEP_SUMMARY")
     if not name:
         return

@@ -11,11 +11,11 @@ from typing import NamedTuple
 from urllib.parse import quote, urlsplit
 
 from fusewatch.app.github.actions import ACCEPT_LABEL
-from fusewatch.app.tables import sentences, text
+from fusewatch.app.tables import sentences
 from fusewatch.app.tables.alerts import commit_range, sentence
 from fusewatch.app.tables.formats import RATES_HEAD, evidence, rates_line, tolerance_line
 from fusewatch.app.tables.report import Finding, Report, Row, build_report, severity
-from fusewatch.app.tables.text import capitalised, count, prose
+from fusewatch.app.tables.text import capitalised, clipped, count, one_line, prose, short_commit
 from fusewatch.db.document import Run, Verdict
 from fusewatch.db.document.alert import Alert
 from fusewatch.runner.history.groups import groups_of
@@ -40,7 +40,7 @@ _TO_MEASURE = (
     "under `[build]` that builds the changed code, and list a variant and a model that use it."
 )
 
-_NEXT_STEP = (
+_TO_TRIAGE = (
     "**Next step:** this job's log says why a row is flagged, and how to reproduce it. To acknowledge or "
     "dismiss an alert, give its id to **Run workflow**, or to `fusewatch alerts` where the database is."
 )
@@ -93,6 +93,9 @@ class Section(NamedTuple):
     separator: str = "\n"
 
 
+_PARAGRAPHS = Section(separator="\n\n")
+
+
 class Piece(NamedTuple):
     """Whole lines of Markdown, so that leaving one out breaks no table, fence or fold."""
 
@@ -101,54 +104,8 @@ class Piece(NamedTuple):
     text: str
 
 
-def fit(head: str, pieces: list[Piece], limit: int, whole: str) -> str:
-    """The head, and as many of the pieces as fit, in their given order. `whole` says where all of it is."""
-    by_rank = sorted(range(len(pieces)), key=lambda index: pieces[index].rank)
-    ranked = [pieces[index] for index in by_rank]
-    room = limit - _size(head + "\n")
-    kept, tail = _how_many_fit(ranked, room), []
-    if kept < len(pieces):
-        # No list of what is left out is longer than the list of everything.
-        room -= _size(_GAP + _left_out(ranked, whole))
-        kept = _how_many_fit(ranked, room)
-        tail = [_left_out(ranked[kept:], whole)]
-    if room < 0:
-        raise ValueError(f"{limit} characters cannot hold even a comment's verdict and counts.")
-    shown = (pieces[index] for index in sorted(by_rank[:kept]))
-    sections = (
-        section.opening + section.separator.join(piece.text for piece in group) + section.closing
-        for section, group in groupby(shown, key=lambda piece: piece.section)
-    )
-    return _GAP.join([head, *sections, *tail]) + "\n"
-
-
-def _how_many_fit(ranked: list[Piece], room: int) -> int:
-    opened = set()
-    for number, (section, _, content) in enumerate(ranked):
-        around = section.separator if section in opened else _GAP + section.opening + section.closing
-        opened.add(section)
-        room -= _size(around + content)
-        if room < 0:
-            return number
-    return len(ranked)
-
-
-def _left_out(pieces: Iterable[Piece], whole: str) -> str:
-    nouns = Counter(_NOUNS[piece.rank] for piece in pieces if piece.rank in _NOUNS)
-    listed = ", ".join(count(number, noun) for noun, number in nouns.items())
-    return f"Left out to fit the size limit: {listed}. {whole} holds everything."
-
-
-def _size(text: str) -> int:
-    """In UTF-8 bytes, which are never fewer than the characters, however a forge counts those."""
-    return len(text.encode())
-
-
-_PARAGRAPHS = Section(separator="\n\n")
-
-
 def render_comment(run: Run, *, max_chars: int, dashboard_url: str | None = None) -> str:
-    """Markdown of at most `max_chars` characters, and as many UTF-8 bytes. 1,000 always suffice."""
+    """Renders the comment in at most `max_chars` characters and UTF-8 bytes. 1,000 always suffice."""
     report = build_report(run)
     counts = "\n".join(f"- {line}" for line in report.counts)
     reason = capitalised(report.verdict_reason)
@@ -161,13 +118,38 @@ def render_comment(run: Run, *, max_chars: int, dashboard_url: str | None = None
         *_listed("### Compile time and peak memory", Rank.COST, report.costs),
         *_folded(run, report, rows),
     ]
-    return fit(head, pieces, max_chars, "The result file")
+    return _fit(head, pieces, max_chars, "The result file")
 
 
 def status_description(run: Run) -> str:
     """Holds no mark, since GitHub refuses emoji there, and none of the users' text."""
     line = f"{HEADLINES[run.verdict]}: {sentences.verdict_reason(run)}"
     return textwrap.shorten(line, STATUS_LENGTH, placeholder=" ...")
+
+
+def render_night(run: Run, alerts: Sequence[Alert], max_bytes: int) -> str:
+    report = build_report(run)
+    opened = sum(alert.state == "open" for alert in alerts)
+    rates = Section(f"### Tonight against the yardstick\n\n{RATES_HEAD}\n")
+    pieces = [
+        *(Piece(_PARAGRAPHS, Rank.CAUTION, f"> {prose(line)}") for line in report.cautions),
+        *_alerts([alert for alert in alerts if alert.state in ("open", "acknowledged")]),
+        *(
+            Piece(rates, Rank.NIGHT_ROW, rates_line(row.test + row.pair, row))
+            for table in report.tables
+            for row in table.rows
+        ),
+    ]
+    head = f"## {count(opened, 'open alert')}\n\n{_TO_TRIAGE}" if opened else "## No open alert"
+    return _fit(head, pieces, max_bytes, "The database")
+
+
+def _alerts(alerts: list[Alert]) -> Iterator[Piece]:
+    for group in groups_of(alerts):
+        section = Section(f"Group `{group.id}`, {prose(commit_range(group))}\n\n")
+        for alert in group.alerts:
+            note = f": {prose(alert.note)}" if alert.note else ""
+            yield Piece(section, Rank.ALERT, f"- `{alert.id}` {prose(sentence(alert))} ({alert.state}{note})")
 
 
 def _opening(run: Run, report: Report, dashboard_url: str | None) -> Iterator[Piece]:
@@ -186,7 +168,7 @@ def _opening(run: Run, report: Report, dashboard_url: str | None) -> Iterator[Pi
 
 
 def _compared(run: Run) -> str:
-    zoo = f' on the zoo "{_line(text.one_line(run.zoo), 100)}"' if run.zoo else ""
+    zoo = f' on the zoo "{_line(one_line(run.zoo), 100)}"' if run.zoo else ""
     if run.pull_request and run.pull_request.head and run.pull_request.base:
         head, base = _commit(run.pull_request.head), _commit(run.pull_request.base)
         return f"Fusewatch compared {head} (new) with its merge base {base} (old){zoo}."
@@ -195,8 +177,8 @@ def _compared(run: Run) -> str:
 
 
 def _commit(commit: str) -> str:
-    """A hash is left bare, so that the forge links it."""
-    short = text.short_commit(commit)
+    """Formats a commit. A hash is left bare, so that the forge links it."""
+    short = short_commit(commit)
     return short if re.fullmatch("[0-9a-f]+", short) else _line(short, 100)
 
 
@@ -226,7 +208,7 @@ def _flagged(run: Run, report: Report, rows: list[Row]) -> Iterator[Piece]:
 def _explanation(finding: Finding) -> list[str]:
     reasons = [reason for reason in finding.reasons if reason]
     if len(reasons) > REASONS_SHOWN:
-        reasons[REASONS_SHOWN:] = [f"And {text.count(len(reasons) - REASONS_SHOWN, 'more reason')}."]
+        reasons[REASONS_SHOWN:] = [f"And {count(len(reasons) - REASONS_SHOWN, 'more reason')}."]
     # Code that is cut short would do something else.
     if sum(len(line) + 1 for line in finding.workaround) > LONG_LINE_LENGTH:
         finding = dataclasses.replace(finding, workaround=[])
@@ -276,29 +258,47 @@ def _units(run: Run) -> str:
 
 
 def _line(line: str, length: int = LINE_LENGTH) -> str:
-    return prose(text.clipped(line, length))
+    return prose(clipped(line, length))
 
 
-def render_night(run: Run, alerts: Sequence[Alert], max_bytes: int) -> str:
-    report = build_report(run)
-    opened = sum(alert.state == "open" for alert in alerts)
-    rates = Section(f"### Tonight against the yardstick\n\n{RATES_HEAD}\n")
-    pieces = [
-        *(Piece(Section(separator="\n\n"), Rank.CAUTION, f"> {prose(line)}") for line in report.cautions),
-        *_alerts([alert for alert in alerts if alert.state in ("open", "acknowledged")]),
-        *(
-            Piece(rates, Rank.NIGHT_ROW, rates_line(row.test + row.pair, row))
-            for table in report.tables
-            for row in table.rows
-        ),
-    ]
-    head = f"## {count(opened, 'open alert')}\n\n{_NEXT_STEP}" if opened else "## No open alert"
-    return fit(head, pieces, max_bytes, "The database")
+def _fit(head: str, pieces: list[Piece], limit: int, whole: str) -> str:
+    """Joins the head and as many pieces as fit, in their given order. `whole` says where the rest is."""
+    by_rank = sorted(range(len(pieces)), key=lambda index: pieces[index].rank)
+    ranked = [pieces[index] for index in by_rank]
+    room = limit - _size(head + "\n")
+    kept, tail = _how_many_fit(ranked, room), []
+    if kept < len(pieces):
+        # No list of what is left out is longer than the list of everything.
+        room -= _size(_GAP + _left_out(ranked, whole))
+        kept = _how_many_fit(ranked, room)
+        tail = [_left_out(ranked[kept:], whole)]
+    if room < 0:
+        raise ValueError(f"{limit} characters cannot hold even a comment's verdict and counts.")
+    shown = (pieces[index] for index in sorted(by_rank[:kept]))
+    sections = (
+        section.opening + section.separator.join(piece.text for piece in group) + section.closing
+        for section, group in groupby(shown, key=lambda piece: piece.section)
+    )
+    return _GAP.join([head, *sections, *tail]) + "\n"
 
 
-def _alerts(alerts: list[Alert]) -> Iterator[Piece]:
-    for group in groups_of(alerts):
-        section = Section(f"Group `{group.id}`, {prose(commit_range(group))}\n\n")
-        for alert in group.alerts:
-            note = f": {prose(alert.note)}" if alert.note else ""
-            yield Piece(section, Rank.ALERT, f"- `{alert.id}` {prose(sentence(alert))} ({alert.state}{note})")
+def _how_many_fit(ranked: list[Piece], room: int) -> int:
+    opened = set()
+    for number, (section, _, content) in enumerate(ranked):
+        around = section.separator if section in opened else _GAP + section.opening + section.closing
+        opened.add(section)
+        room -= _size(around + content)
+        if room < 0:
+            return number
+    return len(ranked)
+
+
+def _left_out(pieces: Iterable[Piece], whole: str) -> str:
+    nouns = Counter(_NOUNS[piece.rank] for piece in pieces if piece.rank in _NOUNS)
+    listed = ", ".join(count(number, noun) for noun, number in nouns.items())
+    return f"Left out to fit the size limit: {listed}. {whole} holds everything."
+
+
+def _size(text: str) -> int:
+    """Counts UTF-8 bytes, which are never fewer than the characters, however a forge counts those."""
+    return len(text.encode())

@@ -8,26 +8,23 @@ from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import quote
 
-from fusewatch.app.github.acceptance import (
-    QueueEntry,
-    accept_slowdowns,
-    is_known_stale,
-    label_state,
-    queue_entry,
-    retire_stale_label,
-    was_accepted,
-)
 from fusewatch.app.github.actions import Event, current_event, write_step_summary
-from fusewatch.app.github.client import without_token
 from fusewatch.app.github.comment_text import MAX_COMMENT_CHARS, render_comment, status_description
-from fusewatch.app.github.forge import Comment, Forge, Pull, Status, open_forge, web_address
+from fusewatch.app.github.forge import Comment, Forge, Pull, Status, open_forge, web_address, without_token
 from fusewatch.app.github.thread import (
     Marker,
     OutdatedError,
+    QueueEntry,
     Thread,
+    accept_slowdowns,
     find_pull,
+    is_known_stale,
+    label_state,
     measuring_job_page,
     pull_of_workflow_run,
+    queue_entry,
+    retire_stale_label,
+    was_accepted,
     zoo_hash,
 )
 from fusewatch.app.tables.text import one_line
@@ -35,106 +32,12 @@ from fusewatch.app.untrusted import MAX_BYTES, parse_result
 from fusewatch.db.document import Run
 from fusewatch.db.errors import InputError, JobError
 
+log = logging.getLogger(__name__)
+
 MAX_ZOO_CHARS = 100
 PLAIN_CONTEXT = "fusewatch"
 
-log = logging.getLogger(__name__)
-
 HEADLINE = "Could not measure"
-
-
-def read_result(path: Path) -> Run:
-    """Its text is redacted, and its verdict follows from its rows whatever the file says."""
-    try:
-        return parse_result(_contents(path), without_token)
-    except OSError as error:
-        raise InputError(without_token(f"{path} cannot be read: {error.strerror}")) from error
-    except ValueError as error:
-        raise InputError(without_token(f"{path} cannot be posted: {error}.")) from error
-
-
-def _contents(path: Path) -> bytes:
-    with path.open("rb") as file:
-        # A pipe has no size, so the read is bounded as well.
-        if os.fstat(file.fileno()).st_size > MAX_BYTES or len(data := file.read(MAX_BYTES + 1)) > MAX_BYTES:
-            raise ValueError(f"it is larger than the limit of {MAX_BYTES // 2**20} MiB")
-    return data
-
-
-def commit_status(run: Run, link: str | None) -> Status:
-    return Status(
-        context=context_of(run.zoo),
-        state="failure" if run.verdict == "regressed" else "success",
-        description=status_description(run),
-        target_url=link,
-    )
-
-
-def is_context_of(context: str, hashed_zoo: str) -> bool:
-    ours, _, name = context.partition("/")
-    return ours == PLAIN_CONTEXT and (zoo_hash(name) == hashed_zoo or name.endswith(f"-{hashed_zoo}"))
-
-
-def context_of(zoo: str | None) -> str:
-    if not zoo:
-        return PLAIN_CONTEXT
-    # GitHub refuses a status with characters of four bytes.
-    name = re.sub("[\U00010000-\U0010ffff]", "", one_line(zoo))[:MAX_ZOO_CHARS]
-    # Two zoos must not share a context because their names were cut.
-    return f"fusewatch/{name}" if name == zoo else f"fusewatch/{name}-{zoo_hash(zoo)}"
-
-
-def follows_failed_job(event: Event) -> bool:
-    """Not a cancelled one, which a newer job has replaced."""
-    return event.name == "workflow_run" and event.at("workflow_run", "conclusion") in ("failure", "timed_out")
-
-
-def post_failed_job(forge: Forge, event: Event, number: int | None, zoo: str | None) -> None:
-    """With no `zoo` to say what the job was for, it counts for each that has no result on this head."""
-    link = measuring_job_page(event)
-    if entry := queue_entry(event):
-        markers = _latest(Thread(forge, forge.pull(entry.number)), zoo) if entry.number else []
-        _set_errors(forge, entry.commit, markers, zoo, link)
-        return
-    pull = pull_of_workflow_run(forge, event, number)
-    thread = Thread(forge, pull)
-    markers = _latest(thread, zoo)
-    outdated = [marker for marker in markers if marker.head != pull.head.sha]
-    if markers and not outdated:
-        log.info("The measuring job failed, but commit %s has a result already.", pull.head.sha[:10])
-        return
-    _set_errors(forge, pull.head.sha, outdated, zoo, link)
-    for marker in outdated:
-        # The marker stays that of the last result, by which the next one judges the label and the news.
-        thread.publish(marker, f"{marker}\n\n{_notice(pull.head.sha, link)}")
-
-
-def _latest(thread: Thread, zoo: str | None) -> list[Marker]:
-    latest = {marker.zoo_hash: marker for marker in thread.markers}
-    return [marker for marker in latest.values() if zoo is None or marker.zoo_hash == zoo_hash(zoo)]
-
-
-def _set_errors(forge: Forge, commit: str, markers: list[Marker], zoo: str | None, link: str | None) -> None:
-    description = f"{HEADLINE}: the measuring job failed"
-    for context in dict.fromkeys([_context(forge, marker) for marker in markers] or [context_of(zoo)]):
-        forge.set_status(
-            commit, Status(context=context, state="error", description=description, target_url=link)
-        )
-    log.info("Commit %s has the status error, as its measuring job failed.", commit[:10])
-
-
-def _context(forge: Forge, marker: Marker) -> str:
-    """A marker holds only a hash of the zoo's name, which the status of its commit spells out."""
-    contexts = (status.context for status in forge.statuses(marker.head))
-    return next((each for each in contexts if is_context_of(each, marker.zoo_hash)), PLAIN_CONTEXT)
-
-
-def _notice(head: str, link: str | None) -> str:
-    its_log = f"[its log]({quote(link, safe=':/%[]')})" if link else "its log"
-    return (
-        f"## ❌ {HEADLINE}\n\nThe job that measures {head[:10]} failed, so this commit has no result.\n\n"
-        f"**Next step:** find the cause in {its_log}, then push a fix or run the job again.\n"
-    )
 
 
 def post_result(
@@ -144,12 +47,12 @@ def post_result(
     sleep: Callable[[float], None] = time.sleep,
     zoo: str | None = None,
 ) -> None:
-    """`zoo` is that of the measuring job, for when it left no result that names it."""
+    """Posts the comment and the status. `zoo` names the status if the measuring job left no result."""
     dashboard_url = str(web_address(dashboard_url, "--dashboard")) if dashboard_url else None
-    if not os.path.lexists(path) and follows_failed_job(event := current_event()):
+    if not os.path.lexists(path) and _follows_failed_job(event := current_event()):
         try:
             with open_forge(sleep) as forge:
-                post_failed_job(forge, event, number, zoo)
+                _post_failed_job(forge, event, number, zoo)
         except OutdatedError as outdated:
             log.info("%s", outdated)
         return
@@ -171,14 +74,14 @@ def post_result(
 
 
 def _post_in_queue(forge: Forge, event: Event, entry: QueueEntry, run: Run) -> None:
-    """Only a status: the thread's comment is about the pull request's own head."""
+    """Sets the status of a merge queue's commit. The comment is left to the pull request's own head."""
     if any(row.speed == "slower" for row in run.rows):
         accept_slowdowns(run, was_accepted(forge, entry))
     _set_status(forge, entry.commit, run, measuring_job_page(event))
 
 
 def _set_status(forge: Forge, commit: str, run: Run, link: str | None) -> None:
-    status = commit_status(run, link)
+    status = _commit_status(run, link)
     forge.set_status(commit, status)
     log.info("Commit %s has the status %s, for %s.", commit[:10], status.state, run.verdict)
 
@@ -210,3 +113,97 @@ def _comment(forge: Forge, pull: Pull, run: Run, claimed: bool, dashboard_url: s
     opening = f"{marker}\n\n"
     text = render_comment(run, max_chars=MAX_COMMENT_CHARS - len(opening), dashboard_url=dashboard_url)
     return thread.publish(marker, opening + text)
+
+
+def read_result(path: Path) -> Run:
+    """Reads and redacts a result file. Its verdict follows from its rows, whatever the file says."""
+    try:
+        return parse_result(_contents(path), without_token)
+    except OSError as error:
+        raise InputError(without_token(f"{path} cannot be read: {error.strerror}")) from error
+    except ValueError as error:
+        raise InputError(without_token(f"{path} cannot be posted: {error}.")) from error
+
+
+def _contents(path: Path) -> bytes:
+    with path.open("rb") as file:
+        # A pipe has no size, so the read is bounded as well.
+        if os.fstat(file.fileno()).st_size > MAX_BYTES or len(data := file.read(MAX_BYTES + 1)) > MAX_BYTES:
+            raise ValueError(f"it is larger than the limit of {MAX_BYTES // 2**20} MiB")
+    return data
+
+
+def _commit_status(run: Run, link: str | None) -> Status:
+    return Status(
+        context=_context_of(run.zoo),
+        state="failure" if run.verdict == "regressed" else "success",
+        description=status_description(run),
+        target_url=link,
+    )
+
+
+def _is_context_of(context: str, hashed_zoo: str) -> bool:
+    ours, _, name = context.partition("/")
+    return ours == PLAIN_CONTEXT and (zoo_hash(name) == hashed_zoo or name.endswith(f"-{hashed_zoo}"))
+
+
+def _context_of(zoo: str | None) -> str:
+    if not zoo:
+        return PLAIN_CONTEXT
+    # GitHub refuses a status with characters of four bytes.
+    name = re.sub("[\U00010000-\U0010ffff]", "", one_line(zoo))[:MAX_ZOO_CHARS]
+    # Two zoos must not share a context because their names were cut.
+    return f"fusewatch/{name}" if name == zoo else f"fusewatch/{name}-{zoo_hash(zoo)}"
+
+
+def _follows_failed_job(event: Event) -> bool:
+    """Tells whether the measuring job failed. One that was cancelled has been replaced by a newer one."""
+    return event.name == "workflow_run" and event.at("workflow_run", "conclusion") in ("failure", "timed_out")
+
+
+def _post_failed_job(forge: Forge, event: Event, number: int | None, zoo: str | None) -> None:
+    """Reports the failure for `zoo`, or without one for each zoo that has no result on this head."""
+    link = measuring_job_page(event)
+    if entry := queue_entry(event):
+        markers = _latest(Thread(forge, forge.pull(entry.number)), zoo) if entry.number else []
+        _set_errors(forge, entry.commit, markers, zoo, link)
+        return
+    pull = pull_of_workflow_run(forge, event, number)
+    thread = Thread(forge, pull)
+    markers = _latest(thread, zoo)
+    outdated = [marker for marker in markers if marker.head != pull.head.sha]
+    if markers and not outdated:
+        log.info("The measuring job failed, but commit %s has a result already.", pull.head.sha[:10])
+        return
+    _set_errors(forge, pull.head.sha, outdated, zoo, link)
+    for marker in outdated:
+        # The marker stays that of the last result, by which the next one judges the label and the news.
+        thread.publish(marker, f"{marker}\n\n{_notice(pull.head.sha, link)}")
+
+
+def _latest(thread: Thread, zoo: str | None) -> list[Marker]:
+    latest = {marker.zoo_hash: marker for marker in thread.markers}
+    return [marker for marker in latest.values() if zoo is None or marker.zoo_hash == zoo_hash(zoo)]
+
+
+def _set_errors(forge: Forge, commit: str, markers: list[Marker], zoo: str | None, link: str | None) -> None:
+    description = f"{HEADLINE}: the measuring job failed"
+    for context in dict.fromkeys([_context(forge, marker) for marker in markers] or [_context_of(zoo)]):
+        forge.set_status(
+            commit, Status(context=context, state="error", description=description, target_url=link)
+        )
+    log.info("Commit %s has the status error, as its measuring job failed.", commit[:10])
+
+
+def _context(forge: Forge, marker: Marker) -> str:
+    """Finds the status context of a marker's zoo, of whose name the marker holds only a hash."""
+    contexts = (status.context for status in forge.statuses(marker.head))
+    return next((each for each in contexts if _is_context_of(each, marker.zoo_hash)), PLAIN_CONTEXT)
+
+
+def _notice(head: str, link: str | None) -> str:
+    its_log = f"[its log]({quote(link, safe=':/%[]')})" if link else "its log"
+    return (
+        f"## ❌ {HEADLINE}\n\nThe job that measures {head[:10]} failed, so this commit has no result.\n\n"
+        f"**Next step:** find the cause in {its_log}, then push a fix or run the job again.\n"
+    )

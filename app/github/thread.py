@@ -1,4 +1,4 @@
-"""Finds a result's pull request, and keeps one comment for each zoo in its thread.
+"""Finds a result's pull request, keeps one comment there for each zoo, and reads the label that accepts it.
 
 A comment's hidden first line, its marker, is all that the bot remembers between jobs.
 """
@@ -8,13 +8,14 @@ import re
 from dataclasses import dataclass
 from typing import Literal, cast
 
-from fusewatch.app.github.actions import Event
-from fusewatch.app.github.client import RefusedError
-from fusewatch.app.github.forge import Comment, Forge, Pull, web_address
+from fusewatch.app.github.actions import ACCEPT_LABEL, Event
+from fusewatch.app.github.forge import Comment, Forge, Label, Pull, RefusedError, web_address
 from fusewatch.db.document import PullRequest, Run, Verdict
 from fusewatch.db.document.base import fingerprint
 from fusewatch.db.document.comparison import BEST_TO_WORST
 from fusewatch.db.errors import InputError, JobError
+
+log = logging.getLogger(__name__)
 
 # Of the label that accepts slowdowns, when the comment was written.
 LabelState = Literal["absent", "accepted", "stale"]
@@ -26,7 +27,8 @@ _MARKER = re.compile(
 # A build may add to a hash, to say that its tree had changes.
 _HASH = re.compile(r"[0-9a-f]{7,64}")
 
-log = logging.getLogger(__name__)
+# The branch is all that tells which pull request was queued.
+_QUEUE_BRANCH = re.compile(r"(?:refs/heads/)?gh-readonly-queue/.+/pr-(\d{1,9})-\w+")
 
 
 @dataclass(frozen=True)
@@ -42,12 +44,12 @@ class Marker:
 
 
 def zoo_hash(zoo: str | None) -> str:
-    """The name itself could end the HTML comment."""
+    """Hashes a zoo's name, which as it is could end the marker's HTML comment."""
     return fingerprint(zoo or None)
 
 
 def read_marker(body: str) -> Marker | None:
-    """Only at the very start: further down, it is quoted."""
+    """Reads the marker at the very start of a comment. One further down is quoted."""
     found = _MARKER.match(body)
     return Marker(found[1], found[2], cast(Verdict, found[3]), cast(LabelState, found[4])) if found else None
 
@@ -56,7 +58,7 @@ class OutdatedError(Exception):
     """The result came too late to be posted, which is nobody's fault."""
 
 
-def require_head(pull: Pull, commit: str) -> None:
+def _require_head(pull: Pull, commit: str) -> None:
     if not pull.head.sha.startswith(commit):
         raise OutdatedError(
             f"The result is outdated: it is for commit {commit[:10]}, and the head of pull request "
@@ -65,7 +67,7 @@ def require_head(pull: Pull, commit: str) -> None:
 
 
 def find_pull(forge: Forge, event: Event, run: Run, number: int | None) -> Pull:
-    """Also makes the run name what it is posted for."""
+    """Finds the pull request that the result is for, and writes its number and head into the run."""
     claim = run.pull_request or PullRequest()
     if event.name == "workflow_run":
         pull = pull_of_workflow_run(forge, event, number)
@@ -79,7 +81,7 @@ def find_pull(forge: Forge, event: Event, run: Run, number: int | None) -> Pull:
     if claim.head:
         if not (head := _hash(claim.head)):
             raise InputError("The result's pull_request.head is no commit hash.")
-        require_head(pull, head)
+        _require_head(pull, head)
     else:
         _refuse_earlier_commit(forge, pull, run)
     run.pull_request = claim.model_copy(update={"number": number})
@@ -87,17 +89,17 @@ def find_pull(forge: Forge, event: Event, run: Run, number: int | None) -> Pull:
 
 
 def _refuse_earlier_commit(forge: Forge, pull: Pull, run: Run) -> None:
-    """A commit that is none of the pull request's, such as a trial merge, does not date the result."""
+    """Raises OutdatedError if the run measured an earlier commit of the pull request than its head."""
     names = [row.new.commit for row in run.rows if row.new.commit] or [run.commit or ""]
     measured = tuple(set(filter(None, map(_hash, names))))
     if measured and not pull.head.sha.startswith(measured):
         for commit in forge.commits(pull.number):
             if commit.sha.startswith(measured):
-                require_head(pull, commit.sha)
+                _require_head(pull, commit.sha)
 
 
 def pull_of_workflow_run(forge: Forge, event: Event, number: int | None) -> Pull:
-    """The event's own list of pull requests is empty for forks."""
+    """Finds the pull request by its branch, since the event's own list is empty for forks."""
     commit, branch = event.at("workflow_run", "head_sha"), event.at("workflow_run", "head_branch")
     repository = event.at("workflow_run", "head_repository", "full_name")
     if not (isinstance(commit, str) and _HASH.fullmatch(commit) and isinstance(repository, str)):
@@ -120,7 +122,7 @@ def pull_of_workflow_run(forge: Forge, event: Event, number: int | None) -> Pull
             numbers = ", ".join(str(each.number) for each in pulls)
             raise InputError(f"Pull requests {numbers} have the same head branch. Choose one with --pr.")
         pull = pulls[0]
-    require_head(pull, commit)
+    _require_head(pull, commit)
     return pull
 
 
@@ -142,7 +144,7 @@ def _hash(name: str) -> str | None:
 
 
 @dataclass(frozen=True)
-class OwnComment:
+class _OwnComment:
     comment: Comment
     marker: Marker
 
@@ -156,7 +158,7 @@ class Thread:
 
     @property
     def markers(self) -> list[Marker]:
-        """Of all zoos."""
+        """The markers of our comments, for all zoos, oldest first."""
         return [own.marker for own in self._own]
 
     def publish(self, marker: Marker, body: str) -> Comment:
@@ -177,7 +179,7 @@ class Thread:
         return comment
 
     def _edit(self, comment: Comment, body: str) -> Comment | None:
-        """None if somebody has just deleted it."""
+        """Edits the comment. Returns None if somebody has just deleted it."""
         if (comment.body or "").strip() == body.strip():
             return comment
         try:
@@ -209,18 +211,84 @@ class Thread:
             return comment
 
     def _require_same_head(self) -> None:
-        """Waiting for a retry can take minutes, in which a newer result may have been posted."""
-        require_head(self._forge.pull(self._pull.number), self._pull.head.sha)
+        """Raises OutdatedError if the head has moved, as it may in the minutes before a retry."""
+        _require_head(self._forge.pull(self._pull.number), self._pull.head.sha)
 
-    def _of_zoo(self, marker: Marker) -> list[OwnComment]:
+    def _of_zoo(self, marker: Marker) -> list[_OwnComment]:
         return [own for own in self._own if own.marker.zoo_hash == marker.zoo_hash]
 
-    def _read(self) -> list[OwnComment]:
-        """Oldest first."""
+    def _read(self) -> list[_OwnComment]:
+        """Fetches our own comments, oldest first."""
         own = [
-            OwnComment(comment, marker)
+            _OwnComment(comment, marker)
             for comment in self._forge.comments(self._pull.number)
             if comment.user and comment.user.login.lower() == self._login
             if (marker := read_marker(comment.body or ""))
         ]
         return sorted(own, key=lambda each: each.comment.id)
+
+
+def accept_slowdowns(run: Run, accepted: bool) -> None:
+    for row in run.rows:
+        row.accepted = accepted and row.speed == "slower" and row.accuracy not in ("failed", "error")
+
+
+def label_state(pull: Pull, claimed: bool, markers: list[Marker]) -> LabelState:
+    """Judges the label. `claimed`: the result file says that it came with its head's event."""
+    if _label(pull) is None:
+        return "absent"
+    # A label that was absent under this head has been added since, and so for this head.
+    witnessed = any(marker.head == pull.head.sha and marker.label != "stale" for marker in markers)
+    return "accepted" if claimed or witnessed else "stale"
+
+
+def is_known_stale(pull: Pull, run: Run, markers: list[Marker]) -> bool:
+    """Tells whether the label is surely stale. Without slower rows here, another zoo may still claim it."""
+    seen_earlier = any(marker.head != pull.head.sha and marker.label != "absent" for marker in markers)
+    return seen_earlier or any(row.speed == "slower" for row in run.rows)
+
+
+def retire_stale_label(forge: Forge, pull: Pull, run: Run) -> LabelState:
+    """Tells the reader too."""
+    stale = f"The label {ACCEPT_LABEL} is stale: it was not added for this commit, so it accepts nothing."
+    try:
+        if label := _label(pull):
+            forge.remove_label(pull.number, label)
+    except JobError as error:
+        log.warning("%s", error)
+        run.notes.append(f"{stale} To accept a slowdown, remove it and add it again.")
+        return "stale"
+    run.notes.append(f"{stale} It has been removed. To accept a slowdown, add it again.")
+    return "absent"
+
+
+def _label(pull: Pull) -> Label | None:
+    return next((label for label in pull.labels or [] if label.name == ACCEPT_LABEL), None)
+
+
+@dataclass(frozen=True)
+class QueueEntry:
+    commit: str
+    number: int | None
+
+
+def queue_entry(event: Event) -> QueueEntry | None:
+    """Returns the queued commit of a `merge_group` job, or of the `workflow_run` job that follows one."""
+    if event.name == "merge_group":
+        commit, branch = event.at("merge_group", "head_sha"), event.at("merge_group", "head_ref")
+    elif event.name == "workflow_run" and event.at("workflow_run", "event") == "merge_group":
+        commit, branch = event.at("workflow_run", "head_sha"), event.at("workflow_run", "head_branch")
+    else:
+        return None
+    if not re.fullmatch("[0-9a-f]{40,64}", str(commit)):
+        raise InputError("The merge queue's event lacks its head commit.")
+    found = _QUEUE_BRANCH.fullmatch(str(branch))
+    return QueueEntry(commit, int(found[1]) if found else None)
+
+
+def was_accepted(forge: Forge, entry: QueueEntry) -> bool:
+    """Tells whether the queued pull request's slowdown was accepted, and so may stay in the queue."""
+    if entry.number is None:
+        return False
+    pull = forge.pull(entry.number)
+    return label_state(pull, False, Thread(forge, pull).markers) == "accepted"

@@ -30,7 +30,7 @@ class Access:
         return hmac.compare_digest(_digest(offered), _digest(self.token))
 
     def new_login(self) -> str:
-        """A cookie's value: when it ends, signed by the token. Changing the token ends every login."""
+        """Makes a login cookie: its expiry, signed with the token. Changing the token ends every login."""
         return self._login_until(int(time.time()) + LOGIN_LASTS_S)
 
     def is_login(self, offered: str) -> bool:
@@ -54,7 +54,7 @@ def may_read() -> bool:
 
 
 def may_write() -> bool:
-    """Whether whoever sent this request may triage or upload. A caller in this process always may."""
+    """Tells whether the request's sender may triage or upload. A caller in this process always may."""
     return not has_request_context() or (__name__ in current_app.extensions and has_token())
 
 
@@ -82,7 +82,7 @@ def has_token() -> bool:
 
 
 def login_cookie() -> str:
-    """The cookie's name. Browsers keep cookies by host alone, so servers on two ports would share one."""
+    """Names the cookie after the port. Browsers go by host alone, so two servers would share one."""
     port = re.search(r":([0-9]{1,5})$", request.headers.get("Host", ""))
     return f"fusewatch_login_{port[1]}" if port else "fusewatch_login"
 

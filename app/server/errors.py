@@ -34,7 +34,7 @@ def refusal(error: HTTPException | InputError | JobError) -> Response:
 
 
 def for_visitors(error: JobError) -> str:
-    """The error names the database, which is not for every visitor to know, so it goes to the log."""
+    """Logs the error, which names the database, and returns a message that any visitor may see."""
     log.error("%s", error)
     return "The server cannot use its database. Its log says why."
 
@@ -48,7 +48,7 @@ def refused_as(kind: type[HTTPException]) -> Iterator[None]:
 
 
 def json_body(limit: int) -> bytes:
-    """The limit holds both as it is sent and once it is inflated."""
+    """Reads the request's body. The limit holds both as it is sent and once it is inflated."""
     encoding = (request.content_encoding or "identity").lower()
     if not request.is_json or encoding not in ("identity", "gzip"):
         raise UnsupportedMediaType("Send `Content-Type: application/json`, plain or with gzip encoding.")

@@ -98,7 +98,7 @@ def login_routes(prefix: str) -> Blueprint:
 
 
 def _destination(prefix: str) -> str:
-    """Only a page of ours. A browser reads `//host` and `/\\host` as another site."""
+    """Returns the page to open after a login, if ours. To a browser `//host` and `/\\host` are not."""
     wanted = request.args.get("next", "")
     return wanted if wanted.startswith(prefix) and re.fullmatch(r"/(?![/\\])[!-~]*", wanted) else prefix
 
@@ -152,8 +152,9 @@ def restrict_browser(app: Dash) -> None:
 
 
 def _host_name() -> str:
-    """Another site can point its own name at 127.0.0.1, but its requests still carry that name.
+    """Returns the request's Host, without its port.
 
+    Another site can point its own name at 127.0.0.1, but its requests still carry that name.
     Such a page can also send forwarding headers, so they excuse nothing here.
     Flask's TRUSTED_HOSTS cannot name an IPv6 address.
     """
@@ -174,7 +175,7 @@ def _comes_from_another_site() -> bool:
 
 
 def _wanted(prefix: str) -> str:
-    """The address as the browser knows it, whether or not the proxy took the prefix off."""
+    """Returns the address as the browser knows it, whether or not the proxy took the prefix off."""
     path = quote(request.script_root.removeprefix(prefix.rstrip("/")) + request.path)
     query = request.query_string.decode("latin-1")
     return prefix + path.lstrip("/") + (f"?{query}" if query else "")

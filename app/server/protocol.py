@@ -38,7 +38,7 @@ class Refusal(BaseModel):
 
 
 def configured_token() -> str | None:
-    """Only from the environment: a flag shows in the list of processes. An unset secret arrives empty."""
+    """Reads the token from the environment, as a flag would show in `ps`. An unset secret arrives empty."""
     token = os.environ.get("FUSEWATCH_TOKEN", "").strip()
     if not re.fullmatch(r"[!-~]*", token):
         raise InputError("FUSEWATCH_TOKEN goes into a header, so it must be printable ASCII without spaces.")
@@ -72,7 +72,7 @@ def registered(address: str, port: int, token: str) -> Iterator[None]:
 
 
 def find_local_server(url: httpx.URL) -> tuple[httpx.URL, str] | None:
-    """The URL by IP address and the token, if a running server of this user's made one and listens there.
+    """Returns the URL by IP address and the token, if a server of this user's made one and listens there.
 
     Connect to that URL, since another user's process may listen at another of a name's addresses.
     """
@@ -96,12 +96,12 @@ def _files(prefix: str) -> list[Path]:
 
 
 def _stem(port: int) -> str:
-    """With the machine's name, since several may share a home folder."""
+    """Returns how a token file's name starts: with the machine's, since several may share a home folder."""
     return f"{socket.gethostname()}-{port}-"
 
 
 def _is_listening(server: LocalServer) -> bool:
-    """A server that ends just after this gives nothing away, since its token ends with it."""
+    """Tells whether this user's process holds the port. If it ends just now, its token ends with it."""
     process = psutil.Process(server.pid)
     return process.uids().effective == os.geteuid() and any(
         each.status == psutil.CONN_LISTEN and each.laddr == (server.address, server.port)

@@ -64,7 +64,7 @@ def rates_line(name: str, row: Row) -> str:
 
 
 def tolerance_line(name: str, row: Row) -> str:
-    """Not yet escaped."""
+    """Returns a row's accuracy as one line, not yet escaped."""
     return f"{name}: {row.tolerance.word}: {row.tolerance_sentence}"
 
 
@@ -74,7 +74,7 @@ def _finding(finding: Finding) -> list[str]:
 
 
 def evidence(finding: Finding) -> list[str]:
-    """The blocks below a finding's reasons."""
+    """Returns the blocks below a finding's reasons."""
     blocks = []
     for log in finding.logs:
         blocks += [f"End of the {log.side} side's log:", code_block(log_tail(log.content), "text")]
@@ -95,7 +95,7 @@ def render_csv(run: Run) -> str:
 
 
 def row_values(run: Run, row_fields: Sequence[str], run_fields: Sequence[str]) -> Iterator[Sequence[object]]:
-    """The machine on a line is the one that measured its row."""
+    """Yields each row's fields and its run's, with the machine that measured that row."""
     of_row, of_run = attrgetter(*row_fields), attrgetter(*run_fields)
     for row, machine in run.rows_with_machines():
         yield of_row(row) + of_run(run.model_copy(update={"machine": machine}))

@@ -19,7 +19,7 @@ MAX_REASONS = 3
 def print_listing(
     key: str, columns: list[str], entries: Sequence[Mapping[str, object]], format: Format
 ) -> None:
-    """`key` names the list in the JSON document."""
+    """Prints the entries' columns. `key` names the list in the JSON document."""
     values = [[entry[column] for column in columns] for entry in entries]
     heading = ["CPU" if column == "cpu" else column.replace("_", " ").capitalize() for column in columns]
     cells = [[UNKNOWN if value is None else one_line(str(value)) for value in line] for line in values]
@@ -36,7 +36,7 @@ def print_listing(
 
 
 def _aligned(lines: list[list[str]]) -> str:
-    """Unlike a Rich table, this never cuts or wraps a path that is meant to be copied."""
+    """Pads the cells into columns. Unlike a Rich table, it never cuts or wraps a path to be copied."""
     lines = [[*map(printable, line)] for line in lines]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     padded = (

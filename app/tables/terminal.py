@@ -24,24 +24,24 @@ _GAP = 2
 
 
 def printable(text: str, encoding: str | None = None) -> str:
-    """With escapes for what the terminal's encoding lacks. Columns must be measured after this."""
+    """Escapes what the terminal's encoding lacks. Columns must be measured after this."""
     encoding = encoding or (sys.stdout.encoding if sys.stdout else "utf-8")
     return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def print_text(text: str) -> None:
-    """For people, so in the terminal's encoding."""
+    """Prints text for people, in the terminal's encoding."""
     if sys.stdout:
         write_output([printable(text).encode(sys.stdout.encoding)])
 
 
 def print_document(document: str | Iterable[str]) -> None:
-    """For other programs, so UTF-8 whatever the locale. A long one may come in pieces."""
+    """Prints text for other programs, in UTF-8 whatever the locale. A long one may come in pieces."""
     write_output(piece.encode() for piece in ([document] if isinstance(document, str) else document))
 
 
 def render_terminal(report: Report, console: Console | None = None) -> str:
-    """To suit the width, colours and encoding of the console, which by default is standard output."""
+    """Renders the report for the width, colours and encoding of the console, by default standard output."""
     console = console or Console()
     with console.capture() as captured:
         _Writer(console).write(report)
@@ -115,7 +115,7 @@ class _Writer:
             self._verbatim(line)
 
     def _stacked_rates(self, table: Table) -> None:
-        """For a terminal too narrow for the columns: names and numbers stay whole."""
+        """Writes the rates for a terminal too narrow for the columns. Names and numbers stay whole."""
         for row in table.rows:
             batch, new, old, diff, interval = row.figures
             self._line(self._text(row.test, "bold") + Text(f", batch {batch}: ") + self._status(row.compare))
@@ -149,7 +149,7 @@ class _Writer:
         self._line(self._text(title, "bold"))
 
     def _line(self, line: Text, indent: int = 0) -> None:
-        """Prose: wrapped with a hanging indent in a terminal, and left whole for grep in a pipe."""
+        """Writes prose, wrapped with a hanging indent in a terminal, and left whole for grep in a pipe."""
         hang = indent + 3
         room = self._console.width - hang
         wraps = self._console.is_terminal and indent + line.cell_len > self._console.width and room > 1

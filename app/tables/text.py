@@ -1,7 +1,7 @@
-"""Numbers and users' text, as every table and page writes them. In Markdown too, text stays text.
+"""Numbers and users' text, as every table and page writes them.
 
-Backslashes are not enough: forges find mentions, references, addresses and emoji shortcodes after
-rendering, and leave only code alone. So any word that is not plainly harmless becomes a code span.
+In Markdown, backslashes are not enough: forges find mentions, references, addresses and emoji shortcodes
+after rendering, and leave only code alone. So any word that is not plainly harmless becomes a code span.
 """
 
 import math
@@ -32,12 +32,12 @@ _OPENS_BLOCK = re.compile(r"\d+[.)]|[-+=:]")
 
 
 def inert(text: str) -> str:
-    """The text with characters that would act rather than show written as escapes."""
+    """Escapes the characters that would act rather than show, such as control characters."""
     return _ACTIVE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def one_line(text: str) -> str:
-    """Spaces stay as they are, since a path or a command may hold several."""
+    """Joins the lines and escapes them. Spaces stay, since a path or a command may hold several."""
     lines = _COLOUR.sub("", text).replace("\t", "\n").splitlines()
     return inert(" ".join(filter(None, map(str.strip, lines))))
 
@@ -47,12 +47,12 @@ def clipped(text: str, length: int) -> str:
 
 
 def capitalised(text: str) -> str:
-    """Unlike `str.capitalize`, it leaves the names in the rest of a sentence as they are."""
+    """Raises the first letter. Unlike `str.capitalize`, it leaves the rest as it is."""
     return text[:1].upper() + text[1:]
 
 
 def log_lines(log: str) -> list[str]:
-    """ONNX Runtime colours its log even in a pipe, so colour codes are dropped rather than shown."""
+    """Splits a log into escaped lines, without the colour codes that ONNX Runtime writes even to a pipe."""
     return [inert(line.expandtabs().rstrip()) for line in _COLOUR.sub("", log).splitlines() if line.strip()]
 
 
@@ -61,7 +61,7 @@ def log_tail(log: str) -> list[str]:
 
 
 def rate(value: float | None) -> str:
-    """At least four significant digits, so that a change of 1% always shows."""
+    """Formats a rate with at least four significant digits, so that a change of 1% always shows."""
     if value is None:
         return UNKNOWN
     decimals = 0 if value >= 100_000 else max(2, 3 - math.floor(math.log10(value)))
@@ -93,7 +93,7 @@ def moment(time: datetime) -> str:
 
 
 def short_commit(commit: str) -> str:
-    """A hash is cut to ten digits. Whatever follows it, or stands in its place, is kept."""
+    """Cuts a hash to ten digits. Whatever follows it, or stands in its place, is kept."""
     return inert(re.sub(r"^([0-9a-f]{10})[0-9a-f]+", r"\1", commit))
 
 
@@ -110,7 +110,7 @@ def prose(line: str) -> str:
 
 
 def cell(line: str) -> str:
-    """A bar ends a table's cell even inside a code span."""
+    """Escapes text for a Markdown table, where a bar ends the cell even inside a code span."""
     return prose(line).replace("|", r"\|")
 
 

@@ -15,6 +15,8 @@ from fusewatch.db.document import Accuracy, Comparison, PullRequest, Result, Run
 from fusewatch.db.document.base import fingerprint
 from fusewatch.runner.timing.stopping import judge_without_interval
 
+log = logging.getLogger(__name__)
+
 MAX_BYTES = 8 * 2**20
 MAX_LINE_LENGTH = 2**16
 
@@ -35,8 +37,6 @@ _NO_FIGURE = re.compile(r"[-+]?(nan|inf)|0+([.,]0+)?", re.IGNORECASE)
 
 NOTE = "Imported from a comment of MIGraphX's bot. It gives no intervals, so the threshold alone decides."
 BOT_CHECK = "the bot's check"
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class AccuracyTable:
 
 
 def read_comment(source: Source, settings: Settings) -> list[RateTable | AccuracyTable]:
-    """The file's tables, in order. The prose around them is passed over."""
+    """Returns the file's tables, in order. The prose around them is passed over."""
     tables: list[RateTable | AccuracyTable] = []
     rate_cells: list[tuple[RateTable, int, list[str]]] = []
     separator = None
@@ -187,7 +187,7 @@ def store_tables(tables: Sequence[RateTable | AccuracyTable], threshold_pct: flo
 def _paired(
     tables: Sequence[RateTable | AccuracyTable],
 ) -> list[tuple[RateTable | None, AccuracyTable | None]]:
-    """Accuracy names no commit, so it goes with the rates that come before it."""
+    """Pairs each accuracy table, which names no commit, with the rates that come before it."""
     by_file = [_rates_first(list(group)) for _, group in groupby(tables, key=lambda table: table.source)]
     pairs: list[tuple[RateTable | None, AccuracyTable | None]] = []
     for table in _rates_first([*chain(*by_file)]):
@@ -205,7 +205,7 @@ def _paired(
 
 
 def _rates_first(tables: list[RateTable | AccuracyTable]) -> list[RateTable | AccuracyTable]:
-    """One table of each kind belong together in either order."""
+    """Puts a lone accuracy table after a lone rate table, since the two belong together in either order."""
     return tables[::-1] if [type(table) for table in tables] == [AccuracyTable, RateTable] else tables
 
 
@@ -295,7 +295,7 @@ def _is_checked(row: Comparison) -> bool:
 
 
 def _completed(row: Comparison, stored: Comparison) -> Comparison:
-    """Rates that come again without their accuracy do not contradict it."""
+    """Gives the row its stored position, and the stored accuracy if the rates come again without one."""
     kept = ["position"]
     if not _is_checked(row) and (_is_checked(stored) or row.accuracy == stored.accuracy):
         kept += ["accuracy", "message", "checks"]
@@ -303,7 +303,7 @@ def _completed(row: Comparison, stored: Comparison) -> Comparison:
 
 
 def _improves(row: Comparison, stored: Comparison) -> bool:
-    """The same rates, now with their accuracy or judged at another threshold."""
+    """Tells whether the row has the stored rates, now with their accuracy or at another threshold."""
     newly_checked = _is_checked(row) and not _is_checked(stored)
     return (
         (row.rate_new, row.rate_old) == (stored.rate_new, stored.rate_old)

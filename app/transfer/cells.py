@@ -39,7 +39,7 @@ _THREE_NUMBERS = re.compile(r"(\d{1,4}) ?([-./ ]) ?(\d\d?) ?\2 ?(\d{1,4})\.?(?:[
 
 
 class Convention(Generic[T]):
-    """Is shown the column's cells, is settled, and then reads them."""
+    """The way in which a column is written. Call `see` for each cell, then `settle`, and then `read`."""
 
     def __init__(
         self,
@@ -102,7 +102,7 @@ class Convention(Generic[T]):
 
 
 def read_name(source: Source, line: int, noun: str, text: str) -> str:
-    """Spellings that look alike are one name, or a series would split where a file was saved elsewhere."""
+    """Normalises a name's spaces and accents, or a series would split where a file was saved elsewhere."""
     name = unicodedata.normalize("NFC", " ".join(text.split()))
     if not name:
         raise source.error(f"the {noun} is empty.", line)
@@ -126,7 +126,7 @@ def refuse_rounded(source: Source, line: int, noun: str, text: str) -> None:
 
 
 def with_lost_zeros(commits: Collection[str]) -> dict[str, str]:
-    """Among hashes of one length, a shorter one of digits alone has lost its first zeros to a spreadsheet."""
+    """Maps each hash of digits alone that lost its first zeros to a spreadsheet to its full form."""
     lengths = {len(commit) for commit in commits if _HASH.fullmatch(commit) and not commit.isdigit()}
     if len(lengths) != 1:
         return {}
@@ -176,7 +176,7 @@ class Numbers(Convention[float]):
 
 
 def read_batch(source: Source, line: int, text: str) -> int:
-    """1,024 and 8.0 need no convention, since only one reading of each is a whole number."""
+    """Reads a batch size. 1,024 and 8.0 need no convention: only one reading of each is a whole number."""
     readings = {number for read in _READERS.values() if (number := read(text)) and number.is_integer()}
     if len(readings) != 1 or not 1 <= (batch := int(readings.pop())) <= MAX_BATCH:
         raise source.error(

@@ -60,7 +60,7 @@ class Source:
             raise self.error(f"it is larger than the limit of {limit // 2**20} MiB for {form}.")
 
     def check_lines(self, limit: int) -> None:
-        """Counting takes a moment, where storing the lines up to the limit would take minutes."""
+        """Refuses a file of too many lines. Counting takes a moment, and storing them would take minutes."""
         counts = (piece.count("\n") for piece in self._pieces(MAX_LINE_LENGTH, by_line=False))
         if any(lines > limit for lines in accumulate(counts)):
             raise self.error(f"it has more than the limit of {limit:,} lines. Split it.")
@@ -102,7 +102,7 @@ class Sheet:
     columns: list[str]
 
     def rows(self, wanted: Collection[str]) -> Iterator[tuple[int, dict[str, str]]]:
-        """The line on which each row starts, and its cells in those columns, of which some may be empty."""
+        """Yields the line on which each row starts, and its cells in those columns, some perhaps empty."""
         places = self._places(wanted)
         first_width = None
         self.source.check_lines(MAX_LINES)
@@ -137,14 +137,14 @@ class Sheet:
             raise self.source.error(f"its quotation marks do not pair up ({error}).", line) from error
 
     def _is_frame(self, cells: list[str]) -> bool:
-        """The header again, where two files were joined, or the end of a code fence."""
+        """Recognises the header again, where two files were joined, and the end of a code fence."""
         return cells == ["```"] or (
-            column_name(cells[0]) == self.columns[0] and _column_names(cells) == self.columns
+            _column_name(cells[0]) == self.columns[0] and _column_names(cells) == self.columns
         )
 
 
 def find_sheet(source: Source, required: Collection[str]) -> Sheet | None:
-    """Under the first header that names all of those columns, or else the one that names most."""
+    """Finds the first header that names all the required columns, or else the one that names most."""
     best, named = None, 1
     for number, line in enumerate(islice(source.lines(), HEADER_WITHIN_LINES), 1):
         for separator in SEPARATORS:
@@ -156,14 +156,14 @@ def find_sheet(source: Source, required: Collection[str]) -> Sheet | None:
     return best
 
 
-def column_name(heading: str) -> str:
-    """`Rate (samples/s)` is the column `rate`, and `Batch size` is `batch`."""
+def _column_name(heading: str) -> str:
+    """Normalises a heading: `Rate (samples/s)` is the column `rate`, and `Batch size` is `batch`."""
     name = "_".join(heading.partition("(")[0].replace("\ufeff", "").casefold().split())
     return "batch" if re.fullmatch("batch[-_]?size", name) else name
 
 
 def _column_names(cells: list[str]) -> list[str]:
-    names = [column_name(cell) for cell in cells]
+    names = [_column_name(cell) for cell in cells]
     while names and not names[-1]:
         names.pop()
     return names

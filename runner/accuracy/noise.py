@@ -12,8 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fusewatch.db.document import OutputCheck
-from fusewatch.runner.accuracy.magnitude import ENOUGH_ELEMENTS, Floats
-from fusewatch.runner.accuracy.tolerance import DEFAULTS, Limits, whole_distance
+from fusewatch.runner.accuracy.tolerance import DEFAULTS, ENOUGH_ELEMENTS, Floats, Limits, whole_distance
 
 # The side is one more draw of the same noise, so it may pass the few reruns by these factors: in its worst
 # element, in its RMS, and in one small part, whose few elements tell the noise least well.
@@ -57,7 +56,10 @@ def excess_over_noise(
     boosted: Sequence[NDArray[Any]],
     limits: Limits,
 ) -> Excess:
-    """`boosted` reruns had a larger nudge. They excuse only an element that has the very value they give."""
+    """Measures an output's errors against the movement of the reruns.
+
+    `boosted` reruns had a larger nudge. They excuse only an element that has the very value they give.
+    """
     alike = [each for each in reruns if each.shape == wanted.shape]
     if got.shape != wanted.shape:
         return _shape_excess(got.shape, wanted.shape, [each.shape for each in reruns])
@@ -90,7 +92,7 @@ def excess_over_noise(
 
 
 def excused(check: OutputCheck, excess: Excess, limits: Limits) -> OutputCheck:
-    """The check of an output within the reference's movement: passed if that is small, else unstable."""
+    """Marks an output within the reference's movement as passed if that is small, and else as unstable."""
     defaults = DEFAULTS[limits.precision]
     is_rounding = (
         limits.are_default
@@ -108,7 +110,7 @@ def excused(check: OutputCheck, excess: Excess, limits: Limits) -> OutputCheck:
 
 
 def _errors(got: NDArray[Any], wanted: NDArray[Any], limits: Limits) -> tuple[Floats, Floats, Floats]:
-    """Each element's error, allowance and magnitude."""
+    """Returns each element's error, allowance and magnitude."""
     if wanted.dtype.kind != "f":
         atol = (limits.own.atol or 0) if wanted.dtype.kind in "iu" else 0
         return _distance(got, wanted), np.full(wanted.shape, float(atol)), np.ones(wanted.shape)
@@ -127,7 +129,7 @@ def _distance(one: NDArray[Any], other: NDArray[Any]) -> Floats:
 
 
 def _bound_by_parts(shares: Floats) -> Floats:
-    """A noisy part of an output excuses nothing in a quiet one."""
+    """Bounds each element by the noise of its own parts, so that a noisy part excuses no quiet one."""
     bound = np.asarray(WORST_FACTOR * shares.max())
     for axis, length in enumerate(shares.shape):
         width = -(-ENOUGH_ELEMENTS * length // shares.size)

@@ -1,9 +1,13 @@
-"""One side's outputs against the reference. Pure functions."""
+"""Checks one side's outputs against the reference, each error beside the size of its part. Pure functions.
+
+A part is a run of indices along one axis, such as a detector's column of scores. An element that is near zero
+by cancellation lies in no small part, and gets the magnitude of its neighbours.
+"""
 
 import dataclasses
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,9 +15,28 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fusewatch.db.document import OutputCheck
-from fusewatch.runner.accuracy.magnitude import Floats, Magnitudes, pieces
 from fusewatch.runner.config.schema import Tolerance
 from fusewatch.runner.worker.tensors import Tensors
+
+Floats = NDArray[np.float64]
+
+# Errors are worked out in float64, which for a whole output would take ten times its memory.
+PIECE_ELEMENTS = 1 << 15
+# Along a longer axis, parts are several indices wide.
+MAX_PARTS = 1 << 14
+# Parts are made wider until they hold this many elements, which tell their magnitude well.
+ENOUGH_ELEMENTS = 32
+# That a part of ordinary values looks this much smaller than it is.
+CHANCE = 1e-4
+# Functions that saturate, such as Sigmoid, have absolute errors. No part counts as smaller than this share of
+# the output's largest value, or of 1.
+LEAST_PART_SHARE = 1e-3
+
+QUANTISED, HALF = ("int8", "int4"), ("fp16", "bf16")
+# A compiler's error may grow by this factor, and to twice what computing every op in half precision gives.
+HEADROOM, LEAST_SHARE = 3, 0.35
+# A sum in fp32 may be off by this share of its terms, however near zero it ends.
+SUM_ROUNDING = 2**-18
 
 
 @dataclass(frozen=True)
@@ -39,11 +62,6 @@ DEFAULTS = {
     "int8": _QUANTISED,
     "int4": _QUANTISED,
 }
-QUANTISED, HALF = ("int8", "int4"), ("fp16", "bf16")
-# A compiler's error may grow by this factor, and to twice what computing every op in half precision gives.
-HEADROOM, LEAST_SHARE = 3, 0.35
-# A sum in fp32 may be off by this share of its terms, however near zero it ends.
-SUM_ROUNDING = 2**-18
 
 
 def coarsest(*precisions: str) -> str:
@@ -80,7 +98,7 @@ class Limits:
         return self.share * DEFAULTS[self.precision].relative if self.are_default else None
 
     def after(self, earlier: Iterable[OutputCheck]) -> "Limits":
-        """The limits for a compiler that has shown such errors before.
+        """Returns the limits for a compiler that has shown such errors before.
 
         Those of half precision suit any device. Most CPUs compute it in fp32, and keep to a fraction of them.
         """
@@ -98,7 +116,7 @@ class Limits:
         return dataclasses.replace(self, share=min(max([LEAST_SHARE, *shares]), 1) if shares else 1)
 
     def errors(self, got: NDArray[Any], wanted: NDArray[Any]) -> Iterator["Errors"]:
-        """Piece by piece. Where either has no finite value, the error is zero."""
+        """Yields the errors piece by piece. Where either has no finite value, the error is zero."""
         got, wanted, whole = np.atleast_1d(got), np.atleast_1d(wanted), Magnitudes(wanted)
         offset = DEFAULTS[self.precision].offset * abs(whole.mean) if self.are_default else math.inf
         for place in pieces(wanted.shape):
@@ -146,7 +164,7 @@ def check_outputs(outputs: Tensors, reference: Tensors, limits: Limits) -> list[
 
 
 def outputs_with_new_nans(new: Tensors, old: Tensors, reference: Tensors) -> set[str]:
-    """Those with a place where NaN or infinity matches neither the reference nor the old side."""
+    """Names the outputs in which a NaN or infinity matches neither the reference nor the old side."""
     return {
         name
         for name, got in new.items()
@@ -156,7 +174,7 @@ def outputs_with_new_nans(new: Tensors, old: Tensors, reference: Tensors) -> set
 
 
 def whole_distance(got: NDArray[Any], wanted: NDArray[Any]) -> Floats:
-    """For what is no float. Between two bools or strings that differ it is 1."""
+    """Measures the distance of values that are no floats. Between unequal bools or strings it is 1."""
     if wanted.dtype.kind not in "iu":
         return np.asarray(got != wanted, np.float64)
     # Unsigned, the difference neither overflows nor loses the low digits of a 64-bit id.
@@ -218,7 +236,7 @@ def _check_floats(check: OutputCheck, got: NDArray[Any], wanted: NDArray[Any], l
 
 
 def _misplaced(got: NDArray[Any], wanted: NDArray[Any] | None) -> NDArray[np.bool_]:
-    """Where NaN or infinity does not match. With nothing to match, that is wherever there is one."""
+    """Marks where NaN or infinity does not match. With nothing to match, that is wherever there is one."""
     if wanted is None or wanted.shape != got.shape or wanted.dtype.kind != "f":
         return np.asarray(~np.isfinite(got))
     finite = np.isfinite(got) & np.isfinite(wanted)
@@ -248,7 +266,7 @@ class _Rms:
         self.count, self.largest, self.rms = 0, 0.0, 0.0
 
     def add(self, distance: Floats, count: int) -> None:
-        """`count` is the number of elements that count. The others are zero."""
+        """Adds a piece, of whose elements `count` count. The others are zero."""
         if not count:
             return
         rms = largest = float(distance.max())
@@ -263,3 +281,95 @@ class _Rms:
 
 def finite_or_none(value: float) -> float | None:
     return float(value) if math.isfinite(value) else None
+
+
+class Magnitudes:
+    def __init__(self, reference: NDArray[Any]) -> None:
+        values = np.atleast_1d(reference)
+        if not np.isfinite(values).all():
+            values = np.where(np.isfinite(values), values, 0)
+        self.largest = max(abs(float(values.max(initial=0))), abs(float(values.min(initial=0))))
+        self._shape = values.shape
+        self._parts: list[tuple[int, int, Floats]] = []
+        # Scaled, since squares may overflow or vanish.
+        unit = self.largest or 1.0
+        axes = [axis for axis, size in enumerate(values.shape) if size > 1] or [0]
+        widths = [-(-values.shape[axis] // MAX_PARTS) or 1 for axis in axes]
+        sums = [
+            np.zeros((2, -(-values.shape[axis] // width))) for axis, width in zip(axes, widths, strict=True)
+        ]
+        total = 0.0
+        for place in pieces(values.shape):
+            piece = values[place].astype(np.float64) / unit
+            total += float(piece.sum())
+            # Zeros, as from Relu or a mask, say nothing about the size of what was rounded.
+            both = np.stack([np.square(piece), piece != 0])
+            for axis, width, found in zip(axes, widths, sums, strict=True):
+                along = both.sum(tuple(other + 1 for other in range(values.ndim) if other != axis))
+                parts = np.arange(*place[axis].indices(values.shape[axis])) // width
+                for row in range(2):
+                    found[row] += np.bincount(parts, along[row], found.shape[1])
+        squares, count = sums[0].sum(1)
+        self.mean = unit * total / max(values.size, 1)
+        self.rms = unit * math.sqrt(squares / count) if count else 1.0
+        self.spread = unit * math.sqrt(max(squares / max(values.size, 1) - (self.mean / unit) ** 2, 0))
+        self._least = LEAST_PART_SHARE * min(unit, 1)
+        for axis, width, found in zip(axes, widths, sums, strict=True):
+            each = width * values.size // max(values.shape[axis], 1)
+            with np.errstate(over="ignore"):
+                self._parts.append((axis, width, unit * _upper_bounds(found, each)))
+        self.typical = _typical(values)
+
+    def at(self, place: tuple[slice, ...]) -> Floats:
+        """Returns for each element of the piece, the magnitude of the smallest part that holds it."""
+        magnitude = np.asarray(self.rms)
+        for axis, width, bounds in self._parts:
+            along = bounds[np.arange(*place[axis].indices(self._shape[axis])) // width]
+            magnitude = np.minimum(magnitude, along.reshape(-1, *[1] * (len(self._shape) - axis - 1)))
+        return np.asarray(np.maximum(magnitude, self._least))
+
+
+def pieces(shape: Sequence[int]) -> Iterator[tuple[slice, ...]]:
+    """Returns indices that cover an array in blocks of at most PIECE_ELEMENTS, and keep its rank."""
+    if not math.prod(shape):
+        return
+    axis = next(axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= PIECE_ELEMENTS)
+    step, rest = PIECE_ELEMENTS // math.prod(shape[axis + 1 :]), (slice(None),) * (len(shape) - axis - 1)
+    for outer in np.ndindex(*shape[:axis]):
+        for start in range(0, shape[axis], step):
+            yield (*(slice(index, index + 1) for index in outer), slice(start, start + step), *rest)
+
+
+def _upper_bounds(sums: Floats, elements: int) -> Floats:
+    """Returns the largest RMS that each part may really have, from the sum of its squares and its count.
+
+    A few elements may all be small by chance, so the bound for them lies far above their own RMS.
+    """
+    parts = sums.shape[1]
+    bounds, width = np.full(parts, np.inf), 1
+    while parts:
+        squares, count = np.add.reduceat(sums, np.arange(0, parts, width), axis=1)
+        with np.errstate(all="ignore"):
+            # By Chernoff's bound for the lower tail of a chi-squared distribution.
+            least = CHANCE ** (2 / count) / math.e
+            for _ in range(8):
+                least = CHANCE ** (2 / count) * np.exp(least - 1)
+            found = np.where(count > 0, np.sqrt(squares / count / least), np.inf)
+        bounds = np.minimum(bounds, np.repeat(found, width)[:parts])
+        if width * elements >= ENOUGH_ELEMENTS or width >= parts:
+            break
+        width *= 2
+    return bounds
+
+
+def _typical(values: NDArray[Any]) -> float:
+    """What the smallest hundredth of the elements implies for the rest. No huge mask value moves it."""
+    places = np.random.default_rng(0).integers(values.size or 1, size=min(values.size, PIECE_ELEMENTS))
+    sample = np.abs(
+        (values.flat[places] if values.size > PIECE_ELEMENTS else values.ravel()).astype(np.float64)
+    )
+    sample = np.sort(sample[sample > 0])
+    if not sample.size:
+        return 0.0
+    rank = min(max(sample.size // 100, 4), sample.size)
+    return min(float(sample[rank - 1]) * sample.size / rank, float(sample[-1]))

@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fusewatch.db.document import Accuracy, Loss, OutputCheck
-from fusewatch.runner.accuracy.magnitude import pieces
-from fusewatch.runner.accuracy.tolerance import finite_or_none
+from fusewatch.runner.accuracy.tolerance import finite_or_none, pieces
 from fusewatch.runner.worker.tensors import Tensors
 
 # A side that was already out has got worse when its RMS error grows by more than this factor.
@@ -19,7 +18,7 @@ WORSE_FACTOR = 2
 def judge_outputs(
     old: list[OutputCheck], new: list[OutputCheck], known_failure: str | None, new_nans: Collection[str]
 ) -> tuple[Accuracy, str | None]:
-    """The verdict on one check, and its message.
+    """Returns the verdict on one check, and its message.
 
     `new_nans` are the outputs with NaN or infinity where neither the reference nor the old side has it.
     """
@@ -44,7 +43,7 @@ def judge_outputs(
 
 
 def _has_new_fault(new: OutputCheck, old: OutputCheck | None) -> bool:
-    """One that wrong values do not explain."""
+    """Tells whether the new side has a fault, other than wrong values, that the old side lacks."""
     if new.fault == "values":
         return False
     if old is None or old.fault != new.fault:
@@ -68,7 +67,7 @@ def _rms(check: OutputCheck) -> float:
 
 
 def loss_of(outputs: Tensors, other: Tensors, against: Literal["source", "old"]) -> Loss | None:
-    """That of the output that moved most, among the numbers that have one shape in both."""
+    """Returns the loss of the output that moved most, among the numbers that have one shape in both."""
     shared = [
         name
         for name, wanted in other.items()

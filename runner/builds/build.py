@@ -39,12 +39,12 @@ class Build:
     def start_worker(
         self, timeout: float, variables: Mapping[str, str] | None = None, preload: bool = True
     ) -> Child:
-        """`variables` are a variant's. With `preload`, it imports ONNX Runtime at once."""
+        """Starts a worker with a variant's `variables`. With `preload`, it imports ONNX Runtime at once."""
         return _start_worker(self.python, {**self.environment, **(variables or {})}, timeout, preload)
 
 
 def runtime_of(python: Path, environment: Mapping[str, str], optional: bool = False) -> str:
-    """The ONNX Runtime that a worker finds there. Finding none is an error, unless `optional`."""
+    """Returns the ONNX Runtime that a worker finds there. Finding none is an error, unless `optional`."""
     try:
         with _start_worker(python, environment, START_TIMEOUT_S, preload=False) as child:
             return str(child.call("runtime", optional=optional))
@@ -71,16 +71,16 @@ def working_tree() -> Path:
     return repository_root() or Path.cwd()
 
 
-def home_of(build: Build) -> Path:
-    """The side's own copy of the repository."""
+def _home_of(build: Build) -> Path:
+    """Returns the side's own copy of the repository."""
     return build.built_in or build.checkout or working_tree()
 
 
 def located(settings: VariantSettings, build: Build) -> VariantSettings:
-    """The settings with the build's own files in place of relative paths."""
+    """Returns the settings with the build's own files in place of relative paths."""
 
     def find(path: str) -> str:
-        own, ours = home_of(build) / path, working_tree() / path
+        own, ours = _home_of(build) / path, working_tree() / path
         # As with models, what git does not track serves every commit.
         return str(ours if not own.exists() and ours.exists() and not is_tracked(ours) else own)
 
@@ -99,7 +99,7 @@ def located(settings: VariantSettings, build: Build) -> VariantSettings:
 
 
 def files_named_by(settings: VariantSettings) -> list[str]:
-    """Those of the working tree, as far as can be told without running anything."""
+    """Lists the working tree's files that a variant names, as far as can be told without running it."""
     words = settings.transform if isinstance(settings.transform, list) else []
     modules = [word for flag, word in itertools.pairwise(words) if flag == "-m"]
     paths = [*settings.custom_op_libraries, *words]
@@ -114,12 +114,12 @@ def files_named_by(settings: VariantSettings) -> list[str]:
 
 
 def whereabouts(build: Build) -> dict[str, Any]:
-    """What a worker must know to load a variant's code."""
-    return {"home": home_of(build), "off_limits": off_limits(build)}
+    """Returns what a worker must know to load a variant's code."""
+    return {"home": _home_of(build), "off_limits": off_limits(build)}
 
 
 def off_limits(build: Build) -> dict[str, Any] | None:
-    """The working tree, as a worker's `WorkingTree` takes it, for a build that stands for another commit."""
+    """Returns the arguments of a worker's `WorkingTree`, for a build that stands for another commit."""
     checkout = build.built_in or build.checkout
     if not (checkout or isinstance(build, StandingBuild)) or not (root := repository_root()):
         return None

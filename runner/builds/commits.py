@@ -47,26 +47,26 @@ class Checkout:
 
 
 def open_checkout(ref: str) -> AbstractContextManager[Checkout]:
-    """It is shared with other runs, so it is there to be read."""
+    """Opens a cached checkout of the commit. Other runs share it, so it must only be read."""
     commit = resolve_commit(ref)
     return open_cached(
         Recipe(
             f"git:{commit[:12]}",
             "checkout",
             ["checkout", commit],
-            lambda folder: check_out(commit, folder),
-            lambda folder: Checkout(checkout_in(folder), commit),
+            lambda folder: _fill_with_checkout(commit, folder),
+            lambda folder: Checkout(_checkout_in(folder), commit),
         )
     )
 
 
-def checkout_in(folder: Path) -> Path:
+def _checkout_in(folder: Path) -> Path:
     return folder / "checkout"
 
 
-def check_out(commit: str, folder: Path) -> None:
+def _fill_with_checkout(commit: str, folder: Path) -> None:
     log.info("Checking out %s.", commit[:12])
-    _check_out(working_tree(), commit, checkout_in(folder))
+    _check_out(working_tree(), commit, _checkout_in(folder))
 
 
 def _check_out(source: Path, commit: str, target: Path) -> None:
@@ -132,7 +132,7 @@ def _git_variables(settings: list[Setting]) -> dict[str, str]:
 
 
 def settings_for(commit: str, ours: BuildSettings) -> BuildSettings:
-    """The commit's own if it has a set-up command, since how a project is built changes with the project."""
+    """Returns the commit's own [build] if it has a `setup`, since that changes with the project."""
     blob, origin = f"{commit}:./{CONFIG_NAME}", f"{CONFIG_NAME} of {commit[:12]}"
     if int(ask_git("cat-file", "-s", blob) or 0) > MAX_CONFIG_BYTES:
         raise InputError(f"{origin} is larger than the limit of {MAX_CONFIG_BYTES >> 20} MiB.")
@@ -149,21 +149,21 @@ def settings_for(commit: str, ours: BuildSettings) -> BuildSettings:
 
 def commit_recipe(name: str, commit: str, setup: str, python: str | None, timeout: float) -> Recipe[Build]:
     def fill(folder: Path) -> None:
-        check_out(commit, folder)
+        _fill_with_checkout(commit, folder)
         log.info("Running the set-up command of %s.", name)
         # It cannot be tried again with another strategy, as an install can.
-        strategy = FIRST_MATCH if extra_indexes_are_partial(checkout_in(folder)) else {}
+        strategy = FIRST_MATCH if extra_indexes_are_partial(_checkout_in(folder)) else {}
         command = ["bash", "-e", "-o", "pipefail", "-c", setup]
-        with installer_variables() as variables, installer_variables(checkout_in(folder)) as of_project:
+        with installer_variables() as variables, installer_variables(_checkout_in(folder)) as of_project:
             environment = Environment(name, folder, variables, timeout)
             environment.create(python)
             environment.install("pip")
             activated = of_project | strategy | _activation(environment)
-            run_step(f"The set-up command of {name}", command, activated, timeout, checkout_in(folder))
+            run_step(f"The set-up command of {name}", command, activated, timeout, _checkout_in(folder))
             environment.install(*environment.what_the_worker_lacks())
 
     def open_build(folder: Path) -> Build:
-        build, checkout = installed_build(name, folder), checkout_in(folder)
+        build, checkout = installed_build(name, folder), _checkout_in(folder)
         return dataclasses.replace(build, commit=commit, checkout=checkout, built_in=checkout)
 
     label = name if commit.startswith(name.removeprefix("git:")) else f"{name} ({commit[:12]})"

@@ -39,12 +39,12 @@ UNPINNED_KEEPS_FOR_S = 3600
 SETUPTOOLS_FOLDER = ".fusewatch-build"
 
 
-def python_in(folder: Path) -> Path:
+def _python_in(folder: Path) -> Path:
     return folder / "env" / "bin" / "python"
 
 
 def own_runtime_version() -> str:
-    """Read without importing it, whichever distribution it came from."""
+    """Reads the version of our onnxruntime without importing it, whichever distribution it came from."""
     spec = importlib.util.find_spec("onnxruntime")
     if not (spec and spec.origin and (version := _RUNTIME_VERSION.search(Path(spec.origin).read_text()))):
         raise JobError("Fusewatch's own environment has lost its onnxruntime. Install Fusewatch again.")
@@ -61,10 +61,10 @@ class Environment:
 
     @property
     def python(self) -> Path:
-        return python_in(self.folder)
+        return _python_in(self.folder)
 
     def create(self, python: str | None = None) -> None:
-        """`python` is a version or a path. Without one, it is our own interpreter."""
+        """Makes the environment. `python` is a version or a path, and by default our own interpreter."""
         request = ("--python", python or sys.executable)
         self._uv("venv", "--clear", "--no-project", *request, self.python.parents[1], search=bool(python))
 
@@ -104,7 +104,7 @@ class Environment:
             self.install(*arguments)
 
     def what_the_worker_lacks(self) -> list[str]:
-        """The requirements for a runtime, where there is none, and for a NumPy that suits it."""
+        """Returns the requirements for a runtime, where there is none, and for a NumPy that suits it."""
         origin = subprocess.run(
             [self.python, "-I", "-c", _FIND_RUNTIME], capture_output=True, timeout=START_TIMEOUT_S
         ).stdout.strip()
@@ -117,7 +117,7 @@ class Environment:
         return ["numpy"]
 
     def _fitting_versions(self, arguments: Sequence[str]) -> list[str]:
-        """The nearest to ours come first."""
+        """Lists the versions of Python on which the packages install, the nearest to ours first."""
         ours = sys.version_info.minor
         minors = [minor for minor in range(OLDEST_MINOR, ours + NEWER_MINORS_TRIED + 1) if minor != ours]
         fitting = []
@@ -179,7 +179,7 @@ def packages_recipe(name: str, packages: Packages, timeout: float) -> Recipe[Bui
 
 
 def installed_build(name: str, folder: Path) -> Build:
-    python = python_in(folder)
+    python = _python_in(folder)
     try:
         return Build(name, python, runtime_of(python, ISOLATED), environment=ISOLATED)
     except NoRuntimeError as error:

@@ -9,7 +9,7 @@ from fusewatch.runner.processes.redaction import without_credentials
 
 
 def ask_git(*arguments: str, folder: Path = Path()) -> str | None:
-    """What git prints, or None where it fails, as it does outside a repository."""
+    """Returns what git prints, or None where it fails, as it does outside a repository."""
     try:
         done = subprocess.run(
             ["git", *arguments], cwd=folder, capture_output=True, check=True, text=True, errors="replace"
@@ -33,7 +33,7 @@ def commit_title(commit: str) -> str | None:
 
 
 def is_tracked(path: Path) -> bool:
-    """Whether the repository around the current folder tracks this file."""
+    """Tells whether the repository around the current folder tracks this file."""
     # Git does not follow a linked folder inside the repository, but does track a file that is a link.
     real = path.parent.resolve() / path.name
     root = repository_root()
@@ -61,13 +61,13 @@ def resolve_commit(ref: str) -> str:
 
 
 def commit_url(commit: str) -> str | None:
-    """Its page on the forge that `origin` names. GitHub, GitLab and Gitea all answer at this path."""
+    """Returns the commit's page on the forge of `origin`. GitHub, GitLab and Gitea all use this path."""
     origin = origin_url()
     return origin and f"{origin}/commit/{commit}"
 
 
 def origin_url(folder: Path = Path()) -> str | None:
-    """The repository's page on its forge, without a login."""
+    """Returns the repository's page on its forge, without a login."""
     remote = without_credentials(ask_git("remote", "get-url", "origin", folder=folder) or "")
     if found := re.fullmatch(r"(?:ssh://)?\w+@([\w.-]+)(?::\d+/|[:/])(.+)", remote):
         remote = f"https://{found[1]}/{found[2]}"

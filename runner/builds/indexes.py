@@ -22,7 +22,7 @@ from fusewatch.db.errors import InputError
 from fusewatch.runner.builds.names import as_requirement
 from fusewatch.runner.processes.redaction import without_credentials
 
-YES = ("y", "yes", "t", "true", "on", "1")
+_YES = ("y", "yes", "t", "true", "on", "1")
 _NO = ("n", "no", "f", "false", "off", "0")
 # A later one wins, in whichever file each stands.
 _SECTIONS = ("global", "install")
@@ -46,7 +46,7 @@ _OTHERS = ("no-index", "trusted-host", "proxy", "keyring-provider")
 
 
 def pip_options() -> dict[str, str]:
-    """The options that are set, by their long names."""
+    """Reads the options that pip's files and variables set, by their long names."""
     sections: dict[str, dict[str, str]] = {name: {} for name in _SECTIONS}
     for path in _config_files():
         parser = _parsed(path)
@@ -56,15 +56,15 @@ def pip_options() -> dict[str, str]:
     return {key: value for layer in (*sections.values(), variables) for key, value in layer.items() if value}
 
 
-def is_on(options: dict[str, str], name: str) -> bool:
+def _is_on(options: dict[str, str], name: str) -> bool:
     value = options.get(name, "no").lower()
-    if value not in YES + _NO:
+    if value not in _YES + _NO:
         raise InputError(f"pip's setting {name} is yes or no, not {value!r}.")
-    return value in YES
+    return value in _YES
 
 
 def _config_files() -> list[Path]:
-    """The system's, the user's, the environment's and PIP_CONFIG_FILE. A later one wins."""
+    """Lists pip's files: the system's, the user's, the environment's, PIP_CONFIG_FILE. A later one wins."""
     named = os.environ.get("PIP_CONFIG_FILE")
     if named == os.devnull:
         return []
@@ -95,7 +95,7 @@ def _option(key: str) -> str:
 
 
 def may_ask_every_index(requirements: Iterable[str]) -> bool:
-    """Whether pip's extra indexes are the only ones, and all these packages are known to be public."""
+    """Tells whether pip's extra indexes are the only ones, and all these packages are known to be public."""
     return bool(_pips_extra_indexes(None)) and all(
         (parsed := as_requirement(each))
         and not parsed.url
@@ -105,7 +105,7 @@ def may_ask_every_index(requirements: Iterable[str]) -> bool:
 
 
 def extra_indexes_are_partial(project: Path | None = None) -> bool:
-    """Whether all are folders or public. These hold a few releases, and must not hide the others."""
+    """Tells whether all extra indexes are folders or public. These must not hide other releases."""
     extras = _pips_extra_indexes(project)
     return bool(extras) and all(url.startswith("file:") or _is_public(url) for url in extras)
 
@@ -117,7 +117,7 @@ def index_identity() -> dict[str, str]:
 
 
 def index_variables(scratch: Path, project: Path | None) -> dict[str, str]:
-    """They refer to files in `scratch`. `project` is a folder whose own settings uv will read."""
+    """Returns variables for pip and uv, which refer to files in `scratch`. uv reads `project`'s settings."""
     options = _index_options()
     for_pip = {f"PIP_{_as_variable(key)}": value for key, value in options.items()}
     for_uv = _sources(options, scratch, project) | _connection(options, scratch)
@@ -125,7 +125,7 @@ def index_variables(scratch: Path, project: Path | None) -> dict[str, str]:
 
 
 def _index_options() -> dict[str, str]:
-    """With absolute paths, since a set-up command runs in another folder."""
+    """Returns pip's index options with absolute paths, since a set-up command runs in another folder."""
     options = pip_options()
     return (
         {key: " ".join(map(_as_url, options[key].split())) for key in _LOCATIONS if key in options}
@@ -139,9 +139,9 @@ def _as_url(location: str) -> str:
 
 
 def _in_order(options: dict[str, str]) -> list[str]:
-    """The indexes as uv should ask them: the extra ones first, as is its custom, but the public ones last."""
+    """Orders the indexes for uv: the extra ones first, as is its custom, but the public ones last."""
     named = [*options.get("extra-index-url", "").split(), options.get("index-url", _PUBLIC_INDEX)]
-    return [] if is_on(options, "no-index") else sorted(dict.fromkeys(named), key=_is_public)
+    return [] if _is_on(options, "no-index") else sorted(dict.fromkeys(named), key=_is_public)
 
 
 def _is_public(url: str) -> bool:
@@ -149,7 +149,7 @@ def _is_public(url: str) -> bool:
 
 
 def _pips_extra_indexes(project: Path | None) -> list[str]:
-    """Those ahead of the last. None where uv has indexes or a strategy of its own, which are left alone."""
+    """Lists the indexes ahead of the last, unless uv has indexes or a strategy of its own."""
     keys = ("index", "extra-index-url", "index-strategy")
     if any(os.environ.get(f"UV_{_as_variable(key)}") for key in keys):
         return []
@@ -199,7 +199,7 @@ def _is_missing(url: str) -> bool:
 
 
 def _bundle(cert: Path, scratch: Path) -> Path:
-    """pip's certificates with the system's, since SSL_CERT_FILE also rules every other download."""
+    """Bundles pip's certificates with the system's, since SSL_CERT_FILE also rules every other download."""
     system = ssl.get_default_verify_paths().cafile
     files = [*(filter(Path.is_file, cert.iterdir()) if cert.is_dir() else [cert]), *filter(None, [system])]
     try:
@@ -213,7 +213,7 @@ def _bundle(cert: Path, scratch: Path) -> Path:
 
 
 def _uv_has_a_default_index(project: Path | None) -> bool:
-    """Whether uv's own settings name one, and come first. Any variable comes before any file."""
+    """Tells whether uv's own default index outranks pip's. Any variable comes before any file."""
     if os.environ.get("UV_DEFAULT_INDEX") or os.environ.get("UV_INDEX_URL"):
         return True
     if os.environ.get("PIP_INDEX_URL") or _is_set("PIP_NO_INDEX"):
@@ -244,11 +244,11 @@ def _uv_settings(project: Path | None) -> Iterator[dict[str, Any]]:
 
 
 def _is_set(switch: str) -> bool:
-    return os.environ.get(switch, "").lower() in YES
+    return os.environ.get(switch, "").lower() in _YES
 
 
 def _toml(path: Path) -> dict[str, Any]:
-    """Empty if the file is missing or broken. uv says what is wrong with it."""
+    """Reads a TOML file, as empty if it is missing or broken. uv says what is wrong with it."""
     with suppress(OSError, ValueError):
         return tomllib.loads(path.read_text())
     return {}

@@ -33,7 +33,7 @@ def check_build_name(name: str) -> None:
 
 @contextlib.contextmanager
 def open_build(name: str, config: Config) -> Iterator[Build]:
-    """The build is neither pruned nor rebuilt while it is open. Open it before `machine_to_ourselves`."""
+    """Makes a build ready, and keeps it from pruning meanwhile. Open it before `machine_to_ourselves`."""
     source = parse_build_name(name)
     shown = without_credentials(name.strip())
     match source:
@@ -51,7 +51,7 @@ def open_build(name: str, config: Config) -> Iterator[Build]:
 
 @contextlib.contextmanager
 def open_at_commit(name: str, commit: str | None, config: Config) -> Iterator[Build]:
-    """A build that takes the repository's models from `commit`, unless it is made from a commit itself."""
+    """Opens a build that takes the repository's models from `commit`, unless it is made from a commit."""
     with open_build(name, config) as build:
         if commit is None or build.checkout:
             yield build
@@ -74,12 +74,12 @@ def _open_commit(name: str, commit: str, config: Config) -> Iterator[Build]:
 
 
 def own_build() -> Build:
-    """Fusewatch's own environment."""
+    """Returns fusewatch's own environment."""
     return Build("current", Path(sys.executable), runtime_of(Path(sys.executable), {}), head_commit())
 
 
 def _current(config: Config) -> Build:
-    """The active virtual environment if it holds a runtime, else our own."""
+    """Returns the active virtual environment if it holds a runtime, else our own."""
     if active := os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX"):
         python = Path(active, "bin", "python")
         with contextlib.suppress(NoRuntimeError):

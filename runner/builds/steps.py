@@ -46,7 +46,7 @@ LOG_LINES_SHOWN = 40
 
 @contextmanager
 def installer_variables(project: Path | None = None) -> Iterator[dict[str, str]]:
-    """`project` is the folder in which a set-up command runs."""
+    """Gives the environment for uv and pip. `project` is the folder in which a set-up command runs."""
     with tempfile.TemporaryDirectory() as scratch:
         yield _inherited() | index_variables(Path(scratch), project) | _FIXED
 
@@ -73,7 +73,7 @@ def run_step(
     timeout: float,
     folder: Path | None = None,
 ) -> None:
-    """Whatever it starts ends with it, and with this process however that ends."""
+    """Runs a command. Whatever it starts ends with it, and with this process however that ends."""
     with ExitStack() as stack:
         log = stack.enter_context(tempfile.TemporaryFile())
         far_lifeline, lifeline = os.pipe()

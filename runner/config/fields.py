@@ -38,14 +38,14 @@ def _without_percent_sign(value: Any) -> Any:
 
 
 def _not_a_switch(value: Any) -> Any:
-    """pydantic would read `true` as 1."""
+    """Refuses a bool, which pydantic would read as a number."""
     if isinstance(value, bool):
         raise ValueError("it should be a number, not true or false")
     return value
 
 
 def with_slashes(value: Any) -> Any:
-    """A path that was written on Windows has backslashes, and TOML reads the one in "a\\new" as an escape."""
+    """Turns a Windows path's backslashes into slashes, and refuses one that TOML read as an escape."""
     if not isinstance(value, str):
         return value
     if re.search("[\x00-\x1f]", value):
@@ -60,12 +60,12 @@ def _pair(value: Any) -> Any:
 
 
 def _as_runtime_text(value: Any) -> Any:
-    """The runtime takes settings as strings, and switches as 0 or 1."""
+    """Spells a setting as the runtime takes it: as a string, and a switch as 0 or 1."""
     return str(int(value) if isinstance(value, bool) else value) if isinstance(value, int | float) else value
 
 
 def _with_dotted_keys(table: Any) -> Any:
-    """TOML reads an unquoted `session.x = 1` as a nested table, where the runtime wants the dotted name."""
+    """Flattens nested tables into dotted names, since TOML nests an unquoted `session.x = 1`."""
     if not isinstance(table, dict):
         return table
     flat: dict[str, Any] = {}

@@ -45,7 +45,46 @@ MAX_KEY_PARTS = 32
 _LONG_KEY = re.compile(rf"""(?:\.[ \t]*+(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+){{{MAX_KEY_PARTS}}}""")
 
 
-def describe_syntax_error(error: ValueError, text: str) -> str:
+def read_config(path: Path) -> Config:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_CONFIG_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+    return parse_config(content, str(path))
+
+
+def parse_config(content: bytes, origin: str) -> Config:
+    return validate_config(parse_toml(content, origin), origin)
+
+
+def parse_toml(content: bytes, origin: str) -> dict[str, Any]:
+    if len(content) > MAX_CONFIG_BYTES:
+        raise InputError(f"{origin} is larger than the limit of {MAX_CONFIG_BYTES >> 20} MiB.")
+    try:
+        text = content.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{origin} is not UTF-8, which TOML requires. Save it as UTF-8.") from error
+    if _LONG_KEY.search(text):
+        raise InputError(f"{origin} is nested too deeply. A key has at most {MAX_KEY_PARTS} dotted parts.")
+    try:
+        return tomllib.loads(text)
+    except ValueError as error:
+        raise InputError(f"{origin} is not valid TOML: {_describe_syntax_error(error, text)}") from error
+    except RecursionError as error:
+        raise InputError(f"{origin} is nested too deeply.") from error
+
+
+def validate_config(table: dict[str, Any], origin: str) -> Config:
+    try:
+        return Config.model_validate(table)
+    except ValidationError as error:
+        raise InputError("\n".join(f"{origin}: {line}" for line in _describe_mistakes(error))) from error
+    except RecursionError as error:
+        raise InputError(f"{origin} is nested too deeply.") from error
+
+
+def _describe_syntax_error(error: ValueError, text: str) -> str:
     # tomllib has the line as an attribute only from Python 3.14.
     if not (place := re.search(r"at line (\d+)", str(error))):
         return f"{error}."
@@ -56,7 +95,7 @@ def describe_syntax_error(error: ValueError, text: str) -> str:
     return f"{error}: `{line.strip()}`. {remedy}".rstrip()
 
 
-def describe_mistakes(error: ValidationError) -> list[str]:
+def _describe_mistakes(error: ValidationError) -> list[str]:
     by_key: dict[Location, list[ErrorDetails]] = {}
     for problem in error.errors():
         location = problem["loc"]
@@ -127,42 +166,3 @@ def _tables_in(annotation: Any) -> Iterator[type[BaseModel]]:
     for candidate in (annotation, *get_args(annotation)):
         if isinstance(candidate, type) and issubclass(candidate, BaseModel):
             yield candidate
-
-
-def read_config(path: Path) -> Config:
-    try:
-        with path.open("rb") as file:
-            content = file.read(MAX_CONFIG_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error
-    return parse_config(content, str(path))
-
-
-def parse_config(content: bytes, origin: str) -> Config:
-    return validate_config(parse_toml(content, origin), origin)
-
-
-def parse_toml(content: bytes, origin: str) -> dict[str, Any]:
-    if len(content) > MAX_CONFIG_BYTES:
-        raise InputError(f"{origin} is larger than the limit of {MAX_CONFIG_BYTES >> 20} MiB.")
-    try:
-        text = content.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InputError(f"{origin} is not UTF-8, which TOML requires. Save it as UTF-8.") from error
-    if _LONG_KEY.search(text):
-        raise InputError(f"{origin} is nested too deeply. A key has at most {MAX_KEY_PARTS} dotted parts.")
-    try:
-        return tomllib.loads(text)
-    except ValueError as error:
-        raise InputError(f"{origin} is not valid TOML: {describe_syntax_error(error, text)}") from error
-    except RecursionError as error:
-        raise InputError(f"{origin} is nested too deeply.") from error
-
-
-def validate_config(table: dict[str, Any], origin: str) -> Config:
-    try:
-        return Config.model_validate(table)
-    except ValidationError as error:
-        raise InputError("\n".join(f"{origin}: {line}" for line in describe_mistakes(error))) from error
-    except RecursionError as error:
-        raise InputError(f"{origin} is nested too deeply.") from error

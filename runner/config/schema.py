@@ -255,7 +255,7 @@ class Variant:
 
     @property
     def device(self) -> str | None:
-        """As the whole machine numbers it, so that runs which see different devices agree."""
+        """The device as the whole machine numbers it, so that runs which see different devices agree."""
         if self.settings.provider == "CPUExecutionProvider":
             return None
         device = self.settings.provider_options.get("device_id", "0")

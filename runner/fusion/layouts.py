@@ -1,9 +1,9 @@
 """Where a tensor's elements lie in a buffer, and where reshapes and transposes put them.
 
-A layout reads an element's flat index as digits, outermost first. Each digit has a size and a stride, and the
-element's offset is the sum of the digits times their strides. A reshape keeps flat indices, so it needs none.
+A layout is a list of stride terms, outermost first. Their sizes split an element's flat index into
+coordinates, and its offset is the sum of each coordinate times that term's stride.
 
-A reshape moves nothing, so such a run is a list of transpositions of the flat buffer.
+A reshape keeps flat indices, so a run of reshapes and transposes is a list of transpositions of the buffer.
 """
 
 import itertools
@@ -19,23 +19,23 @@ from fusewatch.runner.fusion.sizes import ONE, Dims, are_static, refine, total
 MAX_TRACED_ELEMENTS = 1 << 22
 
 
-class Digit(NamedTuple):
+class StrideTerm(NamedTuple):
     size: int
     # 0 where the elements are broadcast.
     stride: int
 
 
-Layout = tuple[Digit, ...]
+Layout = tuple[StrideTerm, ...]
 
 
-def layout_of(digits: Iterable[tuple[int, int]]) -> Layout:
-    """In its simplest form, so that equal layouts compare equal."""
-    kept: list[Digit] = []
-    for size, stride in digits:
+def layout_of(terms: Iterable[tuple[int, int]]) -> Layout:
+    """Makes a layout in its simplest form, so that equal layouts compare equal."""
+    kept: list[StrideTerm] = []
+    for size, stride in terms:
         if kept and kept[-1].stride == size * stride:
-            kept[-1] = Digit(kept[-1].size * size, stride)
+            kept[-1] = StrideTerm(kept[-1].size * size, stride)
         elif size > 1:
-            kept.append(Digit(size, stride))
+            kept.append(StrideTerm(size, stride))
     return tuple(kept)
 
 
@@ -48,48 +48,48 @@ def dense(count: int) -> Layout:
 
 
 def expanded(source: Sequence[int], shape: Sequence[int]) -> Layout:
-    """Where the elements of `shape` lie in a tensor that is broadcast to it."""
+    """Returns where the elements of `shape` lie in a tensor that is broadcast to it."""
     own = [1] * (len(shape) - len(source)) + [*source]
     strides = (stride * (size > 1) for size, stride in zip(own, strides_of(own), strict=True))
     return layout_of(zip(shape, strides, strict=True))
 
 
 def gathered(source: Sequence[int], perm: Sequence[int]) -> Layout:
-    """Where the elements of a transpose's result lie in its source."""
+    """Returns where the elements of a transpose's result lie in its source."""
     strides = strides_of(source)
     return layout_of((source[axis], strides[axis]) for axis in perm)
 
 
 def scattered(source: Sequence[int], perm: Sequence[int]) -> Layout:
-    """Where the elements of a transpose's source lie in its result."""
+    """Returns where the elements of a transpose's source lie in its result."""
     return gathered([source[axis] for axis in perm], [perm.index(axis) for axis in range(len(perm))])
 
 
 def chained(first: Layout, then: Layout) -> Layout | None:
-    """`first` gives flat indices for `then`. None where the digits of the two do not nest."""
-    digits = []
-    units = strides_of([digit.size for digit in then])
+    """Composes two layouts, of which `first` gives flat indices for `then`. None if they do not nest."""
+    terms = []
+    units = strides_of([term.size for term in then])
     for size, stride in first:
         if not stride:
-            digits.append((size, 0))
+            terms.append((size, 0))
         for outer, unit in zip(then, units, strict=True):
             low, high = max(stride, unit), min(stride * size, unit * outer.size)
             if low >= high:
                 continue
             if low % stride or low % unit or high % low or stride * size % high or unit * outer.size % high:
                 return None
-            digits.append((high // low, outer.stride * low // unit))
-    return layout_of(digits)
+            terms.append((high // low, outer.stride * low // unit))
+    return layout_of(terms)
 
 
 def by_axis(layout: Layout, shape: Sequence[int]) -> list[Layout] | None:
-    """The layout's digits, dealt to the axes of `shape`."""
-    axes = [chained(layout_of([digit]), layout) for digit in zip(shape, strides_of(shape), strict=True)]
+    """Splits the layout's terms among the axes of `shape`."""
+    axes = [chained(layout_of([term]), layout) for term in zip(shape, strides_of(shape), strict=True)]
     return None if None in axes else [axis for axis in axes if axis is not None]
 
 
-def innermost(layout: Layout) -> Digit:
-    return layout[-1] if layout else Digit(1, 1)
+def innermost(layout: Layout) -> StrideTerm:
+    return layout[-1] if layout else StrideTerm(1, 1)
 
 
 @dataclass(frozen=True)
@@ -123,8 +123,8 @@ def transposition(sizes: Dims, perm: Sequence[int]) -> Transposition:
     return Transposition(joined, tuple(map(in_source.index, runs)))
 
 
-def compose(first: Transposition, then: Transposition) -> Transposition | None:
-    """The two as one, where the reshape between them has common dimensions."""
+def _compose(first: Transposition, then: Transposition) -> Transposition | None:
+    """Makes one transposition of the two, if the reshape between them has common dimensions."""
     common = refine(first.result, then.sizes)
     if common is None:
         return None
@@ -135,10 +135,10 @@ def compose(first: Transposition, then: Transposition) -> Transposition | None:
 
 
 def simplify(steps: Iterable[Transposition]) -> list[Transposition]:
-    """The same map, in which no two neighbours compose."""
+    """Composes neighbouring transpositions until no two compose."""
     stages: list[Transposition] = []
     for step in steps:
-        while stages and not step.moves_nothing and (both := compose(stages[-1], step)):
+        while stages and not step.moves_nothing and (both := _compose(stages[-1], step)):
             stages.pop()
             step = both
         if not step.moves_nothing:
@@ -147,7 +147,7 @@ def simplify(steps: Iterable[Transposition]) -> list[Transposition]:
 
 
 def _traces_to_identity(stages: list[Transposition]) -> bool:
-    """Shuffles without common dimensions can still cancel: four transposes of a 2×3 buffer do."""
+    """Tests whether shuffles without common dimensions cancel, as four transposes of a 2×3 buffer do."""
     count = total(stages[0].sizes).factor
     if count > MAX_TRACED_ELEMENTS or not all(are_static(stage.sizes) for stage in stages):
         return False

@@ -1,12 +1,27 @@
-"""The passes, in order, repeated until none has anything left to do."""
+"""The way from a model to a fused one: the runtime's optimisation, the passes, and the kernels' library."""
 
-from collections.abc import Collection
+import os
+import shutil
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from numbers import Integral
+from pathlib import Path
+from typing import Any
 
+import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common
+from onnx_ir.passes.common import NameFixPass
 
 from fusewatch.db.errors import InputError
 from fusewatch.runner.config.fields import suggest
+from fusewatch.runner.fusion.graph import DOMAIN
+from fusewatch.runner.fusion.inference import RuntimeTypes, read
+from fusewatch.runner.fusion.kernels.library import Source, build_library, find_compiler
+from fusewatch.runner.fusion.kernels.matmul import add_matmul
+from fusewatch.runner.fusion.kernels.pointwise import add_pointwise
+from fusewatch.runner.fusion.matmul import FUSED_MATMUL
 from fusewatch.runner.fusion.passes.canonicalise import Canonicalise
 from fusewatch.runner.fusion.passes.equal_nodes import ShareEqualNodes
 from fusewatch.runner.fusion.passes.layout_chains import ComposeLayoutChains
@@ -18,6 +33,11 @@ from fusewatch.runner.fusion.passes.row_reductions import FuseRowReductions
 from fusewatch.runner.fusion.passes.shape_queries import ResolveShapeQueries
 from fusewatch.runner.fusion.passes.through_reshapes import FuseThroughReshapes
 from fusewatch.runner.fusion.passes.unit_dims import FoldUnitDims
+from fusewatch.runner.fusion.regions import POINTWISE
+from fusewatch.runner.models.files import expose_tensors, read_model, stage
+from fusewatch.runner.models.ir_models import save_in_one_file, save_with_external_data
+from fusewatch.runner.processes.folders import scratch_folder
+from fusewatch.runner.worker.onnx_runtime_internals import plain_cause
 
 PASSES: list[type[Rewrite]] = [
     FoldUnitDims,
@@ -36,6 +56,112 @@ OLDEST_OPSET = 7
 # Equal constants must be one value before CSE can see that their users are equal. Weights are not compared.
 MAX_SHARED_CONSTANT = 64
 
+# Each adds a node's kernel to the source, and returns the kernel's domain.
+_WRITERS: dict[str, Callable[[ir.Node, Source], str]] = {POINTWISE: add_pointwise, FUSED_MATMUL: add_matmul}
+
+# More weights than this go beside the model, where they are quicker to write and the runtime maps them.
+MAX_INLINE_BYTES = 16 << 20
+
+
+@dataclass(frozen=True)
+class FusedModel:
+    model: Path
+    library: Path
+    # Op counts after the runtime's own optimisation, and after the passes.
+    ops_before: dict[str, int]
+    ops_after: dict[str, int]
+    passes: list[PassReport]
+
+
+def fuse(
+    model: str | os.PathLike[str],
+    folder: str | os.PathLike[str],
+    *,
+    name: str | None = None,
+    dims: Mapping[str, int] | None = None,
+    disabled_passes: Collection[str] = (),
+) -> FusedModel:
+    """Writes NAME.fused.onnx and its library NAME.fused.so into `folder`. NAME is the model's by default.
+
+    `dims` pins symbolic dimensions of the inputs by name. The others stay free.
+    """
+    path, pinned = Path(model), dims or {}
+    # Before the slow part.
+    _check_call(path, Path(folder), name, pinned)
+    require_passes(disabled_passes)
+    find_compiler()
+    proto = read_model(path)
+    free = {dim.dim_param for value in proto.graph.input for dim in value.type.tensor_type.shape.dim} - {""}
+    for symbol in pinned.keys() - free:
+        raise InputError(f"No input has a dimension named {symbol!r}. {suggest(symbol, free)}")
+    with scratch_folder() as scratch:
+        source = stage(path, proto, scratch)
+        del proto
+        optimised = scratch / "fusewatch-optimised" / "model.onnx"
+        types = _optimise(source, optimised, pinned)
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        return fuse_optimised(
+            optimised, types, Path(folder, f"{name or path.stem}.fused.onnx"), disabled_passes
+        )
+
+
+def _check_call(model: Path, folder: Path, name: str | None, dims: Mapping[str, int]) -> None:
+    if not model.is_file():
+        raise InputError(f"There is no file {model}.")
+    if file := next(filter(Path.is_file, (folder, *folder.parents)), None):
+        raise InputError(f"Cannot write into {folder}: {file} is a file.")
+    if name and "/" in name:
+        raise InputError(f"The name {name!r} holds a slash. Folders belong in `folder`.")
+    for symbol, size in dims.items():
+        if not isinstance(size, Integral) or not 0 <= int(size) < 2**63:
+            raise InputError(f"The size of {symbol!r} must be a whole number from 0 up, not {size!r}.")
+
+
+def _optimise(source: Path, optimised: Path, dims: Mapping[str, int]) -> RuntimeTypes:
+    # The runtime reads this as it is imported.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
+    from fusewatch.runner.worker.onnx_runtime import only_load, output_types, save_while_loading
+
+    def load(model: Path, options: Any) -> Any:
+        # It would warn that the saved graph is for this CPU, as the kernels are too.
+        options.log_severity_level = 4
+        try:
+            return onnxruntime.InferenceSession(
+                model, options, providers=["CPUExecutionProvider"], enable_fallback=0
+            )
+        except Exception as error:  # The runtime's errors share no other base.
+            raise InputError(f"ONNX Runtime cannot load the model: {plain_cause(error)}") from error
+
+    saving, asking = onnxruntime.SessionOptions(), onnxruntime.SessionOptions()
+    for symbol, size in dims.items():
+        saving.add_free_dimension_override_by_name(symbol, size)
+    optimised.parent.mkdir()
+    save_while_loading(saving, str(optimised))
+    load(source, saving)
+    exposed = optimised.with_name("exposed.onnx")
+    expose_tensors(optimised, exposed)
+    only_load(asking)
+    return output_types(load(exposed, asking))
+
+
+def fuse_optimised(
+    optimised: Path, types: RuntimeTypes, fused: Path, disabled_passes: Collection[str]
+) -> FusedModel:
+    compiler = find_compiler()
+    model = read(onnx.load(optimised, load_external_data=False), types, optimised.parent)
+    before = _count_ops(model)
+    reports = run_passes(model, compiler.features, disabled_passes)
+    source, library = Source(), fused.with_suffix(".so")
+    lower(model, source)
+    built = build_library(source.text(), compiler)
+    # A process may have an earlier library of this name loaded, and would crash if it changed in place.
+    library.unlink(missing_ok=True)
+    shutil.copyfile(built, library)
+    _save(model, fused)
+    return FusedModel(fused, library, before, _count_ops(model), reports)
+
 
 def require_passes(names: Collection[str]) -> None:
     if isinstance(names, str):
@@ -48,7 +174,7 @@ def require_passes(names: Collection[str]) -> None:
 def run_passes(
     model: ir.Model, features: Collection[str], disabled: Collection[str] = ()
 ) -> list[PassReport]:
-    """`features` are the instruction sets that the kernels will use."""
+    """Runs the passes until none changes anything. `features` are the kernels' instruction sets."""
     require_passes(disabled)
     passes, tidying = (
         [each(features) for each in group if each.name not in disabled] for group in (PASSES, TIDYING)
@@ -77,3 +203,25 @@ def _tidy(model: ir.Model, tidying: list[Rewrite]) -> None:
     common.DeduplicateInitializersPass(size_limit=MAX_SHARED_CONSTANT)(model)
     ShareEqualNodes()(model)
     common.RemoveUnusedNodesPass()(model)
+
+
+def lower(model: ir.Model, source: Source) -> None:
+    """Turns the fused nodes into custom ops, and adds their kernels to `source`."""
+    for node in model.graph:
+        if node.domain == DOMAIN:
+            node.domain = _WRITERS[node.op_type](node, source)
+            node.attributes.clear()
+            model.opset_imports[node.domain] = 1
+
+
+def _count_ops(model: ir.Model) -> dict[str, int]:
+    return dict(Counter(node.op_type for node in model.graph.all_nodes()).most_common())
+
+
+def _save(model: ir.Model, path: Path) -> None:
+    NameFixPass()(model)
+    weights = [value.const_value for graph in model.graphs() for value in graph.initializers.values()]
+    if sum(tensor.nbytes for tensor in weights if tensor is not None) > MAX_INLINE_BYTES:
+        save_with_external_data(model, path)
+    else:
+        save_in_one_file(model, path)

@@ -21,7 +21,7 @@ class Size:
         return Size(factor, tuple(sorted(self.symbols + other.symbols))) if factor else ZERO
 
     def over(self, divisor: "Size") -> "Size | None":
-        """The quotient, if it is whole whatever the symbols stand for."""
+        """Returns the quotient, if it is whole whatever the symbols stand for."""
         if not divisor.factor or self.factor % divisor.factor:
             return None
         left = _without(self.symbols, divisor.symbols)
@@ -48,7 +48,7 @@ def are_static(sizes: Iterable[Size]) -> bool:
 
 
 def padded(sizes: Dims, rank: int) -> Dims:
-    """As broadcasting sees it."""
+    """Pads a shape with leading ones, as broadcasting does."""
     return (ONE,) * (rank - len(sizes)) + sizes
 
 
@@ -57,7 +57,7 @@ def spelled(sizes: Dims) -> str:
 
 
 def broadcast(shapes: Sequence[Dims]) -> tuple[Size | None, ...]:
-    """None stands where different symbols meet, since any of them may turn out to be 1."""
+    """Broadcasts the shapes. None stands where different symbols meet, since any may turn out to be 1."""
     rank = max(map(len, shapes))
     result = []
     for column in zip(*(padded(shape, rank) for shape in shapes), strict=True):
@@ -77,7 +77,7 @@ class Formula:
 
 
 def formulas(wanted: Dims, known: Dims) -> list[Formula] | None:
-    """How to compute `wanted` from the axes of `known`, using each once. None if its symbols do not tell."""
+    """Expresses `wanted` by the axes of `known`, using each once. None if its symbols do not tell."""
     unused = [axis for axis, size in enumerate(known) if size.symbols]
     found = []
     for size in wanted:
@@ -110,7 +110,7 @@ class Refinement:
 
 
 def refine(first: Dims, second: Dims) -> Refinement | None:
-    """The fewest dimensions that both shapes are groupings of: 96×48 and 32×144 share 32×3×48."""
+    """Returns the fewest dimensions that both shapes are groupings of: 96×48 and 32×144 share 32×3×48."""
     sizes: list[Size] = []
     sides = _Cutter(first), _Cutter(second)
     while sides[0].left and sides[1].left:

@@ -34,7 +34,53 @@ MAX_NESTING = 31
 _FICLONE = 0x40049409  # Python names it from 3.12 on.
 
 
-def require_bounded(model: onnx.ModelProto, file_name: str) -> None:
+def read_model(path: Path) -> onnx.ModelProto:
+    """Reads and checks a model. Its external data stays on disk."""
+    limit = MAX_TEXT_BYTES if _is_text(path) else MAX_BINARY_BYTES
+    if path.stat().st_size > limit:
+        size = f"{limit >> 20} MiB" if _is_text(path) else f"{limit >> 30} GiB"
+        raise InputError(f"{path.name} is larger than the limit of {size}. Use external data.")
+    content = path.read_bytes()
+    if not content:
+        raise InputError(f"{path.name} is empty.")
+    if content.startswith(b"version https://git-lfs"):
+        raise InputError(f"{path.name} is a Git LFS pointer, not the model. Run `git lfs pull`.")
+    model = _parse(path, content)
+    if not model.graph.output:
+        raise InputError(f"{path.name} is not an ONNX model: it has no graph with outputs.")
+    _require_text_names(model, path)
+    _require_bounded(model, path.name)
+    return model
+
+
+def _parse(path: Path, content: bytes) -> onnx.ModelProto:
+    try:
+        if _is_text(path):
+            return onnx.parser.parse_model(path.read_text(encoding="utf-8-sig"))
+        return onnx.load_model_from_string(content)
+    except onnx.parser.ParseError as error:
+        # Between the place and the cause stands the whole line, which may be the whole file.
+        place, *_, cause = error.args[0].decode(errors="replace").strip().splitlines()
+        raise InputError(f"{path.name} is not valid ONNX text: {place} {cause}") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path.name} is not UTF-8 text. Save it as UTF-8: {error}") from error
+    except DecodeError as error:
+        if "MaxDepth" in str(error):
+            raise InputError(f"{path.name} nests subgraphs past the limit of {MAX_NESTING} deep.") from error
+        raise InputError(
+            f"{path.name} is corrupt or not a binary ONNX model (ONNX text ends in .onnxtxt): {error}"
+        ) from error
+
+
+def _require_text_names(model: onnx.ModelProto, path: Path) -> None:
+    """Refuses names that are not UTF-8, for which protobuf gives bytes."""
+    names: list[object] = [value.name for value in (*model.graph.input, *model.graph.output)]
+    names += (name for node in nodes_as_written(model) for name in (node.name, *node.output))
+    for name in (name for name in names if isinstance(name, bytes)):
+        raise InputError(f"{path.name} holds the name {name!r}, which is not UTF-8, as ONNX requires.")
+
+
+def _require_bounded(model: onnx.ModelProto, file_name: str) -> None:
     try:
         nodes = _inlined_nodes(model)
     except graphlib.CycleError as error:
@@ -63,52 +109,6 @@ def _calls(body: onnx.GraphProto | onnx.FunctionProto) -> list[_Function]:
 
 def _dense_bytes(sparse: onnx.SparseTensorProto) -> int:
     return math.prod(sparse.dims) * onnx.helper.tensor_dtype_to_np_dtype(sparse.values.data_type).itemsize
-
-
-def read_model(path: Path) -> onnx.ModelProto:
-    """The graph, with external data left on disk."""
-    limit = MAX_TEXT_BYTES if _is_text(path) else MAX_BINARY_BYTES
-    if path.stat().st_size > limit:
-        size = f"{limit >> 20} MiB" if _is_text(path) else f"{limit >> 30} GiB"
-        raise InputError(f"{path.name} is larger than the limit of {size}. Use external data.")
-    content = path.read_bytes()
-    if not content:
-        raise InputError(f"{path.name} is empty.")
-    if content.startswith(b"version https://git-lfs"):
-        raise InputError(f"{path.name} is a Git LFS pointer, not the model. Run `git lfs pull`.")
-    model = _parse(path, content)
-    if not model.graph.output:
-        raise InputError(f"{path.name} is not an ONNX model: it has no graph with outputs.")
-    _require_text_names(model, path)
-    require_bounded(model, path.name)
-    return model
-
-
-def _parse(path: Path, content: bytes) -> onnx.ModelProto:
-    try:
-        if _is_text(path):
-            return onnx.parser.parse_model(path.read_text(encoding="utf-8-sig"))
-        return onnx.load_model_from_string(content)
-    except onnx.parser.ParseError as error:
-        # Between the place and the cause stands the whole line, which may be the whole file.
-        place, *_, cause = error.args[0].decode(errors="replace").strip().splitlines()
-        raise InputError(f"{path.name} is not valid ONNX text: {place} {cause}") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path.name} is not UTF-8 text. Save it as UTF-8: {error}") from error
-    except DecodeError as error:
-        if "MaxDepth" in str(error):
-            raise InputError(f"{path.name} nests subgraphs past the limit of {MAX_NESTING} deep.") from error
-        raise InputError(
-            f"{path.name} is corrupt or not a binary ONNX model (ONNX text ends in .onnxtxt): {error}"
-        ) from error
-
-
-def _require_text_names(model: onnx.ModelProto, path: Path) -> None:
-    """Protobuf gives bytes for a name that is not UTF-8."""
-    names: list[object] = [value.name for value in (*model.graph.input, *model.graph.output)]
-    names += (name for node in nodes_as_written(model) for name in (node.name, *node.output))
-    for name in (name for name in names if isinstance(name, bytes)):
-        raise InputError(f"{path.name} holds the name {name!r}, which is not UTF-8, as ONNX requires.")
 
 
 def external_locations(model: onnx.ModelProto) -> list[str]:
@@ -142,7 +142,7 @@ def stage(path: Path, model: onnx.ModelProto, folder: Path) -> Path:
 
 
 def digest_of(path: Path, model: onnx.ModelProto) -> str:
-    """A hash of the model's contents, its external data included."""
+    """Returns a hash of the model's contents, its external data included."""
     graph = hashlib.sha256(model.SerializeToString()).digest() if _is_text(path) else _hash(path)
     data = (_hash(_data_file(path, location)) for location in external_locations(model))
     return hashlib.sha256(b"".join((graph, *data))).hexdigest()[:32]
@@ -154,7 +154,7 @@ def _hash(file: Path) -> bytes:
 
 
 def _clone(file: Path, copy: Path) -> None:
-    """On Btrfs and XFS the two then share their blocks, which takes no time and no room."""
+    """Copies a file. On Btrfs and XFS the two share their blocks, which takes no time and no room."""
     try:
         with file.open("rb") as original, copy.open("wb") as clone:
             fcntl.ioctl(clone, _FICLONE, original.fileno())
@@ -180,7 +180,7 @@ def _is_text(path: Path) -> bool:
 
 
 def _external_sizes(model: onnx.ModelProto) -> dict[str, int]:
-    """The bytes that each file of external data must have at least."""
+    """Returns the bytes that each file of external data must have at least."""
     sizes: dict[str, int] = {}
     for tensor in _tensors(model):
         if tensor.data_location == onnx.TensorProto.EXTERNAL:

@@ -41,9 +41,10 @@ def _should_fold(node: ir.Node) -> bool:
 
 
 def _forget_recorded_shapes(model: ir.Model) -> None:
-    """The folder believes them, though they may say -1, or date from before the batch size was freed.
+    """Drops the recorded shapes, which the folder would believe.
 
-    They stay only where it cannot infer its own: on inputs, and after control flow and the runtime's own ops.
+    They may say -1, or date from before the batch size was freed. They stay only where the folder
+    cannot infer its own: on inputs, and after control flow and the runtime's own ops.
     """
     for graph in model.graphs():
         kept = list(graph.inputs)

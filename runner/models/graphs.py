@@ -23,7 +23,7 @@ def is_sequence(value: onnx.ValueInfoProto) -> bool:
 
 
 def is_map(value: onnx.ValueInfoProto) -> bool:
-    """Or a sequence of them."""
+    """Tells whether the value is a map, or a sequence of maps."""
     return bool(_item(value).HasField("map_type"))
 
 
@@ -36,7 +36,7 @@ def _item(value: onnx.ValueInfoProto) -> onnx.TypeProto:
 
 
 def tensor_type(value: onnx.ValueInfoProto) -> onnx.TypeProto.Tensor:
-    """Its own, or that of the tensors that it holds. Empty where it has none."""
+    """Returns the value's tensor type, or that of the tensors that it holds. Empty where it has none."""
     return (_item(value).map_type.value_type if is_map(value) else _item(value)).tensor_type
 
 
@@ -52,7 +52,7 @@ def key_dtype(value: onnx.ValueInfoProto) -> np.dtype[Any]:
 
 
 def require_usable_types(graph: onnx.GraphProto) -> None:
-    """Tensors reach the runtime, and come back, as NumPy arrays."""
+    """Refuses inputs and outputs that cannot pass to and from the runtime as NumPy arrays."""
     for value in fed_inputs(graph):
         if (dtype := dtype_of(value)) is None or (is_map(value) and is_sequence(value)):
             raise InputError(
@@ -71,7 +71,7 @@ def require_usable_types(graph: onnx.GraphProto) -> None:
 
 
 def declared_shape(value: onnx.ValueInfoProto) -> Declared | None:
-    """For a sequence, that of its items. A map holds scalars."""
+    """Returns the value's shape, or for a sequence that of its items. A map holds scalars."""
     tensor = tensor_type(value)
     if is_map(value):
         return []
@@ -82,7 +82,7 @@ def declared_shape(value: onnx.ValueInfoProto) -> Declared | None:
 
 
 def is_unknown(dim: int | str | None) -> bool:
-    """Exporters have several ways to say "any size". Two such dimensions need not be equal."""
+    """Recognises the exporters' ways to say "any size". Two such dimensions need not be equal."""
     return dim < 0 if isinstance(dim, int) else dim in (None, "", "?", "-1", "None")
 
 
@@ -122,19 +122,19 @@ def all_graphs(model: onnx.ModelProto) -> Iterator[onnx.GraphProto]:
 
 
 def nodes_as_written(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
-    """Those of a function come once, however often it is called."""
+    """Yields every node. Those of a function come once, however often it is called."""
     bodies: Iterable[onnx.GraphProto | onnx.FunctionProto] = (model.graph, *model.functions)
     for body in bodies:
         yield from all_nodes(body)
 
 
 def inlined_graph(model: onnx.ModelProto) -> onnx.GraphProto:
-    """The graph with what its functions do in plain sight."""
+    """Returns the graph with its functions inlined."""
     return (onnx.inliner.inline_local_functions(model) if model.functions else model).graph
 
 
 def unlist_weights(model: onnx.ModelProto) -> None:
-    """Until IR version 4 every weight had to be listed as an input, which keeps it from being folded."""
+    """Takes the weights off the inputs, where IR versions before 4 list them and so prevent folding."""
     if model.ir_version < 4:
         model.ir_version = 4
         for graph in all_graphs(model):
@@ -144,8 +144,11 @@ def unlist_weights(model: onnx.ModelProto) -> None:
 
 
 def forget_declared_shapes(model: onnx.ModelProto) -> None:
-    """Only those of the inputs are checked when a model runs. The others are often stale, or share a symbol
-    by accident, and inference would believe them."""
+    """Drops the declared shapes of all but the inputs.
+
+    Only those of the inputs are checked when a model runs. The others are often stale, or share a symbol by
+    accident, and inference would believe them.
+    """
     inputs = {value.name for value in model.graph.input}
     for graph in all_graphs(model):
         for value in (*graph.value_info, *graph.output):

@@ -60,12 +60,12 @@ def precision_of(graph: GraphProto) -> str:
 
 
 def draws_at_random(graph: GraphProto) -> bool:
-    """Whether two calls may give other numbers. A seed fixes only the first."""
+    """Tells whether two calls may give other numbers. A seed fixes only the first."""
     return any(node.op_type.startswith(_RANDOM_OPS) or _drops_out(node) for node in all_nodes(graph))
 
 
 def fine_outputs(graph: GraphProto) -> list[str]:
-    """The outputs that no quantised op and no tensor of half precision leads to."""
+    """Returns the outputs that no quantised op and no tensor of half precision leads to."""
     coarse = {tensor.name for tensor in graph.initializer if tensor.data_type in _COARSE}
     coarse |= {value.name for value in graph.input if value.type.tensor_type.elem_type in _COARSE}
     # Converters leave nodes out of order.
@@ -90,7 +90,7 @@ def fine_outputs(graph: GraphProto) -> list[str]:
 
 
 def coarse_weights(graph: GraphProto) -> int:
-    """How many weights are stored in 16 bits or fewer."""
+    """Counts the weights that are stored in 16 bits or fewer."""
     return sum(math.prod(tensor.dims) for tensor in graph.initializer if tensor.data_type in _COARSE)
 
 
@@ -99,7 +99,7 @@ def scatters(graph: GraphProto) -> bool:
 
 
 def _drops_out(node: NodeProto) -> bool:
-    """Its third input can put it in training mode."""
+    """Recognises a seeded Dropout whose third input can put it in training mode."""
     return (
         node.op_type == "Dropout"
         and len(node.input) > 2
@@ -114,7 +114,7 @@ def _has_four_bit_weights(node: NodeProto) -> bool:
 
 
 def _structure(graph: GraphProto, outer: ChainMap[str, str]) -> str:
-    """A hash of ops, attributes, wiring and shapes. Names, node order and weights' values do not count."""
+    """Hashes ops, attributes, wiring and shapes. Names, node order and weights' values do not count."""
     values = outer.new_child(
         {value.name: _digest(index, value.type) for index, value in enumerate(graph.input)}
     )
@@ -127,7 +127,7 @@ def _structure(graph: GraphProto, outer: ChainMap[str, str]) -> str:
 
 
 def _op_ids(graph: GraphProto) -> dict[str, str]:
-    """An input counts by the op that computes it, or by its shape if it is a weight."""
+    """Hashes the nodes of each op type. An input counts by its op, or by its shape if it is a weight."""
     sources = ChainMap(
         _weights(graph), {name: node.op_type for node in all_nodes(graph) for name in node.output}
     )

@@ -60,7 +60,7 @@ class _Draft:
 
 
 def write_checks(feeder: Feeder, feed: Feed, folder: Path, shared: Sequence[Check] | None) -> list[Check]:
-    """`shared` are the other side's checks. This side gets their tensors for every input that both have."""
+    """Writes each check's inputs. Those that both sides have come from `shared`, the other side's checks."""
     timed = _Draft(TIMED, "timed", feed.items)
     drafter = _Drafter(feeder, feed)
     drafts = itertools.chain([timed], drafter.drafts() if shared is None else drafter.following(shared[1:]))
@@ -119,7 +119,7 @@ class _Drafter:
         yield from self._landmarks(LANDMARKS)
 
     def following(self, shared: Sequence[Check]) -> Iterator[_Draft]:
-        """The other side's checks, and then those for the values that this side's graph tests for."""
+        """Yields the other side's checks, and then those for the values that this side's graph tests for."""
         for check in shared:
             repadded = self._taken(check.repadded) if check.repadded else None
             draft = _Draft(
@@ -133,7 +133,7 @@ class _Drafter:
             yield dataclasses.replace(draft, is_new=True)
 
     def _taken(self, inputs: Path) -> Items:
-        """An input that the other side lacks keeps its default, which is what that side must have assumed."""
+        """Loads the other side's inputs. One that it lacks keeps the default that it must have assumed."""
         feeder, feed, timed = self._feeder, self._feed, self._timed
         theirs = {
             name: items
@@ -183,7 +183,7 @@ class _Drafter:
             yield _Draft("scattered masks", "padding", items | scattered)
 
     def _takes_padding(self, name: str) -> bool:
-        """A mask, whatever its name, or the lengths of padded sequences."""
+        """Tells whether the input is a mask, whatever its name, or the lengths of padded sequences."""
         tensor, role = self._feed.items[name][0], self._feeder.role(name, self._timed)
         if not tensor.size or tensor.dtype.kind == "U" or role.shapes_op:
             return False
@@ -197,7 +197,7 @@ class _Drafter:
         return made_up and tensor.dtype.kind in "iu" and tensor.ndim > 1 and not role.is_index
 
     def _padded(self, items: Items, names: Sequence[str], side: Literal["left", "right", "rows"]) -> Items:
-        """On the right each row has its own length. With "rows", the first row has no padding."""
+        """Pads the named inputs. On the right each row has its own length. "rows" spares the first row."""
         items = dict(items)
         for name in names:
             tensor = items[name][0]
@@ -338,7 +338,7 @@ class _Drafter:
         return drawn
 
     def _wrapped(self, name: str, tensor: NDArray[Any], dimensions: Dimensions) -> NDArray[Any]:
-        """Cut or repeated along the dimensions that have another size."""
+        """Cuts or repeats the tensor along the dimensions that have another size."""
         for axis, (size, before) in enumerate(
             zip(dimensions.shapes[name], self._timed.shapes[name], strict=True)
         ):
@@ -355,7 +355,7 @@ def _padding(length: int) -> int:
 
 
 def _other_sizes(size: int, is_batch: bool) -> list[int]:
-    """In the order to try them. Larger ones come first, since a table cut to size serves the smaller.
+    """Lists the sizes to check a dimension at, larger first, since a table cut to size serves the smaller.
 
     An odd size ends a vector loop with a tail, and networks that halve their images need a multiple of 32.
     """
@@ -365,12 +365,12 @@ def _other_sizes(size: int, is_batch: bool) -> list[int]:
 
 
 def _mask_axis(mask: NDArray[Any]) -> int:
-    """The axis along which a mask is padded: its last that is longer than 1, the batch apart."""
+    """Returns the axis along which a mask is padded: its last that is longer than 1, the batch apart."""
     return max((axis for axis in range(1, mask.ndim) if mask.shape[axis] > 1), default=mask.ndim - 1)
 
 
 def _scattered(name: str, shape: tuple[int, ...], random: np.random.Generator) -> NDArray[Any]:
-    """A mask that differs from every other, and by row. Each row keeps its first place and its own."""
+    """Draws a mask that differs from every other, and by row. Each row keeps its first place and its own."""
     is_on = random.random(shape) < 0.7
     np.moveaxis(is_on, _mask_axis(is_on), 0)[0] = True
     if len(shape) > 2 and shape[-1] == shape[-2]:

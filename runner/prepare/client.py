@@ -1,17 +1,19 @@
-"""The parent's handle on the preparing process."""
+"""The parent's handle on the preparing process, and listing or fetching a zoo's cases through it."""
 
 import logging
 import sys
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
+from fusewatch.db.errors import InputError, JobError
 from fusewatch.runner.config.schema import Feeding
 from fusewatch.runner.prepare.prepared import Census, Outline, Prepared
-from fusewatch.runner.processes.child import Child, without_secrets
-from fusewatch.runner.zoo import fetching
-from fusewatch.runner.zoo.cases import Case, ExportedSource, FileSource, HubSource, Source
-from fusewatch.runner.zoo.fetching import exported_model
+from fusewatch.runner.processes.child import Child, ChildError, without_secrets
+from fusewatch.runner.processes.folders import scratch_folder
+from fusewatch.runner.zoo.cases import Case, ExportedSource, FileSource, HubSource, Source, require_files
+from fusewatch.runner.zoo.fetching import DownloadError, download, exported_model, stored_model
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +28,7 @@ class Preparer:
         self._child = _start()
 
     def fetch(self, case: Case, folder: Path) -> Path:
-        """The case's model: downloaded, exported, built and converted, as far as the caches lack it."""
+        """Downloads, exports, builds and converts the case's model, as far as the caches lack it."""
         model = self._fetch_source(case.source, folder)
         if (conversion := case.settings.convert) is None:
             return model
@@ -37,20 +39,20 @@ class Preparer:
             self._call("convert", **asked, converted=path)
 
         identity = self._call("conversion_identity", **asked)
-        return fetching.stored_model("converted", f"{case.source.name} ({conversion})", identity, convert)
+        return stored_model("converted", f"{case.source.name} ({conversion})", identity, convert)
 
     def external_files(self, model: Path) -> list[str]:
         return list(self._call("external_files", model=model))
 
     def outline(self, case: Case, folder: Path) -> Outline:
-        """Converting keeps the inputs, so the source serves."""
+        """Reads the model's free dimensions. Converting keeps the inputs, so the source serves."""
         model = self._fetch_source(case.source, folder)
         return Outline.model_validate(
             self._call("outline", model=model, feeding=_feeding(case), batch=case.batch)
         )
 
     def prepare(self, case: Case, folder: Path, other_side: Prepared | None = None) -> Prepared:
-        """The other side's inputs are used wherever they fit."""
+        """Stages the model and writes its inputs. The other side's are used wherever they fit."""
         reply = self._call(
             "prepare",
             model=self.fetch(case, folder),
@@ -64,7 +66,7 @@ class Preparer:
         return prepared.model_copy(update={"precision": case.settings.precision or prepared.precision})
 
     def pin(self, prepared: Prepared) -> Path:
-        """A copy of the model whose free dimensions have the sizes of the timed inputs."""
+        """Returns a copy of the model whose free dimensions have the sizes of the timed inputs."""
         pinned = prepared.inputs.with_name("fusewatch-pinned.onnx")
         if not pinned.exists():
             self._call("pin", model=prepared.source, shapes=prepared.shapes, pinned=pinned)
@@ -73,7 +75,7 @@ class Preparer:
     def nudge(
         self, model: Path, inputs: Sequence[Path], folder: Path, precision: str, seed: int, boost: float
     ) -> tuple[Path, dict[Path, Path]]:
-        """Copies of a model and of sets of inputs, each value moved by `boost` roundings."""
+        """Copies a model and sets of inputs, with each value moved by `boost` roundings."""
         nudged = folder / "fusewatch-nudged.onnx"
         copies = [folder / f"fusewatch-inputs-{number}.npz" for number in range(len(inputs))]
         pairs = list(zip(inputs, copies, strict=True))
@@ -90,7 +92,7 @@ class Preparer:
         )
 
     def expose(self, graph: Path, folder: Path) -> tuple[Path, dict[str, str]]:
-        """A copy in which every tensor is an output, and the op that computes each."""
+        """Writes a copy in which every tensor is an output. Returns it, and the op that computes each."""
         exposed = folder / "fusewatch-exposed.onnx"
         return exposed, self._call("expose", graph=graph, exposed=exposed)
 
@@ -110,7 +112,7 @@ class Preparer:
         if isinstance(source, FileSource):
             return source.path.absolute()
         if isinstance(source, HubSource):
-            return fetching.download(source, self.external_files)
+            return download(source, self.external_files)
         if isinstance(source, ExportedSource):
             return exported_model(source.name)
         path = folder / "seeded.onnx"
@@ -131,3 +133,56 @@ def _feeding(case: Case) -> dict[str, Any]:
 def _start() -> Child:
     # -P: a folder named onnx in the user's repository must not shadow the package.
     return Child([sys.executable, "-P", "-m", "fusewatch.runner.prepare"], without_secrets(), TIMEOUT_S)
+
+
+@dataclass(frozen=True)
+class Listed:
+    case: str
+    batch: int | None
+    precision: str | None
+    source: str
+
+
+def list_cases(cases: list[Case]) -> list[Listed]:
+    """Describes the cases without downloading, exporting or converting. What needs that stays unknown."""
+    with Preparer() as preparer:
+        return [_listed(case, preparer) for case in cases]
+
+
+def fetch_cases(cases: list[Case]) -> None:
+    """Goes on after a model that cannot be had, and names all such at the end."""
+    wanted = [case for case in cases if case.settings.convert or _is_remote(case)]
+    require_files(wanted)
+    problems = {}
+    with Preparer() as preparer:
+        for number, case in enumerate(wanted, 1):
+            try:
+                with scratch_folder() as folder:
+                    model = preparer.fetch(case, folder)
+                log.info("[%d/%d] %s is at %s", number, len(wanted), case.name, model)
+            except (DownloadError, ChildError) as error:
+                log.info("[%d/%d] %s cannot be had.", number, len(wanted), case.name)
+                problems[case.name] = f"{case.name}: {error}"
+    if problems:
+        raise JobError("\n".join(problems.values()))
+
+
+def _is_remote(case: Case) -> bool:
+    return isinstance(case.source, HubSource | ExportedSource)
+
+
+def _listed(case: Case, preparer: Preparer) -> Listed:
+    batch, settings = case.batch, case.settings
+    precision = settings.precision or (settings.convert.removesuffix("-static") if settings.convert else None)
+    try:
+        require_files([case])
+        if None in (batch, precision) and not _is_remote(case):
+            unconverted = replace(case, settings=settings.model_copy(update={"convert": None}))
+            with scratch_folder() as folder:
+                prepared = preparer.prepare(unconverted, folder)
+            batch, precision = prepared.batch, precision or prepared.precision
+    except InputError as error:
+        log.warning("%s", error)
+    except ChildError as error:
+        log.warning("%s cannot be read or fed: %s", case.name, error)
+    return Listed(case.name, batch, precision, str(case.source))

@@ -44,7 +44,7 @@ class Preparation:
     def conversion_identity(
         self, model: str, conversion: Conversion, feeding: dict[str, Any], batch: int | None
     ) -> list[str]:
-        """All that decides what the conversion gives, the converter's version apart."""
+        """Returns all that decides what the conversion gives, the converter's version apart."""
         proto = read_model(Path(model))
         inputs = flattened(_calibration(proto, conversion, feeding, batch)).values()
         hashes = [f"{each.shape} {hashlib.sha256(each.tobytes()).hexdigest()}" for each in inputs]
@@ -77,7 +77,7 @@ class Preparation:
         phase: Phase | None = None,
         other_side: dict[str, Any] | None = None,
     ) -> dict[str, Any]:
-        """`other_side` is what preparing that side gave. Its inputs are used wherever they fit."""
+        """Stages the model and writes its inputs, with those of the prepared `other_side` where they fit."""
         settings, out = Feeding.model_validate(feeding), Path(folder)
         other = Prepared.model_validate(other_side) if other_side else None
         proto = read_model(Path(model))
@@ -117,7 +117,7 @@ class Preparation:
         return prepared.model_dump(mode="json")
 
     def pin(self, model: str, shapes: dict[str, list[int]], pinned: str) -> None:
-        """`pinned` must lie beside the model's external data."""
+        """Writes a copy with fixed input shapes to `pinned`, which must lie beside the external data."""
         proto = read_model(Path(model))
         pin(proto.graph, shapes)
         Path(pinned).write_bytes(proto.SerializeToString())
@@ -125,7 +125,7 @@ class Preparation:
     def nudge(
         self, model: list[str], inputs: list[list[str]], precision: str, seed: int, boost: float
     ) -> None:
-        """The model and each set of inputs come as a pair: the file to read, and the one to write."""
+        """Nudges the model and each set of inputs. Each is a pair: the file to read, and the one to write."""
         nudge = Nudge(precision, seed, boost)
         nudge.model(*map(Path, model))
         for pair in inputs:
@@ -137,7 +137,7 @@ class Preparation:
         fold_file(Path(model), Path(folded))
 
     def fuse(self, optimised: str, types: dict[str, Any], fused: str, disabled_passes: list[str]) -> str:
-        from fusewatch.runner.fusion.fused_model import fuse_optimised
+        from fusewatch.runner.fusion.pipeline import fuse_optimised
 
         return str(fuse_optimised(Path(optimised), types, Path(fused), disabled_passes).library)
 

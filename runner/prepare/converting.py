@@ -22,7 +22,7 @@ PER_CHANNEL_OPSET = 13
 
 
 def convert_file(model: Path, converted: Path, conversion: Conversion, inputs: dict[str, Any]) -> None:
-    """`inputs` calibrate int8-static. Inputs and outputs keep their types."""
+    """Converts a model, whose inputs and outputs keep their types. `inputs` calibrate int8-static."""
     proto = read_model(model)
     if (precision := precision_of(proto.graph)) != "fp32":
         raise InputError(f"`convert` takes an fp32 model, and {model.name} is {precision}.")

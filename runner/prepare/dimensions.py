@@ -40,7 +40,7 @@ class Dimensions:
 
     @property
     def sizes(self) -> dict[str, int]:
-        """Of every free dimension."""
+        """The size of every free dimension."""
         pairs = (
             pair for name in self.named for pair in zip(self.named[name], self.shapes[name], strict=True)
         )
@@ -52,7 +52,7 @@ class Dimensions:
         return self.sizes.get(_past_dim(self.named) or "", 0)
 
     def independent(self) -> list[list[str]]:
-        """The free dimensions that can be given another size, in sets that must change together.
+        """Returns the free dimensions that can be given another size, in sets that must change together.
 
         The batch comes first. A total, such as the length of a decoder's mask, follows its terms.
         """
@@ -82,7 +82,7 @@ def resolve_dimensions(
     batch: int | None,
     phase: Phase | None = None,
 ) -> Dimensions:
-    """`given` are whole shapes from the user, in which "batch" may stand for a size."""
+    """Sizes every dimension. `given` are whole shapes from the user, where "batch" may stand for a size."""
     named = {name: _named(name, shape, given.get(name)) for name, shape in declared.items()}
     sizes, marked = dict(dims), set()
     for name, shape in given.items():
@@ -115,7 +115,7 @@ def resolve_dimensions(
 
 
 def has_phases(dimensions: Dimensions) -> bool:
-    """Whether it is a decoder with a cache that takes a prompt or one token, and the user has not chosen."""
+    """Recognises a decoder with a cache that takes a prompt or one token, where the user has not chosen."""
     past, tokens = _past_dim(dimensions.named), _token_dim(dimensions.named)
     if past is None or tokens is None or dimensions.sizes[tokens] == 1:
         return False
@@ -124,7 +124,7 @@ def has_phases(dimensions: Dimensions) -> bool:
 
 
 def _phase_sizes(named: Named, known: Mapping[str, int], phase: Phase | None) -> dict[str, int]:
-    """A size that the user gave is that of the prompt, or of the cache while decoding."""
+    """Returns a phase's sizes. One that the user gave is the prompt's, or the cache's while decoding."""
     past, tokens = _past_dim(named), _token_dim(named)
     if phase is None or past is None or tokens is None:
         return {}
@@ -134,7 +134,7 @@ def _phase_sizes(named: Named, known: Mapping[str, int], phase: Phase | None) ->
 
 
 def _token_dim(named: Named) -> str | None:
-    """The dimension that counts a decoder's new tokens."""
+    """Returns the dimension that counts a decoder's new tokens."""
     dims = (shape[1] for name, shape in named.items() if len(shape) > 1 and _TOKENS.search(name))
     return dim if isinstance(dim := next(dims, None), str) else None
 
@@ -222,7 +222,7 @@ def _is_cache(input_name: str) -> bool:
 
 
 def _past_dim(named: Named) -> str | None:
-    """The dimension that counts a decoder's cached tokens."""
+    """Returns the dimension that counts a decoder's cached tokens."""
     free = (
         dim
         for name, shape in named.items()
@@ -234,7 +234,7 @@ def _past_dim(named: Named) -> str | None:
 
 
 def _total_length(dim: str, named: Named, past: str | None, sizes: Mapping[str, int]) -> int:
-    """A decoder's mask covers the cached and the new tokens, even where it is named "past_length + 1"."""
+    """Sizes a sum. A decoder's mask covers cached and new tokens, even if named "past_length + 1"."""
     terms = [term.strip() for term in dim.split("+")]
     if not past and all(term.isdigit() or term in sizes for term in terms):
         return sum(int(term) if term.isdigit() else sizes[term] for term in terms)

@@ -61,7 +61,7 @@ def padding_value(mask: str) -> int:
 
 
 def is_switch(name: str) -> bool:
-    """Whether the input often stays at one default, such as token types that are all zero."""
+    """Tells whether the input often stays at one default, such as token types that are all zero."""
     return re.search(f"{_KINDS}|position", name.lower()) is not None
 
 
@@ -69,7 +69,7 @@ def is_length(name: str) -> bool:
     return re.search(r"len(gth)?s?$", name.lower()) is not None
 
 
-def within(
+def _within(
     name: str, low: float, high: float, dtype: np.dtype[Any], shape: list[int], random: np.random.Generator
 ) -> NDArray[Any]:
     try:
@@ -85,7 +85,7 @@ def within(
         ) from error
 
 
-def plausible(
+def _plausible(
     name: str, dtype: np.dtype[Any], dimensions: Dimensions, role: Role, random: np.random.Generator
 ) -> NDArray[Any]:
     shape = dimensions.shapes[name]
@@ -106,7 +106,7 @@ def plausible(
     return random.standard_normal(shape, dtype=np.float32)
 
 
-def map_keys(dtype: np.dtype[Any], role: Role) -> list[str | int]:
+def _map_keys(dtype: np.dtype[Any], role: Role) -> list[str | int]:
     return role.categories or [*(_WORDS if dtype.kind == "U" else range(len(_WORDS)))]
 
 
@@ -118,7 +118,7 @@ def varied(
     spread: Spread,
     random: np.random.Generator,
 ) -> NDArray[Any]:
-    """Plausible values made less tame: switches leave their defaults, and numbers get the given spread."""
+    """Varies plausible values: switches leave their defaults, and numbers get the given spread."""
     lowered, shape = name.lower(), usual.shape
     if role.categories or role.shapes_op or dtype.kind in "Ub" or is_length(name):
         return usual
@@ -216,7 +216,7 @@ class Feeder:
         return resolve_dimensions(self._declared, shapes, self.settings.dims, batch, phase)
 
     def timed(self, batch: int | None, phase: Phase | None, theirs: Tensors) -> Feed:
-        """`theirs`, the other side's inputs, are used where they fit, so that both sides get the same."""
+        """Makes the timed inputs. `theirs`, the other side's, are used where they fit."""
         ours_alone = [name for name in self._inputs if name not in self.items_in(theirs)]
         theirs_alone = [
             name for name in theirs if name.partition("[")[0] not in self._inputs and name not in self._inputs
@@ -252,16 +252,16 @@ class Feeder:
         if name in settings.values:
             return np.broadcast_to(np.asarray(settings.values[name]), shape)
         if name in settings.ranges:
-            return within(name, *settings.ranges[name], dtype, shape, random)
-        return plausible(name, dtype, dimensions, self.role(name, dimensions), random)
+            return _within(name, *settings.ranges[name], dtype, shape, random)
+        return _plausible(name, dtype, dimensions, self.role(name, dimensions), random)
 
     def packed(self, items: Items) -> dict[str, Any]:
-        """As the model takes them: of its types, with sequences and maps put together."""
+        """Converts the items to the model's types, and puts its sequences and maps together."""
         tensors: dict[str, Any] = {}
         for name, value in self._inputs.items():
             own = [_converted(name, item, self.dtypes[name]) for item in items[name]]
             if is_map(value):
-                keys = map_keys(key_dtype(value), Roles(self.graph, {}).of(name))
+                keys = _map_keys(key_dtype(value), Roles(self.graph, {}).of(name))
                 tensors[name] = dict.fromkeys(keys, own[0].item())
             else:
                 tensors[name] = own if is_sequence(value) else own[0]

@@ -43,7 +43,7 @@ class Nudge:
         save_tensors(nudged, tensors)
 
     def model(self, source: Path, nudged: Path) -> None:
-        """`nudged` needs a folder of its own, for the external data."""
+        """Writes a nudged copy of the model. `nudged` needs a folder of its own, for the external data."""
         model = read_model(source)
         stage(source, model, nudged.parent)
         nodes = list(nodes_as_written(model))
@@ -94,7 +94,7 @@ class Nudge:
             tensor.CopyFrom(onnx.numpy_helper.from_array(values, tensor.name))
 
     def _move(self, values: NDArray[Any], is_coarse: bool, is_scale: bool = False) -> None:
-        """In place. Masks and counts stay: times a huge penalty, a mask's last digit moves everything."""
+        """Nudges in place. Masks and counts stay: times a huge penalty, a mask's last digit moves all."""
         step = self._boost * max(float(np.finfo(values.dtype).eps), self._coarse if is_coarse else 0)
         pieces = [values[start : start + _PIECE] for start in range(0, values.size, _PIECE)]
         with np.errstate(all="ignore"):

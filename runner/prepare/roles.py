@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from fusewatch.runner.models.graphs import all_nodes, subgraphs
 
 # These pass on the values of their first input, however they rearrange them.
-CARRIERS = {
+_CARRIERS = {
     "Cast", "Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Transpose",
     "Slice", "Split", "Expand", "Tile", "Gather",
 }  # fmt: skip
@@ -37,11 +37,11 @@ _LOOKUPS = {
 }
 _ENCODERS = ("OneHotEncoder", "DictVectorizer")
 
-_MAPPERS = ("OneHotEncoder", "DictVectorizer", "LabelEncoder", "CategoryMapper")
+_MAPPERS = (*_ENCODERS, "LabelEncoder", "CategoryMapper")
 _COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Clip", "Min", "Max")
 # These hand on their input's values: the first leave each column where it was.
 _IN_PLACE = ("Cast", "Identity", "Imputer")
-_REARRANGING = (*CARRIERS, "Concat", "Where", "ArrayFeatureExtractor", "FeatureVectorizer")
+_REARRANGING = (*_CARRIERS, "Concat", "Where", "ArrayFeatureExtractor", "FeatureVectorizer")
 # Larger constants are weights.
 MAX_COMPARED_VALUES, MAX_COLUMNS = 64, 1 << 16
 
@@ -85,7 +85,7 @@ class Roles:
                     role.shapes_op = node.op_type
                 elif node.op_type in _ENCODERS:
                     role.categories = role.categories or _categories(node)
-                elif node.op_type in ("Concat", "Where") or (node.op_type in CARRIERS and position == 0):
+                elif node.op_type in ("Concat", "Where") or (node.op_type in _CARRIERS and position == 0):
                     pending += set(node.output) - seen
                     seen.update(node.output)
         return role
@@ -120,7 +120,7 @@ class _Trail:
     keeps_columns: bool
 
     def undone(self, column: int | None, value: str | float) -> Iterable[_Landmark]:
-        """The values of the input that become this one."""
+        """Returns the values of the input that become this one."""
         column = column if self.keeps_columns else None
         if isinstance(value, str):
             return [(column, value)]
@@ -179,7 +179,7 @@ class LandmarkFinder:
     def _onward(self, node: onnx.NodeProto, name: str, trail: _Trail) -> _Trail | None:
         if node.op_type in _IN_PLACE:
             return trail
-        if node.op_type in _REARRANGING and (node.op_type not in CARRIERS or node.input[0] == name):
+        if node.op_type in _REARRANGING and (node.op_type not in _CARRIERS or node.input[0] == name):
             return _Trail(trail.scale, trail.offset, keeps_columns=False)
         scale, offset = np.ones(1), np.zeros(1)
         if node.op_type == "Scaler":
@@ -238,7 +238,7 @@ def at_landmarks(
 def _suitable(
     landmarks: list[str | float], dtype: np.dtype[Any], role: Role, bounds: tuple[float, float] | None
 ) -> list[Any]:
-    """The landmarks and their neighbours, as far as the input may hold them."""
+    """Returns the landmarks and their neighbours, as far as the input may hold them."""
     if dtype.kind in "Ub":
         return [value for value in landmarks if isinstance(value, str) and dtype.kind == "U"]
     numbers = np.unique([value for value in landmarks if not isinstance(value, str)]).astype(float)

@@ -20,7 +20,7 @@ from fusewatch.runner.worker.tensors import MAX_TENSOR_BYTES, Tensors, flattened
 
 
 def read_stored(settings: Feeding, graph: onnx.GraphProto) -> tuple[Tensors, Tensors]:
-    """Inputs and expected outputs, by the graph's names."""
+    """Returns inputs and expected outputs, by the graph's names."""
     if settings.inputs is None:
         return {}, {}
     path = Path(settings.inputs)
@@ -39,7 +39,7 @@ def read_stored(settings: Feeding, graph: onnx.GraphProto) -> tuple[Tensors, Ten
 
 
 def _as_declared(stored: NDArray[Any], declared: np.dtype[Any] | None) -> NDArray[Any]:
-    """NumPy computes in float64 and int64 unless told otherwise, which is no fault of the model's."""
+    """Casts to the declared type, since NumPy computes in float64 and int64 unless told otherwise."""
     if declared is None or declared.kind not in "biuf" or stored.dtype.kind not in "biuf":
         return stored
     with np.errstate(over="ignore", invalid="ignore"):
@@ -112,7 +112,7 @@ def _read_folder(folder: Path, role: str, values: Sequence[onnx.ValueInfoProto])
 
 
 def _read_message(file: Path, value: onnx.ValueInfoProto) -> tuple[str, NDArray[Any] | list[NDArray[Any]]]:
-    """The name in the file, and its tensor or sequence. Only the model says which kind of message it is."""
+    """Reads a .pb file's name and its tensor or sequence. Only the model says which of the two it holds."""
     _refuse_map(file, value)
     message: Any
     if value.type.HasField("optional_type"):

@@ -21,11 +21,11 @@ from fusewatch.runner.processes.folders import FullDiskError, cache_root, raise_
 from fusewatch.runner.processes.redaction import KNOWN_TOKEN, SECRET_NAME, redacted, redacted_tail, secrets_in
 from fusewatch.runner.worker.channel import CannotStartError
 
+log = logging.getLogger(__name__)
+
 _PRIVATE_NAME = re.compile(r"^(FUSEWATCH|DATABASE|DB|POSTGRES|GIT_CONFIG)_|^PG[A-Z]+$", re.IGNORECASE)
 # Whatever the name: a URL with a login, or a database address.
 _PRIVATE_VALUE = re.compile(r"://[^/\s]*@|^(postgres(ql)?|sqlite)(\+\w+)?://|\bpassword=")
-
-log = logging.getLogger(__name__)
 
 MAX_MESSAGE_CHARS = 2_000
 MAX_REPLY_BYTES = 64 << 20
@@ -37,7 +37,7 @@ FailureKind = Literal["error", "memory", "crash", "timeout", "cannot_start"]
 
 
 def without_secrets() -> dict[str, str]:
-    """Our environment less tokens, passwords and database addresses."""
+    """Returns our environment less tokens, passwords and database addresses."""
     kept = {
         name: value
         for name, value in os.environ.items()
@@ -123,7 +123,7 @@ class Child:
         return reply["value"]
 
     def pause(self) -> None:
-        """Freeze it until the next call, so that no spinning thread pool takes time from the other side."""
+        """Freezes the child until the next call, so that no spinning thread slows the other side."""
         self._signal(signal.SIGSTOP)
 
     @property
@@ -152,7 +152,7 @@ class Child:
                 os.killpg(self._process.pid, number)
 
     def _kill(self) -> None:
-        """Also where the child has just ended by itself, since what it started may not have."""
+        """Kills the group, even if the child has ended by itself, since what it started may not have."""
         self._signal(signal.SIGKILL)
         self._killed = True
         self._process.wait()
@@ -192,7 +192,7 @@ class Child:
 
 
 def kill_when_closed(far_lifeline: int, group: int) -> None:
-    """Have the kernel kill the group when our end of the pipe closes, as it does however we end.
+    """Has the kernel kill the group when our end of the pipe closes, as it does however we end.
 
     The child only has to hold its end, so this works while it is starting, paused or stuck in native code.
     """

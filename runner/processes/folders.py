@@ -28,7 +28,7 @@ def cache_root() -> Path:
 
 
 def raise_if_disk_is_full(fault: str) -> None:
-    """To be called before cleaning up after the fault, which makes room again."""
+    """Raises FullDiskError if that explains the fault. Call it before cleaning up, which makes room."""
     if is_full(cache := cache_root()):
         raise FullDiskError(
             f"The disk that holds the cache, {cache}, is full. "
@@ -63,7 +63,7 @@ def cache_folder(part: str) -> Path:
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """A folder for copies of models. It is in the cache because /tmp is often memory.
+    """Gives a folder for copies of models. It is in the cache because /tmp is often memory.
 
     It is locked while in use, so that what a killed run left behind can be told apart and removed.
     """

@@ -19,12 +19,12 @@ from fusewatch.db.errors import InputError, JobError
 from fusewatch.runner.processes.folders import locked_file
 from fusewatch.runner.worker.shipped import AMD_PROVIDERS, NVIDIA_PROVIDERS
 
+log = logging.getLogger(__name__)
+
 # The CPU flags that decide which kernels a runtime picks. Others come and go with the kernel's version.
 _INSTRUCTION_SET = re.compile(r"sse4_\d|avx.*|fma|f16c|amx.*|asimd.*|sve.*|sme2?|i8mm|bf16|fphp")
 
 ASK_DRIVER_S = 30
-
-log = logging.getLogger(__name__)
 
 
 def describe_machine() -> Machine:
@@ -45,7 +45,7 @@ def describe_machine() -> Machine:
 
 
 def describe_gpu(provider: str, number: str) -> str:
-    """The model of the device as its driver's tool names it, or failing that the provider and the number."""
+    """Asks the driver's tool for the device's model. Failing that, returns the provider and the number."""
     names = []
     if provider in NVIDIA_PROVIDERS:
         names = _ask("nvidia-smi", f"--id={number}", "--query-gpu=name", "--format=csv,noheader").splitlines()
@@ -61,7 +61,7 @@ def allowed_cores() -> list[int]:
 
 
 def timing_cores(threads: int | Literal["all"]) -> list[int]:
-    """One core for each thread: whole cores before hyperthreads, and core 0, which takes interrupts, last."""
+    """Picks a core for each thread: whole ones before hyperthreads, and core 0, with its interrupts, last."""
     allowed = allowed_cores()
     if threads == "all":
         return allowed

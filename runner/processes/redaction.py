@@ -55,7 +55,7 @@ def without_credentials(text: str) -> str:
 
 
 def secrets_in(*environments: Mapping[str, str]) -> set[str]:
-    """The secrets that these variables hold, in each spelling in which a program is likely to print them."""
+    """Finds the secrets in these variables, in each spelling in which a program is likely to print them."""
     return {
         spelling
         for variables in environments
@@ -67,7 +67,7 @@ def secrets_in(*environments: Mapping[str, str]) -> set[str]:
 
 
 def redacted(text: str, secrets: Collection[str]) -> str:
-    """The text less these secrets, the logins and queries of URLs, and whatever has a credential's form."""
+    """Hides these secrets, the logins and queries of URLs, and whatever has a credential's form."""
     for secret in sorted(secrets, key=len, reverse=True):
         if len(secret) >= MIN_SECRET_CHARS:
             text = text.replace(secret, HIDDEN)
@@ -79,7 +79,7 @@ def redacted(text: str, secrets: Collection[str]) -> str:
 
 
 def redacted_tail(log: IO[bytes], secrets: Collection[str]) -> str:
-    """The end of a log that another process may still be writing through the same offset."""
+    """Reads and redacts the end of a log that another process may still write through the same offset."""
     start = max(0, os.fstat(log.fileno()).st_size - LOG_SEARCHED_BYTES)
     text = redacted(os.pread(log.fileno(), LOG_SEARCHED_BYTES, start).decode(errors="replace"), secrets)
     if start:
@@ -126,6 +126,6 @@ def _without_login(found: re.Match[str]) -> str:
 
 
 def _length_begun(text: str, secret: str) -> int:
-    """How much of the secret's start the text ends with, if that is enough to tell."""
+    """Returns how much of the secret's start the text ends with, if that is enough to tell."""
     lengths = range(len(secret) - 1, MIN_SECRET_CHARS - 1, -1)
     return next((length for length in lengths if text.endswith(secret[:length])), 0)

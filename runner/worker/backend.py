@@ -47,7 +47,7 @@ class Backend:
         self._optional("synchronize")
 
     def bind(self, inputs: Tensors) -> Callable[[], Any]:
-        """The call that is timed. The inputs are on the device before it, and the device is idle after it."""
+        """Returns the call to time. The inputs are on the device before it, and the device idle after it."""
         run = functools.partial(self.own.run, self.own.upload(inputs) if self._has("upload") else inputs)
         if not self._has("synchronize"):
             return run
@@ -85,14 +85,14 @@ class Backend:
 
 
 def move_to(home: str) -> Path:
-    """Relative paths start from the side's own copy of the repository. Installed modules come first."""
+    """Enters the side's own copy of the repository, and imports from it after the installed modules."""
     os.chdir(home)
     sys.path.append(home)
     return Path(home)
 
 
 def load(name: str, known: dict[str, str]) -> Any:
-    """`name` is a key of `known`, MODULE:NAME or FILE.py:NAME."""
+    """Imports what `name` stands for: a key of `known`, MODULE:NAME or FILE.py:NAME."""
     where, _, attribute = known.get(name, name).rpartition(":")
     if name in known:
         module = importlib.import_module(where, shipped.__name__)
@@ -116,7 +116,7 @@ def _import_file(path: Path) -> ModuleType:
 
 
 def command_as_function(words: list[str]) -> Callable[[str, str], None]:
-    """Its output goes to the worker's log. No shell sees the paths."""
+    """Wraps a command as a transform. Its output goes to the worker's log, and no shell sees the paths."""
     os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
     if words[0] != "{python}" and shutil.which(words[0]) is None:
         raise LookupError(f"there is no program {words[0]} in the build or on the PATH")

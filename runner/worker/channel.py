@@ -31,7 +31,7 @@ class _Warnings(logging.Handler):
 
 
 def serve(module: str, commands_class: str) -> None:
-    """Answer calls to the class's methods until the parent hangs up."""
+    """Answers calls to the class's methods until the parent hangs up."""
     channel = int(sys.argv[1])
     os.set_inheritable(channel, False)
     _volunteer_for_oom_killer()

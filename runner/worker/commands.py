@@ -14,12 +14,10 @@ from typing import Any
 
 from .backend import Backend, command_as_function, load, move_to
 from .channel import PRELOAD_VARIABLE
-from .meters import peak_memory_mb, time_slice
-from .repeating import furthest_call
+from .meters import furthest_call, peak_memory_mb, time_slice
 from .shipped import BACKENDS, ONNX_RUNTIME, TRANSFORMS
 from .tensors import Tensors, flattened, load_tensors, save_tensors
-from .watching import Watcher
-from .working_tree import WorkingTree
+from .watching import Watcher, WorkingTree
 
 # The arguments by which the parent passes files of its own.
 _MODELS = ("model", "source", "target", "path")
@@ -54,7 +52,7 @@ class Worker:
         self._watcher.start()
 
     def files_used(self) -> dict[str, str]:
-        """The digest of each file of the code under test. Two sides' are equal if they ran the same code."""
+        """Hashes each file of the code under test. Two sides' digests are equal if they ran the same code."""
         # Imported here, as OpenSSL would add to every worker's time and memory.
         from .digests import digests
 
@@ -62,7 +60,7 @@ class Worker:
             return digests(files, self._home, self._started_at)
 
     def runtime(self, optional: bool = False) -> str:
-        """With `optional`, empty where ONNX Runtime is not installed."""
+        """Returns ONNX Runtime's version. With `optional`, that is empty where it is not installed."""
         return "" if optional and not _has_onnx_runtime() else str(_onnx_runtime().runtime_version())
 
     def release(self) -> str | None:
@@ -171,12 +169,12 @@ def _has_onnx_runtime() -> bool:
 
 
 def _onnx_runtime() -> Any:
-    """Another back end's worker neither needs it nor pays for its memory."""
+    """Imports ONNX Runtime late, so that another back end's worker does not pay for its memory."""
     return importlib.import_module(".onnx_runtime", __package__)
 
 
 def _pin_to(cores: list[int]) -> None:
-    """Threads that start from here on inherit it. Importing a back end may have started some already."""
+    """Pins every thread to the cores, since importing a back end may have started some already."""
     for thread in Path("/proc/self/task").iterdir():
         with contextlib.suppress(ProcessLookupError):
             os.sched_setaffinity(int(thread.name), cores)

@@ -19,7 +19,7 @@ _SYSTEM = ("/usr/lib/", "/usr/lib64/", "/lib/", "/lib64/", "/usr/local/cuda")
 
 
 def digests(files: Mapping[Path, bool], home: Path | None, since: float) -> dict[str, str]:
-    """`files` tells code from data. Those that were written after `since` are temporary, and left out."""
+    """Hashes the files, which map to whether each is code. Any written after `since` is left out."""
     own = [*([home] if home else []), Path(sys.prefix)]
     roots = {str(Path(folder).resolve()) for folder in (*map(str, own), *sys.path)}
     longest_first = sorted((f"{root}/" for root in roots), key=len, reverse=True)
@@ -51,7 +51,7 @@ def _name_in_package(file: Path) -> str:
 
 
 def _of_small(file: Path, own_folders: list[Path]) -> str:
-    """Installers write the environment's path into scripts, and build systems the checkout's."""
+    """Hashes a file without the paths of environment and checkout, which installers write into it."""
     contents = file.read_bytes()
     for folder in own_folders:
         if len(folder.parts) > 2:
@@ -73,7 +73,7 @@ def _of_large(file: Path, status: os.stat_result, root: str | None) -> str:
 
 
 def _recorded(file: Path, status: os.stat_result, site_packages: Path) -> str | None:
-    """The digest that the installer noted, unless the file was touched afterwards."""
+    """Returns the digest that the installer noted, unless the file was touched afterwards."""
     name = file.relative_to(site_packages)
     line = re.compile(re.escape(bytes(name)) + rb",sha256=([\w-]{43}),%d\b" % status.st_size)
     for record in site_packages.glob(f"{name.parts[0][:4]}*.dist-info/RECORD"):

@@ -108,7 +108,7 @@ def runtime_version() -> str:
 
 
 def published_release() -> str | None:
-    """The requirement that installs this runtime again, if it came from a package index."""
+    """Returns the requirement that installs this runtime again, if it came from a package index."""
     # Imported here, as every worker would wait for it.
     from importlib import metadata
 
@@ -136,7 +136,7 @@ def only_load(options: Any) -> None:
 
 
 def output_types(session: Any) -> dict[str, Any]:
-    """Each output's type and shape, as the runtime infers them."""
+    """Returns each output's type and shape, as the runtime infers them."""
     return {output.name: [output.type, output.shape] for output in session.get_outputs()}
 
 
@@ -204,7 +204,7 @@ class OnnxRuntime:
         return dict(zip(names, outputs if self._binding is None else self._binding.copy_outputs_to_cpu()))
 
     def save_graph(self, model: str, path: str) -> None:
-        """Write the graph as compiled. Saving costs time, so it gets a session of its own."""
+        """Writes the graph as compiled. Saving costs time, so it gets a session of its own."""
         self._session = self._binding = None
         options = self._options()
         save_while_loading(options, path)

@@ -47,7 +47,7 @@ class Audit:
         self._libraries = [*sorted(self._package.glob("capi/*.so*"), reverse=True), *own]
 
     def faults(self) -> Iterator[tuple[str, str, Fault]]:
-        """Each with the variant's key and the name under it."""
+        """Yields each fault with the variant's key and the name under it."""
         for key, text in self._variant["session"].items():
             if fault := self._of_setting(key, text):
                 yield "session", key, fault
@@ -134,7 +134,7 @@ class Audit:
         return self._transformers("off", {})
 
     def _transformers(self, level: str, session: dict[str, str]) -> list[str]:
-        """The runtime sets up the same for any model and provider, but for a few that a provider adds."""
+        """Lists the transformers that run. They are alike for any model, but for a few that providers add."""
         choosing = {
             key: text
             for key, text in session.items()
@@ -154,7 +154,7 @@ class Audit:
 
 
 def _provider_in(key: str) -> str | None:
-    """As in ep.cuda.NAME and ep.cudaexecutionprovider.NAME."""
+    """Returns the provider that a key such as ep.cuda.NAME or ep.cudaexecutionprovider.NAME is for."""
     found = re.match(r"ep\.(\w+?)(executionprovider)?\.", key)
     wanted = found and f"{found[1]}executionprovider"
     return next((name for name in onnxruntime.get_all_providers() if name.lower() == wanted), None)

@@ -47,7 +47,7 @@ _PREAMBLE = re.compile(r"Load model from .*? failed:|/\S+\.(?:h|cc):\d+ [^()]*\(
 
 
 def plain_cause(error: Exception) -> str:
-    """Without what would push the cause out of a table's cell. The log keeps it all."""
+    """Strips from an error what would push its cause out of a table's cell. The log keeps it all."""
     return _PREAMBLE.sub("", str(error))
 
 
@@ -67,7 +67,7 @@ def op_times_ms(profile: Path) -> dict[str, float]:
 
 
 def logged_transformers(compile_verbosely: Callable[[], Any]) -> dict[str, bool]:
-    """Whether each transformer changed the graph, in the order in which they ran. A failed load logs too."""
+    """Maps each transformer, in the order run, to whether it changed the graph. A failed load logs too."""
     with tempfile.TemporaryFile() as log:
         standard_error = os.dup(2)
         os.dup2(log.fileno(), 2)
@@ -82,7 +82,7 @@ def logged_transformers(compile_verbosely: Callable[[], Any]) -> dict[str, bool]
 
 
 def possible_rule_names(package: Path) -> list[str]:
-    """Some are no rules. That does no harm: the runtime ignores unknown names, and each cure is verified."""
+    """Guesses the rules' names. A wrong one does no harm: the runtime ignores it, and cures are verified."""
     return sorted({*_SHORT_RULE_NAMES.split(), *_texts(package, _RULE_NAME)})
 
 
@@ -91,7 +91,7 @@ def possible_session_keys(package: Path) -> list[str]:
 
 
 def may_name_optimizer(name: str, libraries: list[Path], logged: Collection[str]) -> bool:
-    """For a name that the log lacks: that of a rule, or of a transformer for another machine or provider."""
+    """Tells whether a name that the log lacks may be a rule's, or a transformer's for another machine."""
     if name in _SHORT_RULE_NAMES.split():
         return True
     # GeluFusion is the class of GeluFusionL1 and GeluFusionL2, in the releases that have those.
@@ -108,7 +108,7 @@ def holds_text(library: Path, text: str) -> bool:
 
 
 def holds_blocks_of(library: Path, text: str) -> bool:
-    """A compiler may copy a string from aligned blocks, and take what is left over from immediates."""
+    """Finds text that a compiler stored in aligned blocks, with what is left over as immediates."""
     wanted = text.encode()
     starts = range(0, len(wanted) - _BLOCK_BYTES + 1, _BLOCK_BYTES)
     with _mapped(library) as content:

@@ -29,7 +29,7 @@ def load_tensors(path: str | Path) -> Tensors:
 
 
 def flattened(values: Mapping[str, Any]) -> Tensors:
-    """A sequence becomes NAME[0], NAME[1] and so on, and a map NAME.keys and NAME.values."""
+    """Flattens a sequence into NAME[0], NAME[1] and so on, and a map into NAME.keys and NAME.values."""
     return dict(pair for name, value in values.items() for pair in _flatten(name, value))
 
 

@@ -3,7 +3,6 @@
 import dataclasses
 import itertools
 import math
-import os
 import os.path
 import re
 import sys
@@ -18,7 +17,7 @@ from fusewatch.db.errors import InputError
 from fusewatch.runner.builds.git import is_tracked
 from fusewatch.runner.config.fields import suggest
 from fusewatch.runner.config.schema import MAX_CASES, ModelSettings
-from fusewatch.runner.zoo.exports.recipes import RECIPES
+from fusewatch.runner.zoo.exports import RECIPES
 
 MODEL_SUFFIXES = (".onnx", ".onnxtxt")
 
@@ -69,7 +68,7 @@ Source = FileSource | HubSource | SeededSource | ExportedSource
 
 
 def parse_source(text: str, folder: Path) -> Source:
-    """A relative path starts from `folder`."""
+    """Reads a model's `source`. A relative path starts from `folder`."""
     if text.startswith("hf:"):
         if not (address := re.fullmatch(r"hf:([\w.-]+/[\w.-]+)/([^@]+)(?:@(.+))?", text)):
             raise InputError(f"{text!r} should read hf:OWNER/REPO/FILE or hf:OWNER/REPO/FILE@REVISION.")
@@ -82,10 +81,10 @@ def parse_source(text: str, folder: Path) -> Source:
         if (name := text.removeprefix("exported:")) not in RECIPES:
             raise InputError(f"There is no export named {name!r}. {suggest(name, RECIPES)}")
         return ExportedSource(name)
-    return FileSource(typed_path(text, folder))
+    return FileSource(_typed_path(text, folder))
 
 
-def typed_path(text: str, folder: Path) -> Path:
+def _typed_path(text: str, folder: Path) -> Path:
     # Path.expanduser would raise for a name that only looks like a user's.
     return folder / os.path.expanduser(text)  # noqa: PTH111
 
@@ -122,7 +121,7 @@ class Case:
         return composed(f"[{sizes}]") * bool(sizes) + "-decode" * (self.phase == "decode")
 
     def with_sizes(self, sizes: Mapping[str, int], listed: Collection[str]) -> "Case":
-        """`listed` are those among `sizes` that are to stand in the name."""
+        """Returns the case at these sizes. Those in `listed` are to stand in its name."""
         settings = self.settings.model_copy(update={"dims": self.settings.dims | dict(sizes)})
         kept = [dim for dim in self.listed_dims if dim not in sizes]
         return self._renamed(settings=settings, listed_dims=(*kept, *listed))
@@ -141,11 +140,11 @@ class Case:
 
 
 def cases_of(settings: ModelSettings, folder: Path, selector: tuple[str, ...]) -> list[Case]:
-    """One case for each batch size and each choice of sizes in `dims`. Paths start from `folder`."""
+    """Makes a case for each batch size and each choice of sizes in `dims`. Paths start from `folder`."""
     source = parse_source(settings.source, folder)
     stored = {"inputs": settings.inputs, "outputs": settings.outputs}
     settings = settings.model_copy(
-        update={key: str(typed_path(path, folder)) for key, path in stored.items() if path}
+        update={key: str(_typed_path(path, folder)) for key, path in stored.items() if path}
     )
     batches: list[int | None] = [*dict.fromkeys(settings.batch)] or [None]
     name = settings.name or "-".join(filter(None, (source.name, settings.convert)))
@@ -156,7 +155,7 @@ def cases_of(settings: ModelSettings, folder: Path, selector: tuple[str, ...]) -
 
 
 def at_sizes(cases: list[Case], lists: Mapping[str, Sequence[int]]) -> list[Case]:
-    """Each case at every combination of the sizes."""
+    """Returns each case at every combination of the sizes."""
     choices = {dim: list(dict.fromkeys(sizes)) for dim, sizes in lists.items()}
     if len(cases) * math.prod(map(len, choices.values())) > MAX_CASES:
         raise InputError(f"The sizes of {', '.join(lists)} make more than the limit of {MAX_CASES:,} cases.")
@@ -169,7 +168,7 @@ def at_sizes(cases: list[Case], lists: Mapping[str, Sequence[int]]) -> list[Case
 
 
 def composed(name: str) -> str:
-    """macOS saves an accent as a character of its own, which looks the same and nobody types."""
+    """Composes accents, which macOS saves as characters of their own that nobody types."""
     return unicodedata.normalize("NFC", name)
 
 
@@ -203,7 +202,7 @@ def _locale(path: Path) -> str:
 
 
 def _look_alike(path: Path) -> str:
-    """Windows and macOS find a file whatever its letter case and the form of its accents."""
+    """Suggests a file that differs only in capitals or accents, as Windows and macOS would find it."""
     found = Path()
     for part in path.parts:
         names = [part]
@@ -220,7 +219,7 @@ def _look_alike(path: Path) -> str:
 
 
 def rebased(case: Case, home: Path, new_home: Path) -> Case:
-    """The case with its paths inside `home` pointing into `new_home`, whether or not the files are there."""
+    """Points the case's paths inside `home` into `new_home`, whether or not the files are there."""
 
     def move(path: Path) -> Path:
         return _counterpart(path, home, new_home)
@@ -229,7 +228,7 @@ def rebased(case: Case, home: Path, new_home: Path) -> Case:
 
 
 def relocated(case: Case, root: Path | None, checkout: Path | None) -> Case | None:
-    """The case with its files taken from `checkout` instead of `root`, or None if the model is not there.
+    """Takes the case's files from `checkout` instead of `root`. Returns None if the model is not there.
 
     Files outside `root` stay where they are, and so do those that git does not track, such as downloads.
     """

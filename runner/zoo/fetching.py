@@ -14,7 +14,7 @@ from fusewatch.runner.cache import DAY_S, Recipe, open_cached, remove_unused
 from fusewatch.runner.processes.child import Child, ChildError, without_secrets
 from fusewatch.runner.processes.folders import FullDiskError, tells_of_full_disk
 from fusewatch.runner.zoo.cases import HubSource
-from fusewatch.runner.zoo.exports.recipes import RECIPES, Export
+from fusewatch.runner.zoo.exports import RECIPES, Export
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ TIMEOUT_S = 1800
 
 
 class DownloadError(JobError):
-    """In a run, this costs the model its own row only."""
+    """A model cannot be had. In a run, this costs its own row only."""
 
 
 def download(source: HubSource, external_files: Callable[[Path], list[str]]) -> Path:
@@ -62,7 +62,7 @@ def _ask_the_hub(repository: str, file: str, revision: str | None, again: bool =
 
 
 def _is_damaged(path: Path) -> bool:
-    """The hub's client never checks its cache. It links each file to a blob that is named after its hash."""
+    """Checks a download against the hash that its blob is named after, as the hub's client never does."""
     expected = path.readlink().name if path.is_symlink() else ""
     if len(expected) == 64:  # A file in Git LFS.
         digest = hashlib.sha256()
@@ -77,7 +77,7 @@ def _is_damaged(path: Path) -> bool:
 def stored_model(
     category: Literal["exported", "converted"], name: str, identity: object, make: Callable[[Path], None]
 ) -> Path:
-    """`identity` is all that decides the model. `make` writes it to a path, in a folder of its own."""
+    """Returns a cached model, which `identity` decides. `make` writes it to a path, in its own folder."""
 
     def fill(folder: Path) -> None:
         if category == "converted":

@@ -31,7 +31,7 @@ class Selection:
     folder: Path = Path()
 
     def config(self) -> Config:
-        """A zoo is a configuration too. The settings of a zoo file win, and those of a built-in one yield."""
+        """Merges the configuration with the zoo's. A zoo file's settings win, and a built-in one's yield."""
         if self.zoo is not None and self.zoo not in BUILT_IN_ZOOS:
             return _merged(self._own_config, read_config(_zoo_file(self.zoo, self.folder)))
         if self.zoo is None and (self.models or self.configured_cases):
@@ -53,7 +53,7 @@ class Selection:
         return self.matching(cases)
 
     def listed_in(self, home: Path, checkout: Path) -> list[Case] | None:
-        """The cases that another checkout's copy of our zoo file lists. None where there is no such copy."""
+        """Returns the cases that another checkout's copy of our zoo file lists, if it has such a copy."""
         if self.models or self.zoo in BUILT_IN_ZOOS:
             return None
         ours = (self.folder / self.zoo if self.zoo else self._config_path).resolve()
@@ -71,7 +71,7 @@ class Selection:
         return self._config_path.stem if self.configured_cases else "quick"
 
     def arguments(self, case: Case) -> tuple[list[str], list[str]]:
-        """The MODEL and the flags that select this case again, with the same settings."""
+        """Returns the MODEL and the flags that select this case again, with the same settings."""
         if self.zoo is None or self.zoo in BUILT_IN_ZOOS:
             return [*case.selector], self.config_arguments
         if not self.config_file and not self._config_path.exists():
@@ -142,7 +142,7 @@ class Selection:
 
 
 def exact_patterns(names: Iterable[str]) -> dict[str, str]:
-    """For each name, a -k that matches no other. Plain text also matches the names that hold it."""
+    """Finds for each name a -k that matches no other. Plain text also matches the names that hold it."""
     escaped = {name: glob.escape(name) for name in names}
     everything = "\n".join(escaped).lower()
     return {

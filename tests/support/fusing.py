@@ -7,11 +7,9 @@ import onnx
 import onnx_ir as ir
 import onnxruntime
 
-from fusewatch.runner.fusion.fused_model import lower
-from fusewatch.runner.fusion.graph.inference import read
-from fusewatch.runner.fusion.kernels.compiler import LEVELS, build_library, find_compiler
-from fusewatch.runner.fusion.kernels.source import Source
-from fusewatch.runner.fusion.pipeline import PASSES, run_passes
+from fusewatch.runner.fusion.inference import read
+from fusewatch.runner.fusion.kernels.library import LEVELS, Source, build_library, find_compiler
+from fusewatch.runner.fusion.pipeline import PASSES, lower, run_passes
 from fusewatch.runner.models.graphs import forget_declared_shapes
 from fusewatch.runner.worker.onnx_runtime import output_types
 

@@ -2,8 +2,16 @@
 
 import onnx_ir as ir
 
-from fusewatch.runner.fusion.graph.edits import add_reshape, replace, reshape_target
-from fusewatch.runner.fusion.graph.facts import first_input, is_op, is_reshape, numbers_of, usable_dims
+from fusewatch.runner.fusion.graph import (
+    add_reshape,
+    first_input,
+    is_op,
+    is_reshape,
+    numbers_of,
+    replace,
+    reshape_target,
+    usable_dims,
+)
 from fusewatch.runner.fusion.passes.rewrite import Rewrite
 from fusewatch.runner.fusion.sizes import total
 

@@ -3,7 +3,7 @@
 import onnx_ir as ir
 from onnx_ir.passes.common import CommonSubexpressionEliminationPass
 
-from fusewatch.runner.fusion.graph.facts import dims_of
+from fusewatch.runner.fusion.graph import dims_of
 
 _DIMS = "fusewatch_dims"
 # onnx-ir cannot hash these.
@@ -12,7 +12,7 @@ _TYPES = (ir.AttributeType.TYPE_PROTO, ir.AttributeType.TYPE_PROTOS)
 
 class ShareEqualNodes(CommonSubexpressionEliminationPass):
     def call(self, model: ir.Model) -> ir.passes.PassResult:
-        """It compares attributes, so meanwhile each node has its dimensions as one more."""
+        """Runs the CSE, which compares attributes, with each node's dimensions as one more."""
         typed = [
             (node, each) for node in model.graph for each in node.attributes.values() if each.type in _TYPES
         ]

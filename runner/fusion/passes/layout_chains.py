@@ -2,18 +2,22 @@
 
 import onnx_ir as ir
 
-from fusewatch.runner.fusion.graph.edits import add_node, add_reshape, new_value, replace, reshape_target
-from fusewatch.runner.fusion.graph.facts import (
+from fusewatch.runner.fusion.graph import (
+    add_node,
+    add_reshape,
     first_input,
     is_op,
     is_reshape,
+    new_value,
     permutation_of,
+    replace,
+    reshape_target,
     sole_user,
     usable_dims,
 )
 from fusewatch.runner.fusion.layouts import simplify, transposition
 from fusewatch.runner.fusion.passes.rewrite import Rewrite
-from fusewatch.runner.fusion.regions.region import UnsupportedError
+from fusewatch.runner.fusion.regions import UnsupportedError
 from fusewatch.runner.fusion.sizes import Dims
 
 

@@ -2,10 +2,9 @@
 
 import onnx_ir as ir
 
-from fusewatch.runner.fusion.graph.facts import sole_user
+from fusewatch.runner.fusion.graph import sole_user
 from fusewatch.runner.fusion.passes.rewrite import Rewrite
-from fusewatch.runner.fusion.regions.building import is_pointwise, merge, put_region, region_of
-from fusewatch.runner.fusion.regions.region import UnsupportedError
+from fusewatch.runner.fusion.regions import UnsupportedError, is_pointwise, merge, put_region, region_of
 
 
 class FusePointwise(Rewrite):

@@ -5,18 +5,21 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from fusewatch.runner.fusion.graph.facts import inputs_within, is_needed, is_op, is_reshape, sole_user
-from fusewatch.runner.fusion.passes.rewrite import Rewrite, label
-from fusewatch.runner.fusion.products.building import (
+from fusewatch.runner.fusion.graph import inputs_within, is_needed, is_op, is_reshape, sole_user
+from fusewatch.runner.fusion.matmul import (
+    Matmul,
     absorb_layout,
     absorb_region,
     behind_reshapes,
-    is_matrix_product,
-    wrap_product,
+    is_fused_matmul,
+    is_runtime_matmul,
+    matmul_of,
+    put_matmul,
+    why_leave,
+    wrap_matmul,
 )
-from fusewatch.runner.fusion.products.product import Product, is_product, product_of, put_product, why_leave
-from fusewatch.runner.fusion.regions.building import is_pointwise, region_of
-from fusewatch.runner.fusion.regions.region import UnsupportedError
+from fusewatch.runner.fusion.passes.rewrite import Rewrite, label
+from fusewatch.runner.fusion.regions import UnsupportedError, is_pointwise, region_of
 
 # Keeps the pass linear.
 MAX_SEARCHED = 256
@@ -37,28 +40,28 @@ class FuseProducts(Rewrite):
 
     def rewrite(self, node: ir.Node) -> str | None:
         name, place, taken = label(node), self._places[node], []
-        if is_matrix_product(node):
-            product = wrap_product(node)
-            if reason := why_leave(product, self.features):
+        if is_runtime_matmul(node):
+            matmul = wrap_matmul(node)
+            if reason := why_leave(matmul, self.features):
                 raise UnsupportedError(reason)
             taken.append(node.op_type)
-            node = put_product(product, node.outputs)
-        if not is_product(node):
+            node = put_matmul(matmul, node.outputs)
+        if not is_fused_matmul(node):
             return None
         try:
             while found := self._next(node, place):
                 user, grown = found
                 taken.append(user.op_type)
-                node = _without_unused(put_product(grown, [*node.outputs, user.outputs[0]]))
+                node = _without_unused(put_matmul(grown, [*node.outputs, user.outputs[0]]))
         except UnsupportedError as reason:
             self.report.decline(name, reason)
         return f"its kernel takes {', '.join(taken)}" if taken else None
 
-    def _next(self, node: ir.Node, place: int) -> tuple[ir.Node, Product] | None:
-        last, product = node.outputs[-1], product_of(node)
+    def _next(self, node: ir.Node, place: int) -> tuple[ir.Node, Matmul] | None:
+        last, matmul = node.outputs[-1], matmul_of(node)
         user = sole_user(last)
         if user is not None and (is_reshape(user) or is_op(user, "Transpose")):
-            return user, absorb_layout(product, user)
+            return user, absorb_layout(matmul, user)
         # Two results at most.
         if user is None and len(node.outputs) == 1:
             user = next(filter(is_pointwise, _users_through_reshapes(last)), None)
@@ -67,14 +70,14 @@ class FuseProducts(Rewrite):
         others = [value for value in filter(None, user.inputs) if behind_reshapes(value) is not last]
         if (len(node.outputs) > 1 or sole_user(last) is None) and self._may_need(others, node, place):
             raise UnsupportedError("another input of its user may depend on it")
-        return user, absorb_region(product, region_of(user), last)
+        return user, absorb_region(matmul, region_of(user), last)
 
-    def _may_need(self, values: list[ir.Value], product: ir.Node, place: int) -> bool:
-        """The nodes before the product's first place are as they were, so they cannot."""
+    def _may_need(self, values: list[ir.Value], matmul: ir.Node, place: int) -> bool:
+        """Tells whether a value may depend on the matmul. No node before its first place can."""
         pending, seen = values, set[ir.Node]()
         while pending and len(seen) < MAX_SEARCHED:
             node = pending.pop().producer()
-            if node is product:
+            if node is matmul:
                 return True
             if node is not None and node not in seen and self._places.get(node, place) >= place:
                 seen.add(node)
@@ -91,9 +94,9 @@ def _users_through_reshapes(value: ir.Value) -> Iterator[ir.Node]:
 
 
 def _without_unused(node: ir.Node) -> ir.Node:
-    product = product_of(node)
+    matmul = matmul_of(node)
     used = [number for number, value in enumerate(node.outputs) if is_needed(value)]
     if len(used) == len(node.outputs):
         return node
-    results = tuple(product.results[number] for number in used)
-    return put_product(dataclasses.replace(product, results=results), [node.outputs[each] for each in used])
+    results = tuple(matmul.results[number] for number in used)
+    return put_matmul(dataclasses.replace(matmul, results=results), [node.outputs[each] for each in used])

@@ -2,11 +2,19 @@
 
 import onnx_ir as ir
 
-from fusewatch.runner.fusion.graph.edits import add_node, add_reshape, new_value, replace, reshape_target
-from fusewatch.runner.fusion.graph.facts import first_input, is_reshape, usable_dims
+from fusewatch.runner.fusion.graph import (
+    add_node,
+    add_reshape,
+    first_input,
+    is_reshape,
+    new_value,
+    replace,
+    reshape_target,
+    usable_dims,
+)
+from fusewatch.runner.fusion.ops import is_elementwise
 from fusewatch.runner.fusion.passes.rewrite import Rewrite
-from fusewatch.runner.fusion.regions.ops import is_elementwise
-from fusewatch.runner.fusion.regions.region import UnsupportedError
+from fusewatch.runner.fusion.regions import UnsupportedError
 from fusewatch.runner.fusion.sizes import ONE, Dims, padded, refine, spelled, total
 
 # Their second input must have one dimension, the last one's size.
@@ -51,7 +59,7 @@ def _splitting(value: ir.Value, wide: Dims) -> tuple[ir.Node, Dims, list[list[in
 
 
 def _narrowed(value: ir.Value, wide: Dims, groups: list[list[int]]) -> tuple[ir.Value, Dims]:
-    """What to read in place of `value`, and in which shape."""
+    """Returns what to read in place of `value`, and in which shape."""
     own = usable_dims(value)
     if own is None:
         raise UnsupportedError(f"the rank of {value.name} is unknown")

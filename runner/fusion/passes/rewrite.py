@@ -8,13 +8,13 @@ from typing import ClassVar
 
 import onnx_ir as ir
 
-from fusewatch.runner.fusion.graph.edits import detached_nodes
-from fusewatch.runner.fusion.regions.region import UnsupportedError
+from fusewatch.runner.fusion.graph import detached_nodes
+from fusewatch.runner.fusion.regions import UnsupportedError
 
 
 @dataclass
 class PassReport:
-    """Each entry names a node, and says what was done to it or why nothing was."""
+    """What one pass did. Each entry names a node, and says what was done to it or why nothing was."""
 
     name: str
     changes: list[str] = field(default_factory=list)

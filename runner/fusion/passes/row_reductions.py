@@ -2,18 +2,17 @@
 
 import onnx_ir as ir
 
-from fusewatch.runner.fusion.graph.edits import add_node, new_value, replace
-from fusewatch.runner.fusion.graph.facts import is_needed, is_op, sole_user
+from fusewatch.runner.fusion.graph import add_node, is_needed, is_op, new_value, replace, sole_user
+from fusewatch.runner.fusion.ops import RUNTIME_DOMAIN
 from fusewatch.runner.fusion.passes.rewrite import Rewrite
-from fusewatch.runner.fusion.regions.building import (
+from fusewatch.runner.fusion.regions import (
+    UnsupportedError,
     is_pointwise,
     merge_reduction,
     normalisation,
     put_region,
     region_of,
 )
-from fusewatch.runner.fusion.regions.ops import RUNTIME_DOMAIN
-from fusewatch.runner.fusion.regions.region import UnsupportedError
 
 # Whether each subtracts the mean.
 _NORMS = {"LayerNormalization": True, "SimplifiedLayerNormalization": False, "RMSNormalization": False}

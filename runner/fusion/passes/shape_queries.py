@@ -3,18 +3,20 @@
 import numpy as np
 import onnx_ir as ir
 
-from fusewatch.runner.fusion.graph.edits import add_constant, add_reshape, replace, reshape_target
-from fusewatch.runner.fusion.graph.facts import (
+from fusewatch.runner.fusion.graph import (
+    add_constant,
+    add_reshape,
     constant_of,
     dims_of,
     first_input,
     integers_of,
     is_op,
+    replace,
+    reshape_target,
     usable_dims,
 )
 from fusewatch.runner.fusion.passes.rewrite import Rewrite
-from fusewatch.runner.fusion.regions.building import is_pointwise
-from fusewatch.runner.fusion.regions.region import MAX_STEPS
+from fusewatch.runner.fusion.regions import MAX_STEPS, is_pointwise
 from fusewatch.runner.fusion.sizes import are_static, total
 
 

@@ -4,9 +4,9 @@ import dataclasses
 
 import onnx_ir as ir
 
-from fusewatch.runner.fusion.graph.facts import first_input, is_reshape, sole_user, usable_dims
+from fusewatch.runner.fusion.graph import first_input, is_reshape, sole_user, usable_dims
 from fusewatch.runner.fusion.passes.rewrite import Rewrite
-from fusewatch.runner.fusion.regions.building import is_pointwise, is_region, merge, put_region, region_of
+from fusewatch.runner.fusion.regions import is_pointwise, is_region, merge, put_region, region_of
 
 
 class FuseThroughReshapes(Rewrite):

@@ -2,11 +2,19 @@
 
 import onnx_ir as ir
 
-from fusewatch.runner.fusion.graph.edits import add_reshape, replace, reshape_target
-from fusewatch.runner.fusion.graph.facts import first_input, integers_of, is_op, permutation_of, usable_dims
+from fusewatch.runner.fusion.graph import (
+    add_reshape,
+    first_input,
+    integers_of,
+    is_op,
+    permutation_of,
+    replace,
+    reshape_target,
+    usable_dims,
+)
 from fusewatch.runner.fusion.layouts import transposition
 from fusewatch.runner.fusion.passes.rewrite import Rewrite
-from fusewatch.runner.fusion.regions.region import UnsupportedError
+from fusewatch.runner.fusion.regions import UnsupportedError
 from fusewatch.runner.fusion.sizes import ONE, Dims, total
 
 

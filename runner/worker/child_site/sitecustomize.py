@@ -21,7 +21,7 @@ CODE, PROGRAM, DATA = "c", "p", "d"
 
 
 def listen(note: Callable[[str, str], object]) -> None:
-    """From now on, `note` gets the use and the absolute path of what is imported, started or read."""
+    """Calls `note`, from now on, with the use and absolute path of what is imported, started or read."""
 
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
         if event in _EVENTS:
@@ -34,7 +34,7 @@ def listen(note: Callable[[str, str], object]) -> None:
 
 
 def loaded_files() -> Iterator[tuple[str, str]]:
-    """The modules and the mapped files of this process, which are known without listening."""
+    """Yields the modules and the mapped files of this process, which are known without listening."""
     for module in list(sys.modules.values()):
         # Asking a lazy module in the usual way would load it.
         with contextlib.suppress(AttributeError, KeyError, TypeError):
@@ -56,7 +56,7 @@ def _executed(code: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _started(program: Any, words: Any, folder: Any, variables: Any) -> Iterator[tuple[str, Any]]:
-    """The program, and whatever in its arguments may be a file. One argument may be a shell's whole line."""
+    """Yields the program, and whatever in its arguments may be a file. One may be a shell's whole line."""
     folder = os.fsdecode(folder or "")
     texts = [os.fsdecode(word) for word in (program, *words) if word]
     for name in {texts[0], *(text.split()[0] for text in texts[1:] if " " in text.strip())}:
@@ -99,7 +99,7 @@ def _report_to_worker() -> None:
 
 
 def _give_way() -> None:
-    """The environment may have a module of this name too."""
+    """Imports the environment's own sitecustomize, if this one hides it."""
     sys.path[:] = [entry for entry in sys.path if entry != os.path.dirname(__file__)]
     ours = sys.modules.pop(__name__)
     try:

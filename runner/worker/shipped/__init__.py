@@ -1,5 +1,9 @@
 """The transforms and back ends that come with Fusewatch. Their packages come from the build."""
 
+from __future__ import annotations
+
+from typing import Any
+
 ONNX_RUNTIME = "onnxruntime"
 
 BACKENDS = {
@@ -11,3 +15,14 @@ TRANSFORMS = {"onnxslim": ".onnx_slim:slim"}
 
 NVIDIA_PROVIDERS = ("CUDAExecutionProvider", "TensorrtExecutionProvider", "NvTensorRTRTXExecutionProvider")
 AMD_PROVIDERS = ("MIGraphXExecutionProvider", "ROCMExecutionProvider")
+
+_KINDS = {bool: "true or false", str: "text", list: "a list", dict: "a table"}
+
+
+def with_defaults(options: dict[str, Any], **defaults: Any) -> dict[str, Any]:
+    for key, value in options.items():
+        if key not in defaults:
+            raise ValueError(f"backend_options has no key {key!r}, only {', '.join(defaults)}")
+        if not isinstance(value, kind := type(defaults[key])):
+            raise ValueError(f"backend_options.{key} should be {_KINDS[kind]}, not {value!r}")
+    return defaults | options

@@ -14,7 +14,7 @@ from typing import Any
 import iree.runtime
 
 from ..tensors import Tensors
-from .options import with_defaults
+from . import with_defaults
 
 _TARGET = [
     "--iree-hal-target-device=local",
@@ -53,7 +53,7 @@ class Iree:
         return True
 
     def compile(self, model: str) -> None:
-        """The compiler runs in processes of its own, so that the peak memory is the model's."""
+        """Compiles in processes of their own, so that the peak memory is the model's."""
         self._inputs, self._outputs = json.loads(_python("-c", _READ_NAMES, model))
         with tempfile.TemporaryDirectory() as folder:
             source, program, statistics = (Path(folder, name) for name in ("in.mlir", "out.vmfb", "ops.json"))

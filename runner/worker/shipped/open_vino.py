@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from typing import Any
 
 from ..tensors import Tensors
-from .options import with_defaults
+from . import with_defaults
 
 # Importing its model converter reports home, and older releases ignore the variable that forbids that.
 # `import openvino` does without a converter that cannot be imported, and so do we.
@@ -89,7 +89,7 @@ class OpenVino:
         return by_op
 
     def _kernels(self) -> dict[str, str]:
-        """The type of each node of the graph that runs, by its name."""
+        """Returns the type of each node of the graph that runs, by its name."""
         types = {
             node.get_friendly_name(): node.get_rt_info()["layerType"].astype(str)
             for node in self._compiled.get_runtime_model().get_ordered_ops()

@@ -34,7 +34,7 @@ class Weights:
         return np.asarray(self._draw(shape) * (std / _DRAW_STD) + mean)
 
     def filters(self, shape: Sequence[int], gain: float = 1.0) -> NDArray[np.float64]:
-        """One filter along the first axis for each output, scaling its inputs' deviation by `gain`.
+        """Returns one filter along the first axis for each output, scaling its inputs' deviation by `gain`.
 
         Each sums to zero. Otherwise the positive mean of every ReLU piles up, layer on layer, until
         the model's output hardly depends on its input.
@@ -113,17 +113,17 @@ def embedding(graph: Graph, ids: str, rows: int, width: int) -> str:
 
 
 def projection(graph: Graph, x: str, fan_in: int, fan_out: int, gain: float = 1.0) -> str:
-    """A linear layer without a bias."""
+    """Returns a linear layer without a bias."""
     return graph.op("MatMul", x, graph.floats(graph.weights.filters([fan_out, fan_in], gain).T))
 
 
 def linear(graph: Graph, x: str, fan_in: int, fan_out: int, gain: float = 1.0) -> str:
-    """A linear layer on a sequence."""
+    """Returns a linear layer on a sequence."""
     return graph.op("Add", projection(graph, x, fan_in, fan_out, gain), bias(graph, fan_out))
 
 
 def gemm(graph: Graph, x: str, fan_in: int, fan_out: int, gain: float = 1.0) -> str:
-    """A linear layer on a matrix."""
+    """Returns a linear layer on a matrix."""
     weight = graph.floats(graph.weights.filters([fan_out, fan_in], gain))
     return graph.op("Gemm", x, weight, bias(graph, fan_out), transB=1)
 

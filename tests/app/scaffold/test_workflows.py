@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from fusewatch.app.github.actions import ACCEPT_LABEL
-from fusewatch.app.scaffold.workflows import workflow_files, write_new
+from fusewatch.app.scaffold import workflow_files, write_new
 from support.repositories import make_repository
 
 ACTION = Path(__file__).parents[3] / "action.yml"

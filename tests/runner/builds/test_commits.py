@@ -121,8 +121,6 @@ def test_a_failed_line_ends_the_set_up_and_shows_the_end_of_the_log(repository, 
 
 @pytest.mark.parametrize(("ending", "left"), [(signal.SIGINT, []), (signal.SIGKILL, ["unfinished"])])
 def test_the_set_up_ends_with_us_and_is_not_trusted_afterwards(repository, wheels, tmp_path, ending, left):
-    if ending == signal.SIGKILL and sys.platform != "linux":
-        pytest.skip("Only Linux ends the children of a killed process")
     pid = tmp_path / "pid"
     setup = f"if [ ! -e {pid} ]; then sleep 600 & echo $! > {pid}; wait; fi; touch finished"
     commit(repository, {"fusewatch.toml": toml(setup)})

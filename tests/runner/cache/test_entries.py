@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from fusewatch.runner.cache import DAY_S, LABEL, Recipe, list_cached, open_cached, prune
-from fusewatch.runner.fusion.kernels.compiler import build_library, find_compiler
+from fusewatch.runner.fusion.kernels.library import build_library, find_compiler
 from fusewatch.runner.processes.folders import scratch_folder
 from fusewatch.runner.processes.machine import machine_to_ourselves
 from fusewatch.runner.zoo.fetching import stored_model

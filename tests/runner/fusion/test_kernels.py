@@ -7,11 +7,9 @@ import pytest
 from scipy import special
 
 from fusewatch.db.errors import JobError
-from fusewatch.runner.fusion.fused_model import lower
-from fusewatch.runner.fusion.graph.inference import read
-from fusewatch.runner.fusion.kernels.compiler import build_library, find_compiler
-from fusewatch.runner.fusion.kernels.source import Source
-from fusewatch.runner.fusion.pipeline import run_passes
+from fusewatch.runner.fusion.inference import read
+from fusewatch.runner.fusion.kernels.library import Source, build_library, find_compiler
+from fusewatch.runner.fusion.pipeline import lower, run_passes
 from support.fusing import TUNED, after, assert_same_results, fused_session, outline, parse, usable_levels
 
 CHAIN = "g (float[a,b] x, float[c,d] v) => (float[?,?] y) { sum = Add(x, v) y = Abs(sum) }"

@@ -3,9 +3,9 @@
 import pytest
 
 from fusewatch.db.errors import InputError
-from fusewatch.runner.fusion.graph.inference import read
+from fusewatch.runner.fusion.inference import read
 from fusewatch.runner.fusion.pipeline import run_passes
-from fusewatch.runner.fusion.regions.region import MAX_STEPS
+from fusewatch.runner.fusion.regions import MAX_STEPS
 from support.fusing import TUNED, after, outline, parse
 
 REWRITES = {

@@ -7,8 +7,8 @@ import numpy as np
 import onnx
 import pytest
 
-from fusewatch.runner.fusion.graph.inference import read
-from fusewatch.runner.fusion.kernels.compiler import find_compiler
+from fusewatch.runner.fusion.inference import read
+from fusewatch.runner.fusion.kernels.library import find_compiler
 from fusewatch.runner.fusion.passes import products as products_pass
 from fusewatch.runner.fusion.pipeline import run_passes
 from support.fusing import (

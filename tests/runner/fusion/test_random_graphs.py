@@ -2,8 +2,8 @@ import dataclasses
 
 import pytest
 
+from fusewatch.runner.fusion.ops import OPS
 from fusewatch.runner.fusion.pipeline import PASSES
-from fusewatch.runner.fusion.regions.ops import OPS
 from support.fusing import parse, random_feed
 from support.graph_oracle import mismatches
 from support.random_graphs import Sample, draw_samples

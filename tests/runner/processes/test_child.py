@@ -92,7 +92,6 @@ def test_any_fault_on_a_full_disk_is_put_down_to_that(child, monkeypatch, code, 
         pytest.param(
             "os.kill(os.getpid(), 40)",
             "crashed with signal 40",
-            marks=pytest.mark.skipif(sys.platform != "linux", reason="a real-time signal, which has no name"),
         ),
     ],
 )
@@ -122,7 +121,6 @@ def test_no_descriptor_leaks_whether_or_not_the_child_starts():
     assert psutil.Process().num_fds() <= before, kept_alive
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux can kill a group when a pipe closes")
 def test_children_die_with_a_killed_parent_even_when_paused_or_still_starting():
     script = f"""
 import os, sys

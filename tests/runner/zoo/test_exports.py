@@ -12,9 +12,9 @@ import pytest
 from fusewatch.db import Database
 from fusewatch.db.errors import InputError, JobError
 from fusewatch.runner import run
-from fusewatch.runner.prepare.listing import fetch_cases
+from fusewatch.runner.prepare.client import fetch_cases
 from fusewatch.runner.processes.child import ChildError
-from fusewatch.runner.zoo.exports.recipes import RECIPES, Export
+from fusewatch.runner.zoo.exports import RECIPES, Export
 from fusewatch.runner.zoo.fetching import exported_model, stored_model
 from fusewatch.runner.zoo.selection import Selection
 from support.models import HEADER, RELU

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from fusewatch.runner.prepare.listing import list_cases
+from fusewatch.runner.prepare.client import list_cases
 from fusewatch.runner.worker.tensors import load_tensors
 from fusewatch.runner.zoo import fetching
 from fusewatch.runner.zoo.cases import HubSource

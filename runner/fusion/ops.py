@@ -34,7 +34,7 @@ def _any(expression: str) -> Op:
 
 
 def _slow(function: str) -> Op:
-    """The C library computes these one element at a time, as the runtime does."""
+    """Makes an op that the C library computes one element at a time, as the runtime does."""
     return Op(f"{function}{{f}}({{0}})", cost=200)
 
 
@@ -109,7 +109,7 @@ OPS = {
     "QuickGelu": _curve("{0} * fw_sigmoid{f}({alpha} * {0})", alpha=1.702),
     "Gelu": _curve("fw_gelu{f}({0})", approximate="none"),
     "FastGelu": _curve("fw_tanh_gelu{f}({0})"),
-    # These stand for a choice or a sequence of others, which wrapping.py makes.
+    # These stand for a choice or a sequence of others, which regions.py makes.
     "BiasGelu": Op(),
     "Sum": Op(),
     "Mean": Op(),

@@ -44,7 +44,7 @@ def trace(
     outputs: Sequence[str],
     path: Path,
 ) -> None:
-    """`call` takes the inputs in order."""
+    """Exports `call`, which takes the inputs in order, and checks the file against PyTorch."""
     # A class of our own, since the exporter takes only modules, and finds the weights in their children.
     members = {"forward": lambda self, tensors: tuple(call(*tensors))}
     module = type("Call", (torch.nn.Module,), members)()
@@ -108,7 +108,7 @@ def image_classifier(weights: Path, path: Path) -> None:
 
 
 def detr(weights: Path, path: Path) -> None:
-    """The checkpoint's backbone is timm's ResNet-50, which needs torchvision. transformers has the same."""
+    """Exports DETR with transformers' ResNet-50, since timm's, the same, would need torchvision."""
     config = transformers.DetrConfig.from_pretrained(weights)
     config.backbone_config = transformers.ResNetConfig(out_features=["stage4"])
     tensors = safetensors.torch.load_file(weights / "model.safetensors")
@@ -195,7 +195,7 @@ def _text() -> dict[str, Example]:
 
 
 def _trace_with_cache(model: Any, inputs: dict[str, Example], path: Path) -> None:
-    """The outputs are the next token's logits and the cache."""
+    """Exports a decoder whose outputs are the next token's logits and the cache."""
 
     def call(ids: torch.Tensor, mask: torch.Tensor, *past: torch.Tensor) -> list[torch.Tensor]:
         cache = transformers.DynamicCache(config=model.config)
@@ -214,7 +214,7 @@ def _cache_names(prefix: str, model: Any) -> list[str]:
 
 
 def _backbone_name(name: str) -> str:
-    """From timm's name for a weight of ResNet to that of transformers."""
+    """Translates timm's name for a weight of ResNet into that of transformers."""
     if not name.startswith(_BACKBONE):
         return name
     name = name.removeprefix(_BACKBONE)

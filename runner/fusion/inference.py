@@ -1,9 +1,8 @@
 """Reads a model as the passes need it, with every value's dimensions as sizes.
 
-A saved graph lacks many types, so what the runtime knows of each tensor is recorded first.
-
-ONNX's inference has recorded what it can. It cannot divide symbols, nor tell which broadcasts are certain, so
-the ops that the passes rewrite are worked out again here.
+A saved graph lacks many types, so what the runtime knows of each tensor is recorded first. ONNX's inference
+adds what it can. It cannot divide symbols, nor tell which broadcasts are certain, so the ops that the passes
+rewrite are worked out again here.
 """
 
 import itertools
@@ -16,7 +15,7 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from fusewatch.runner.fusion.graph.facts import (
+from fusewatch.runner.fusion.graph import (
     Contents,
     contents_of,
     dims_of,
@@ -26,7 +25,7 @@ from fusewatch.runner.fusion.graph.facts import (
     is_reshape,
     permutation_of,
 )
-from fusewatch.runner.fusion.regions.ops import is_elementwise
+from fusewatch.runner.fusion.ops import is_elementwise
 from fusewatch.runner.fusion.sizes import ONE, ZERO, Size, broadcast, total
 from fusewatch.runner.models.graphs import forget_declared_shapes, is_map, is_unknown, unlist_weights
 from fusewatch.runner.models.ir_models import to_ir
@@ -35,7 +34,26 @@ from fusewatch.runner.models.ir_models import to_ir
 RuntimeTypes = Mapping[str, Any]
 
 
-def record_types(graph: onnx.GraphProto, types: RuntimeTypes) -> None:
+def read(proto: onnx.ModelProto, types: RuntimeTypes | None = None, folder: Path = Path()) -> ir.Model:
+    """Changes `proto`. `folder` holds its external data."""
+    declared = {
+        value.name: ir.serde.deserialize_type_proto_for_shape(value.type)
+        for value in proto.graph.output
+        if not is_map(value)
+    }
+    unlist_weights(proto)
+    forget_declared_shapes(proto)
+    _record_types(proto.graph, types or {})
+    model = to_ir(onnx.shape_inference.infer_shapes(proto, data_prop=True), folder)
+    common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
+    _infer_dims(model.graph)
+    for output in model.graph.outputs:
+        if output.producer() is not None:
+            output.shape = declared.get(output.name or "")
+    return model
+
+
+def _record_types(graph: onnx.GraphProto, types: RuntimeTypes) -> None:
     given = {value.name for value in (*graph.input, *graph.initializer)}
     recorded = {value.name: value for value in (*graph.value_info, *graph.output)}
     spectra = {node.output[0] for node in graph.node if node.op_type == "STFT" and not node.domain}
@@ -52,7 +70,7 @@ def record_types(graph: onnx.GraphProto, types: RuntimeTypes) -> None:
             value.CopyFrom(onnx.helper.make_tensor_value_info(name, element, shape or None))
 
 
-def infer_contents(node: ir.Node) -> Contents | None:
+def _infer_contents(node: ir.Node) -> Contents | None:
     result = node.outputs[0]
     shape = dims_of(result)
     if node.domain or not node.inputs or shape is None or result.dtype != ir.DataType.INT64:
@@ -104,14 +122,14 @@ def _scaled(size: Size | None, by: Size | None, op_type: str) -> Size | None:
     return size * by if op_type == "Mul" else size.over(by)
 
 
-def infer_dims(graph: ir.Graph) -> None:
+def _infer_dims(graph: ir.Graph) -> None:
     fresh = (Size(1, (f"?{number}",)) for number in itertools.count())
     for value in graph.inputs:
         _settle(value, _recorded(value), fresh)
     for node in graph:
         for value in node.outputs:
             _settle(value, _inferred(node) if value is node.outputs[0] else _recorded(value), fresh)
-        node.outputs[0].meta["contents"] = infer_contents(node)
+        node.outputs[0].meta["contents"] = _infer_contents(node)
 
 
 def _settle(value: ir.Value, found: Contents | None, fresh: Iterator[Size]) -> None:
@@ -176,22 +194,3 @@ def _reshaped(node: ir.Node, source: tuple[Size, ...] | None) -> Contents | None
     if source is not None and sizes.count(None) == 1:
         sizes[sizes.index(None)] = total(source).over(total(filter(None, sizes)))
     return tuple(sizes)
-
-
-def read(proto: onnx.ModelProto, types: RuntimeTypes | None = None, folder: Path = Path()) -> ir.Model:
-    """Changes `proto`. `folder` holds its external data."""
-    declared = {
-        value.name: ir.serde.deserialize_type_proto_for_shape(value.type)
-        for value in proto.graph.output
-        if not is_map(value)
-    }
-    unlist_weights(proto)
-    forget_declared_shapes(proto)
-    record_types(proto.graph, types or {})
-    model = to_ir(onnx.shape_inference.infer_shapes(proto, data_prop=True), folder)
-    common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
-    infer_dims(model.graph)
-    for output in model.graph.outputs:
-        if output.producer() is not None:
-            output.shape = declared.get(output.name or "")
-    return model

@@ -1,1 +1,0 @@
-"""What the passes know about a graph, and the edits that they share."""

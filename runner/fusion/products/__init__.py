@@ -1,1 +1,0 @@
-"""Matrix products, with the layout ops before them and the elementwise work after them."""

@@ -1,1 +1,0 @@
-"""Regions: runs of elementwise ops that become one kernel."""
