@@ -10,10 +10,12 @@ from typer import Argument, Option
 
 from fusewatch.app.cli import options
 from fusewatch.app.cli.messages import say
+from fusewatch.app.tables.text import one_line
 from fusewatch.db.errors import InputError
 
 if TYPE_CHECKING:
     from fusewatch.runner.cache import Entry
+    from fusewatch.runner.fusion import FusedModel, PassReport
 
 Model = Annotated[
     str, Argument(metavar="MODEL", help="A .onnx or .onnxtxt file, hf:OWNER/REPO/FILE, or a case's name.")
@@ -41,6 +43,7 @@ cache_app = typer.Typer(
 )
 
 DEFAULT_DAYS = 30
+MAX_REASONS = 3
 
 OlderThan = Annotated[
     float | None,
@@ -63,7 +66,6 @@ def fuse(
     config: options.ConfigFile = None,
 ) -> None:
     """Apply Fusewatch's own fusions, and write the model and its kernels for plain onnxruntime."""
-    from fusewatch.app.tables.listing import describe_fused
     from fusewatch.app.tables.terminal import print_text
     from fusewatch.runner import fusion
     from fusewatch.runner.prepare.client import Preparer
@@ -83,7 +85,34 @@ def fuse(
             raise InputError(f"{case.name} cannot be read: {error}") from error
         name = re.sub(r"[/\\]", "-", case.model_name)
         fused = fusion.fuse(path, folder, name=name, dims=dims, disabled_passes=disabled)
-    print_text(describe_fused(fused, verbose))
+    print_text(_describe_fused(fused, verbose))
+
+
+def _describe_fused(fused: "FusedModel", verbose: bool) -> str:
+    from fusewatch.app.tables.listing import aligned
+
+    before, after = fused.ops_before, fused.ops_after
+    counts = [[one_line(op), str(before.get(op, 0)), str(after.get(op, 0))] for op in before | after]
+    totals = ["All", str(sum(before.values())), str(sum(after.values()))]
+    passes = [line for report in fused.passes for line in _pass_lines(report, verbose)]
+    loading = [
+        "import onnxruntime",
+        "options = onnxruntime.SessionOptions()",
+        "options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL",
+        f"options.register_custom_ops_library({str(fused.library.absolute())!r})",
+        f"session = onnxruntime.InferenceSession({str(fused.model.absolute())!r}, options)",
+    ]
+    table = aligned([["Op", "fused", "fused-plus"], *counts, totals])
+    return "\n".join([table, *passes, "", "Load it, on this kind of CPU, with:", "", *loading, ""])
+
+
+def _pass_lines(report: "PassReport", verbose: bool) -> list[str]:
+    if verbose:
+        details = [*report.changes, *(f"declined {entry}" for entry in report.declined)]
+    else:
+        details = [f"declined {count}: {reason}" for reason, count in report.reasons.most_common(MAX_REASONS)]
+    heading = f"{report.name}: {len(report.changes)} changed, {len(report.declined)} declined"
+    return [heading, *(f"  {one_line(detail)}" for detail in details)]
 
 
 def _pinned(text: str) -> tuple[str, int]:

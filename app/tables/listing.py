@@ -1,19 +1,13 @@
-"""A plain list, such as a zoo's cases, in the four formats, and the account of what `fuse` did."""
+"""A plain list, such as a zoo's cases, in the four formats."""
 
 import json
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
 from rich.cells import cell_len
 
 from fusewatch.app.tables.formats import Format, csv_text
 from fusewatch.app.tables.terminal import print_document, print_text, printable
 from fusewatch.app.tables.text import UNKNOWN, cell, one_line
-
-if TYPE_CHECKING:
-    from fusewatch.runner.fusion import FusedModel, PassReport
-
-MAX_REASONS = 3
 
 
 def print_listing(
@@ -32,10 +26,10 @@ def print_listing(
             lines = [heading, [":--"] * len(columns), *([*map(cell, line)] for line in cells)]
             print_document(f"| {' | '.join(line)} |\n" for line in lines)
         case "table":
-            print_text(_aligned([heading, *cells]))
+            print_text(aligned([heading, *cells]))
 
 
-def _aligned(lines: list[list[str]]) -> str:
+def aligned(lines: list[list[str]]) -> str:
     """Pads the cells into columns. Unlike a Rich table, it never cuts or wraps a path to be copied."""
     lines = [[*map(printable, line)] for line in lines]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
@@ -44,28 +38,3 @@ def _aligned(lines: list[list[str]]) -> str:
         for line in lines
     )
     return "".join("  ".join(line).rstrip() + "\n" for line in padded)
-
-
-def describe_fused(fused: "FusedModel", verbose: bool) -> str:
-    before, after = fused.ops_before, fused.ops_after
-    counts = [[one_line(op), str(before.get(op, 0)), str(after.get(op, 0))] for op in before | after]
-    totals = ["All", str(sum(before.values())), str(sum(after.values()))]
-    passes = [line for report in fused.passes for line in _pass_lines(report, verbose)]
-    loading = [
-        "import onnxruntime",
-        "options = onnxruntime.SessionOptions()",
-        "options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL",
-        f"options.register_custom_ops_library({str(fused.library.absolute())!r})",
-        f"session = onnxruntime.InferenceSession({str(fused.model.absolute())!r}, options)",
-    ]
-    table = _aligned([["Op", "fused", "fused-plus"], *counts, totals])
-    return "\n".join([table, *passes, "", "Load it, on this kind of CPU, with:", "", *loading, ""])
-
-
-def _pass_lines(report: "PassReport", verbose: bool) -> list[str]:
-    if verbose:
-        details = [*report.changes, *(f"declined {entry}" for entry in report.declined)]
-    else:
-        details = [f"declined {count}: {reason}" for reason, count in report.reasons.most_common(MAX_REASONS)]
-    heading = f"{report.name}: {len(report.changes)} changed, {len(report.declined)} declined"
-    return [heading, *(f"  {one_line(detail)}" for detail in details)]

@@ -11,3 +11,9 @@ def test_help_imports_nothing_heavy(tmp_path, command, shown):
     assert "typer" in imported
     assert not imported & {"sqlalchemy", "numpy", "pandas", "dash", "onnx", "onnxruntime"}
     assert not list(tmp_path.iterdir())
+
+
+def test_a_listing_imports_no_graph_library(tmp_path):
+    variables = {"PYTHONPROFILEIMPORTTIME": "1", "FUSEWATCH_CACHE": str(tmp_path)}
+    done = fusewatch("cache", "list", cwd=tmp_path, env=variables)
+    assert "Last used" in done.stdout and "onnx_ir" not in done.stderr

@@ -66,6 +66,14 @@ def test_accuracy_joins_by_name(archive, name, way):
     assert archive.dump() == before
 
 
+def test_a_row_without_a_rate_takes_its_first_accuracy_and_no_other(archive):
+    archive.load(RATES)
+    archive.load(RATES, "❌ captioner: ERROR - check error output")
+    assert str(archive.load(RATES)).startswith("Added nothing.")
+    with pytest.raises(InputError, match="accuracy passed, but error is stored"):
+        archive.load(RATES, "✅ captioner: PASSED: MIGraphX meets tolerance")
+
+
 def test_accuracy_goes_with_the_rates_before_it(archive):
     archive.load(RATES, ACCURACY, PASTED.replace("aa11bb", "ee33ff"))
     assert {run.commit: len(run.rows) for run in archive.runs()} == {"aa11bb": 6, "ee33ff": 5}

@@ -124,7 +124,6 @@ def test_no_descriptor_leaks_whether_or_not_the_child_starts():
 def test_children_die_with_a_killed_parent_even_when_paused_or_still_starting():
     script = f"""
 import os, sys
-from fusewatch.runner.processes import full_disk
 from fusewatch.runner.processes.folders import cache_root
 from fusewatch.runner.processes.child import Child
 paused = Child([sys.executable, "-c", {EVALUATOR!r}], os.environ, 60)

@@ -25,3 +25,8 @@ def test_weights_count_and_the_code_of_libraries_does_not(tmp_path, name, use, c
     (tmp_path / name).write_bytes(b"\1" * 20_000_000)
     grown = subprocess.check_output([sys.executable, "-c", READS_A_MAPPED_FILE, tmp_path / name, use])
     assert float(grown) == pytest.approx(counted_mb, abs=4)
+
+
+def test_a_worker_does_not_load_openssl():
+    script = "import sys, fusewatch.runner.worker.commands; print('_hashlib' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"
