@@ -54,7 +54,7 @@ def outline(model):
         return "?" if dims is None else f"<{'×'.join(map(str, dims))}>"
 
     def name(node):
-        plan = node.meta.get("region") or node.meta.get("product")
+        plan = node.meta.get("region") or node.meta.get("matmul")
         steps = plan.steps if plan else ()
         ops = " ".join(step.op for step in steps if step.op not in ("load", "literal"))
         return f"{{{ops}}}" if steps else node.op_type
