@@ -1,12 +1,17 @@
 """The arguments and options that several commands share."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
 from typer import Argument, Option
 
 DEFAULT_DB = ".fusewatch/results.db"
-_CASES, _TIMING, _OUTPUT = "Cases", "Timing", "Output"
+
+# Each puts its options in a panel of the help.
+_cases_option = partial(Option, rich_help_panel="Cases")
+_timing_option = partial(Option, rich_help_panel="Timing")
+_output_option = partial(Option, rich_help_panel="Output")
 
 
 def _checked_upload(address: str | None) -> str | None:
@@ -27,35 +32,24 @@ Models = Annotated[
     ),
 ]
 Zoo = Annotated[
-    str | None,
-    Option("--zoo", metavar="ZOO", help="quick, standard, patterns, or a TOML file.", rich_help_panel=_CASES),
+    str | None, _cases_option("--zoo", metavar="ZOO", help="quick, standard, patterns, or a TOML file.")
 ]
 ConfigFile = Annotated[
     Path | None,
-    Option(
-        "--config",
-        metavar="FILE",
-        help="The configuration.",
-        show_default="./fusewatch.toml",
-        rich_help_panel=_CASES,
-    ),
+    _cases_option("--config", metavar="FILE", help="The configuration.", show_default="./fusewatch.toml"),
 ]
 Pattern = Annotated[
     str | None,
-    Option(
-        "-k",
-        metavar="PATTERN",
-        help="Only cases whose name holds this text or matches this glob.",
-        rich_help_panel=_CASES,
+    _cases_option(
+        "-k", metavar="PATTERN", help="Only cases whose name holds this text or matches this glob."
     ),
 ]
 Dims = Annotated[
     list[str] | None,
-    Option(
+    _cases_option(
         "--dim",
         metavar="NAME=SIZE[,SIZE...]",
         help="Sizes for a free dimension, each of which makes a case. Repeatable.",
-        rich_help_panel=_CASES,
     ),
 ]
 BuildName = Annotated[
@@ -81,84 +75,47 @@ Variants = Annotated[
 ]
 Threshold = Annotated[
     str | None,
-    Option(
-        "--threshold",
-        metavar="PERCENT",
-        help="The smallest diff that matters.",
-        show_default="3",
-        rich_help_panel=_TIMING,
+    _timing_option(
+        "--threshold", metavar="PERCENT", help="The smallest diff that matters.", show_default="3"
     ),
 ]
 Budget = Annotated[
     float | None,
-    Option(
-        "--budget",
-        metavar="SECONDS",
-        help="The most timing for a row.",
-        show_default="30",
-        rich_help_panel=_TIMING,
-    ),
+    _timing_option("--budget", metavar="SECONDS", help="The most timing for a row.", show_default="30"),
 ]
 Threads = Annotated[
     str | None,
-    Option(
-        "--threads",
-        metavar="N|all",
-        help="Threads, and cores, for each side.",
-        show_default="1",
-        rich_help_panel=_TIMING,
-    ),
+    _timing_option("--threads", metavar="N|all", help="Threads, and cores, for each side.", show_default="1"),
 ]
 Shard = Annotated[
     str | None,
-    Option(
-        "--shard",
-        metavar="K/N",
-        help="Measure the K-th of N parts, which join into one run.",
-        rich_help_panel=_CASES,
-    ),
+    _cases_option("--shard", metavar="K/N", help="Measure the K-th of N parts, which join into one run."),
 ]
 Cluster = Annotated[
     str | None,
-    Option(
-        "--cluster",
-        metavar="ADDRESS",
-        help="Measure on the workers of this Dask scheduler.",
-        rich_help_panel=_TIMING,
-    ),
+    _timing_option("--cluster", metavar="ADDRESS", help="Measure on the workers of this Dask scheduler."),
 ]
 Db = Annotated[
     str,
-    Option(
-        "--db",
-        metavar="URL_OR_PATH",
-        envvar="FUSEWATCH_DB",
-        help="A SQLite file or a PostgreSQL URL.",
-        rich_help_panel=_OUTPUT,
+    _output_option(
+        "--db", metavar="URL_OR_PATH", envvar="FUSEWATCH_DB", help="A SQLite file or a PostgreSQL URL."
     ),
 ]
 Upload = Annotated[
     str | None,
-    Option(
+    _output_option(
         "--upload",
         metavar="URL",
         callback=_checked_upload,
         help="Send the run to this `fusewatch serve`, with the token in FUSEWATCH_TOKEN.",
-        rich_help_panel=_OUTPUT,
     ),
 ]
 Format = Annotated[
-    Literal["table", "markdown", "json", "csv"],
-    Option("--format", case_sensitive=False, rich_help_panel=_OUTPUT),
+    Literal["table", "markdown", "json", "csv"], _output_option("--format", case_sensitive=False)
 ]
 FailOn = Annotated[
     Literal["regressed", "check", "never"],
-    Option(
-        "--fail-on",
-        help="The verdict from which the exit status is 1.",
-        case_sensitive=False,
-        rich_help_panel=_OUTPUT,
-    ),
+    _output_option("--fail-on", help="The verdict from which the exit status is 1.", case_sensitive=False),
 ]
 
 
