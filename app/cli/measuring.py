@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 from fusewatch.app.cli import options
 from fusewatch.app.cli.messages import say
-from fusewatch.app.cli.options import DEFAULT_DB
 from fusewatch.app.tables.text import count
 from fusewatch.db.errors import JobError
 
@@ -15,50 +14,12 @@ if TYPE_CHECKING:
     from fusewatch.app.server.protocol import Receipt
     from fusewatch.db.document import Run
     from fusewatch.runner.measure.execution import Station
-    from fusewatch.runner.measure.plan import Plan
+    from fusewatch.runner.measure.plan import Plan, Request
 
 _HOW_TO_KEEP_APART = (
     "The run is stored locally. Shards that are measured again, or are another job's, "
     "need a FUSEWATCH_PIPELINE of their own to become a run of their own."
 )
-
-
-def upload_run(run: "Run", db: str, address: str | None) -> bool:
-    """Does nothing without an address. Returns whether the server raised a new alert."""
-    if address is None:
-        return False
-    from fusewatch.app.upload import ConflictError, Server, companions_of
-    from fusewatch.db import Database
-
-    server, raised = Server(address), False
-    with Database(db, create=False) as database:
-        for run_id in [*companions_of(database, run), run.run]:
-            stored = database.run(run_id)
-            try:
-                receipt = server.upload(stored)
-            except ConflictError as error:
-                raise JobError(f"The upload failed: {error}\n{_HOW_TO_KEEP_APART}") from None
-            except JobError as error:
-                raise JobError(f"The upload failed: {error}\n{_how_to_retry(run, db, address)}") from None
-            say(_summary(run_id, receipt))
-            raised |= bool(receipt.new_alerts)
-    return raised
-
-
-def _summary(run_id: str, receipt: "Receipt") -> str:
-    sentences = [f"Uploaded {run_id}: {count(receipt.new_rows, 'new row')}."]
-    if receipt.new_alerts:
-        sentences.append(f"The server raised {count(len(receipt.new_alerts), 'new alert')}.")
-    return " ".join(sentences)
-
-
-def _how_to_retry(run: "Run", db: str, address: str) -> str:
-    command = ["fusewatch", "report", run.run, "--upload", address]
-    # A database's URL may hold a password.
-    if "://" in db:
-        return f"The run is stored. To send it later, with the same database: {shlex.join(command)}"
-    where = [] if db == DEFAULT_DB else ["--db", db]
-    return f"The run is stored. To send it later: {shlex.join(command + where)}"
 
 
 class VerdictError(Exception):
@@ -85,13 +46,9 @@ def run(
 ) -> None:
     """Measure each variant against the first: by default, fused against unfused."""
     from fusewatch.app.tables.formats import print_run
-    from fusewatch.runner.measure.plan import Request, parse_dims
     from fusewatch.runner.measure.planners import plan_variants
-    from fusewatch.runner.zoo.selection import Selection
 
-    request = Request(
-        Selection(models or (), zoo, config, pattern), threshold, budget, threads, parse_dims(dim)
-    )
+    request = request_from(models, zoo, config, pattern, dim, threshold, budget, threads)
     result = measure(plan_variants(request, options.split_names(variants), build), db, shard, cluster)
     print_run(result, format)
     upload_run(result, db, upload)
@@ -120,13 +77,9 @@ def compare(
 ) -> None:
     """Measure two builds, or two model files, in turns."""
     from fusewatch.app.tables.formats import print_run
-    from fusewatch.runner.measure.plan import Request, parse_dims
     from fusewatch.runner.measure.planners import plan_comparison
-    from fusewatch.runner.zoo.selection import Selection
 
-    request = Request(
-        Selection(models or (), zoo, config, pattern), threshold, budget, threads, parse_dims(dim)
-    )
+    request = request_from(models, zoo, config, pattern, dim, threshold, budget, threads)
     result = measure(plan_comparison(request, old, new, variant, build), db, shard, cluster)
     print_run(result, format)
     upload_run(result, db, upload)
@@ -153,16 +106,29 @@ def explain(
     """Name the optimizer that makes a model slower, wrong or unable to load."""
     from fusewatch.app.tables.formats import print_run
     from fusewatch.runner.explain.culprits import plan_explanation
-    from fusewatch.runner.measure.plan import Request, parse_dims
-    from fusewatch.runner.zoo.selection import Selection
 
-    request = Request(
-        Selection(models or (), zoo, config, pattern), threshold, budget, threads, parse_dims(dim)
-    )
+    request = request_from(models, zoo, config, pattern, dim, threshold, budget, threads)
     print_run(
         measure(plan_explanation(request, options.split_names(variants), build, old, new, variant), db),
         format,
     )
+
+
+def request_from(
+    models: options.Models,
+    zoo: options.Zoo,
+    config: options.ConfigFile,
+    pattern: options.Pattern,
+    dim: options.Dims,
+    threshold: options.Threshold,
+    budget: options.Budget,
+    threads: options.Threads,
+) -> "Request":
+    from fusewatch.runner.measure.plan import Request, parse_dims
+    from fusewatch.runner.zoo.selection import Selection
+
+    selection = Selection(models or (), zoo, config, pattern)
+    return Request(selection, threshold, budget, threads, parse_dims(dim))
 
 
 def measure(
@@ -197,3 +163,41 @@ def exit_by_verdict(result: "Run", fail_on: options.FailOn) -> None:
     failing = {"regressed": ["regressed"], "check": ["regressed", "check"], "never": []}[fail_on]
     if result.verdict in failing:
         raise VerdictError
+
+
+def upload_run(run: "Run", db: str, address: str | None) -> bool:
+    """Does nothing without an address. Returns whether the server raised a new alert."""
+    if address is None:
+        return False
+    from fusewatch.app.upload import ConflictError, Server, related_runs
+    from fusewatch.db import Database
+
+    server, raised = Server(address), False
+    with Database(db, create=False) as database:
+        for run_id in [*related_runs(database, run), run.run]:
+            stored = database.run(run_id)
+            try:
+                receipt = server.upload(stored)
+            except ConflictError as error:
+                raise JobError(f"The upload failed: {error}\n{_HOW_TO_KEEP_APART}") from None
+            except JobError as error:
+                raise JobError(f"The upload failed: {error}\n{_how_to_retry(run, db, address)}") from None
+            say(_summary(run_id, receipt))
+            raised |= bool(receipt.new_alerts)
+    return raised
+
+
+def _summary(run_id: str, receipt: "Receipt") -> str:
+    sentences = [f"Uploaded {run_id}: {count(receipt.new_rows, 'new row')}."]
+    if receipt.new_alerts:
+        sentences.append(f"The server raised {count(len(receipt.new_alerts), 'new alert')}.")
+    return " ".join(sentences)
+
+
+def _how_to_retry(run: "Run", db: str, address: str) -> str:
+    command = ["fusewatch", "report", run.run, "--upload", address]
+    # A database's URL may hold a password.
+    if "://" in db:
+        return f"The run is stored. To send it later, with the same database: {shlex.join(command)}"
+    where = [] if db == options.DEFAULT_DB else ["--db", db]
+    return f"The run is stored. To send it later: {shlex.join(command + where)}"

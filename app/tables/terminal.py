@@ -1,6 +1,5 @@
 """A report in a terminal, or in a pipe that may close early or take no UTF-8."""
 
-import os
 import sys
 from collections.abc import Iterable
 
@@ -9,6 +8,7 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
+from fusewatch.app.streams import write_output
 from fusewatch.app.tables.marks import Status, Tone
 from fusewatch.app.tables.report import FIGURE_COLUMNS, Finding, Report, Table
 from fusewatch.app.tables.text import log_tail
@@ -24,37 +24,24 @@ _GAP = 2
 
 
 def printable(text: str, encoding: str | None = None) -> str:
-    """With escapes for what the terminal's encoding lacks. Columns must be measured after this."""
+    """Escapes what the terminal's encoding lacks. Columns must be measured after this."""
     encoding = encoding or (sys.stdout.encoding if sys.stdout else "utf-8")
     return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def print_text(text: str) -> None:
-    """For people, so in the terminal's encoding."""
+    """Prints text for people, in the terminal's encoding."""
     if sys.stdout:
-        _write([printable(text).encode(sys.stdout.encoding)])
+        write_output([printable(text).encode(sys.stdout.encoding)])
 
 
 def print_document(document: str | Iterable[str]) -> None:
-    """For other programs, so UTF-8 whatever the locale. A long one may come in pieces."""
-    if sys.stdout:
-        _write(piece.encode() for piece in ([document] if isinstance(document, str) else document))
-
-
-def _write(pieces: Iterable[bytes]) -> None:
-    try:
-        sys.stdout.buffer.writelines(pieces)
-        sys.stdout.buffer.flush()
-    except OSError as error:
-        # Python's last flush must not fail as well, or the exit status would be 120.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        # A broken pipe only means that the reader, `head` say, has seen enough.
-        if not isinstance(error, BrokenPipeError):
-            raise OSError(f"Standard output cannot be written: {error.strerror}.") from error
+    """Prints text for other programs, in UTF-8 whatever the locale. A long one may come in pieces."""
+    write_output(piece.encode() for piece in ([document] if isinstance(document, str) else document))
 
 
 def render_terminal(report: Report, console: Console | None = None) -> str:
-    """To suit the width, colours and encoding of the console, which by default is standard output."""
+    """Renders the report for the width, colours and encoding of the console, by default standard output."""
     console = console or Console()
     with console.capture() as captured:
         _Writer(console).write(report)
@@ -128,7 +115,7 @@ class _Writer:
             self._verbatim(line)
 
     def _stacked_rates(self, table: Table) -> None:
-        """For a terminal too narrow for the columns: names and numbers stay whole."""
+        """Writes the rates for a terminal too narrow for the columns. Names and numbers stay whole."""
         for row in table.rows:
             batch, new, old, diff, interval = row.figures
             self._line(self._text(row.test, "bold") + Text(f", batch {batch}: ") + self._status(row.compare))
@@ -162,7 +149,7 @@ class _Writer:
         self._line(self._text(title, "bold"))
 
     def _line(self, line: Text, indent: int = 0) -> None:
-        """Prose: wrapped with a hanging indent in a terminal, and left whole for grep in a pipe."""
+        """Writes prose, wrapped with a hanging indent in a terminal, and left whole for grep in a pipe."""
         hang = indent + 3
         room = self._console.width - hang
         wraps = self._console.is_terminal and indent + line.cell_len > self._console.width and room > 1

@@ -15,6 +15,8 @@ from fusewatch.db.document import Accuracy, Comparison, PullRequest, Result, Run
 from fusewatch.db.document.base import fingerprint
 from fusewatch.runner.timing.stopping import judge_without_interval
 
+log = logging.getLogger(__name__)
+
 MAX_BYTES = 8 * 2**20
 MAX_LINE_LENGTH = 2**16
 
@@ -34,13 +36,11 @@ _ACCURACIES: dict[str, Accuracy] = {"passed": "passed", "failed": "failed", "err
 _NO_FIGURE = re.compile(r"[-+]?(nan|inf)|0+([.,]0+)?", re.IGNORECASE)
 
 NOTE = "Imported from a comment of MIGraphX's bot. It gives no intervals, so the threshold alone decides."
-BOT_SAYS = "The bot says: "
-
-log = logging.getLogger(__name__)
+BOT_CHECK = "the bot's check"
 
 
 @dataclass(frozen=True)
-class BotRate:
+class _Rate:
     line: int
     case: str
     batch: int
@@ -50,7 +50,7 @@ class BotRate:
 
 
 @dataclass(frozen=True)
-class BotCheck:
+class _Check:
     line: int
     accuracy: Accuracy
     words: str
@@ -63,18 +63,18 @@ class RateTable:
     new_commit: str
     old_commit: str
     pull_request: int | None = None
-    rates: list[BotRate] = field(default_factory=list)
+    rates: list[_Rate] = field(default_factory=list)
 
 
 @dataclass
 class AccuracyTable:
     source: Source
     line: int
-    checks: dict[str, BotCheck] = field(default_factory=dict)
+    checks: dict[str, _Check] = field(default_factory=dict)
 
 
 def read_comment(source: Source, settings: Settings) -> list[RateTable | AccuracyTable]:
-    """The file's tables, in order. The prose around them is passed over."""
+    """Returns the file's tables, in order. The prose around them is passed over."""
     tables: list[RateTable | AccuracyTable] = []
     rate_cells: list[tuple[RateTable, int, list[str]]] = []
     separator = None
@@ -154,7 +154,7 @@ def _add_check(table: AccuracyTable, line: int, name: str, result: str) -> None:
     case = read_name(table.source, line, "test's name", name)
     if not (found := _RESULT.match(" ".join(result.split()))):
         raise table.source.error(f"the result {quoted(result)} is none of PASSED, FAILED and ERROR.", line)
-    check = BotCheck(line, _ACCURACIES[found[1].lower()], found[2])
+    check = _Check(line, _ACCURACIES[found[1].lower()], found[2])
     first = table.checks.setdefault(case, check)
     if first.accuracy != check.accuracy:
         raise table.source.error(f"{quoted(case)} has another result in line {first.line}.", line)
@@ -176,7 +176,7 @@ def _add_rates(source: Source, rows: list[tuple[RateTable, int, list[str]]], set
         if name.count('"') % 2:
             raise source.error(f"the name {quoted(name)} is the end of one that has a line break.", line)
         case = read_name(source, line, "test's name", name)
-        table.rates.append(BotRate(line, case, read_batch(source, line, batch), new, old, diff))
+        table.rates.append(_Rate(line, case, read_batch(source, line, batch), new, old, diff))
 
 
 def store_tables(tables: Sequence[RateTable | AccuracyTable], threshold_pct: float, store: Store) -> None:
@@ -187,7 +187,7 @@ def store_tables(tables: Sequence[RateTable | AccuracyTable], threshold_pct: flo
 def _paired(
     tables: Sequence[RateTable | AccuracyTable],
 ) -> list[tuple[RateTable | None, AccuracyTable | None]]:
-    """Accuracy names no commit, so it goes with the rates that come before it."""
+    """Pairs each accuracy table, which names no commit, with the rates that come before it."""
     by_file = [_rates_first(list(group)) for _, group in groupby(tables, key=lambda table: table.source)]
     pairs: list[tuple[RateTable | None, AccuracyTable | None]] = []
     for table in _rates_first([*chain(*by_file)]):
@@ -205,7 +205,7 @@ def _paired(
 
 
 def _rates_first(tables: list[RateTable | AccuracyTable]) -> list[RateTable | AccuracyTable]:
-    """One table of each kind belong together in either order."""
+    """Puts a lone accuracy table after a lone rate table, since the two belong together in either order."""
     return tables[::-1] if [type(table) for table in tables] == [AccuracyTable, RateTable] else tables
 
 
@@ -240,7 +240,7 @@ def _store(
     store.add(run, lambda row: places[row.id] if row else next(iter(places.values())))
 
 
-def _run(rates: RateTable | None, checks: dict[str, BotCheck]) -> Run:
+def _run(rates: RateTable | None, checks: dict[str, _Check]) -> Run:
     run = Run(run="", kind="table", complete=True, paired=False, notes=[NOTE])
     if rates is None:
         run.run = f"table-{fingerprint(sorted((case, check.accuracy) for case, check in checks.items()))}"
@@ -269,7 +269,7 @@ def _untimed_row(rates: RateTable | None, case: str, batch: int | None, threshol
     )
 
 
-def _timed_row(table: RateTable, rate: BotRate, threshold_pct: float) -> Comparison:
+def _timed_row(table: RateTable, rate: _Rate, threshold_pct: float) -> Comparison:
     row = _untimed_row(table, rate.case, rate.batch, threshold_pct)
     row.rate_new, row.rate_old, row.diff_pct = rate.new, rate.old, rate.diff_pct
     if rate.diff_pct is not None:
@@ -282,26 +282,28 @@ def _timed_row(table: RateTable, rate: BotRate, threshold_pct: float) -> Compari
     return row
 
 
-def _with_check(row: Comparison, check: BotCheck | None) -> Comparison:
+def _with_check(row: Comparison, check: _Check | None) -> Comparison:
     if check:
-        row.accuracy, row.message = check.accuracy, BOT_SAYS + (check.words or check.accuracy)
+        row.accuracy, row.message = check.accuracy, f"The bot says: {check.words or check.accuracy}"
+        row.checks = [BOT_CHECK]
     return row
 
 
 def _is_checked(row: Comparison) -> bool:
-    return (row.message or "").startswith(BOT_SAYS)
+    # A row that came through CSV or an earlier release lists no checks.
+    return bool(row.checks) or (row.accuracy != "skipped" and not row.accuracy == row.speed == "error")
 
 
 def _completed(row: Comparison, stored: Comparison) -> Comparison:
-    """Rates that come again without their accuracy do not contradict it."""
-    kept = (
-        ("position", "accuracy", "message") if _is_checked(stored) and not _is_checked(row) else ("position",)
-    )
+    """Gives the row its stored position, and the stored accuracy if the rates come again without one."""
+    kept = ["position"]
+    if not _is_checked(row) and (_is_checked(stored) or row.accuracy == stored.accuracy):
+        kept += ["accuracy", "message", "checks"]
     return row.model_copy(update={name: getattr(stored, name) for name in kept})
 
 
 def _improves(row: Comparison, stored: Comparison) -> bool:
-    """The same rates, now with their accuracy or judged at another threshold."""
+    """Tells whether the row has the stored rates, now with their accuracy or at another threshold."""
     newly_checked = _is_checked(row) and not _is_checked(stored)
     return (
         (row.rate_new, row.rate_old) == (stored.rate_new, stored.rate_old)

@@ -12,6 +12,7 @@ import onnxruntime
 
 from . import onnx_runtime_internals as internals
 from .channel import CannotStartError
+from .shipped import AMD_PROVIDERS, NVIDIA_PROVIDERS
 from .tensors import Tensors, unflattened
 
 CPU, CUDA, TENSORRT = "CPUExecutionProvider", "CUDAExecutionProvider", "TensorrtExecutionProvider"
@@ -36,11 +37,8 @@ TRIVIAL_MODEL = (
 )
 # What the runtime calls the memory of each provider's device.
 DEVICE_TYPES = {
-    "CUDAExecutionProvider": "cuda",
-    "TensorrtExecutionProvider": "cuda",
-    "NvTensorRTRTXExecutionProvider": "cuda",
-    "MIGraphXExecutionProvider": "gpu",
-    "ROCMExecutionProvider": "gpu",
+    **dict.fromkeys(NVIDIA_PROVIDERS, "cuda"),
+    **dict.fromkeys(AMD_PROVIDERS, "gpu"),
     "CANNExecutionProvider": "cann",
 }
 
@@ -49,7 +47,7 @@ def attributes() -> list[str]:
     return [name for name, member in vars(onnxruntime.SessionOptions).items() if isinstance(member, property)]
 
 
-def session_options(variant: dict[str, Any], threads: int) -> Any:
+def _session_options(variant: dict[str, Any], threads: int) -> Any:
     options = onnxruntime.SessionOptions()
     level = LEVELS[variant["optimization"]]
     options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
@@ -110,7 +108,7 @@ def runtime_version() -> str:
 
 
 def published_release() -> str | None:
-    """The requirement that installs this runtime again, if it came from a package index."""
+    """Returns the requirement that installs this runtime again, if it came from a package index."""
     # Imported here, as every worker would wait for it.
     from importlib import metadata
 
@@ -138,7 +136,7 @@ def only_load(options: Any) -> None:
 
 
 def output_types(session: Any) -> dict[str, Any]:
-    """Each output's type and shape, as the runtime infers them."""
+    """Returns each output's type and shape, as the runtime infers them."""
     return {output.name: [output.type, output.shape] for output in session.get_outputs()}
 
 
@@ -168,7 +166,7 @@ class OnnxRuntime:
         if provider != CPU or self._provider_options:
             # Some session settings suit only the real model.
             plain = {**self._variant, "session": {}, "custom_op_libraries": []}
-            self._try_trivial_model(lambda: session_options(plain, 1), f"{provider} cannot start")
+            self._try_trivial_model(lambda: _session_options(plain, 1), f"{provider} cannot start")
 
     def version(self) -> str:
         return runtime_version()
@@ -206,7 +204,7 @@ class OnnxRuntime:
         return dict(zip(names, outputs if self._binding is None else self._binding.copy_outputs_to_cpu()))
 
     def save_graph(self, model: str, path: str) -> None:
-        """Write the graph as compiled. Saving costs time, so it gets a session of its own."""
+        """Writes the graph as compiled. Saving costs time, so it gets a session of its own."""
         self._session = self._binding = None
         options = self._options()
         save_while_loading(options, path)
@@ -248,7 +246,7 @@ class OnnxRuntime:
         return binding
 
     def _options(self) -> Any:
-        return session_options(self._variant, self._threads)
+        return _session_options(self._variant, self._threads)
 
     def _try_trivial_model(self, options: Callable[[], Any], failing: str) -> None:
         try:

@@ -7,11 +7,9 @@ import onnx
 import onnx_ir as ir
 import onnxruntime
 
-from fusewatch.runner.fusion.fused_model import lower
-from fusewatch.runner.fusion.graph.inference import read
-from fusewatch.runner.fusion.kernels.compiler import LEVELS, build_library, find_compiler
-from fusewatch.runner.fusion.kernels.source import Source
-from fusewatch.runner.fusion.pipeline import PASSES, run_passes
+from fusewatch.runner.fusion.inference import read
+from fusewatch.runner.fusion.kernels.library import LEVELS, Source, build_library, find_compiler
+from fusewatch.runner.fusion.pipeline import PASSES, lower, run_passes
 from fusewatch.runner.models.graphs import forget_declared_shapes
 from fusewatch.runner.worker.onnx_runtime import output_types
 
@@ -56,7 +54,7 @@ def outline(model):
         return "?" if dims is None else f"<{'×'.join(map(str, dims))}>"
 
     def name(node):
-        plan = node.meta.get("region") or node.meta.get("product")
+        plan = node.meta.get("region") or node.meta.get("matmul")
         steps = plan.steps if plan else ()
         ops = " ".join(step.op for step in steps if step.op not in ("load", "literal"))
         return f"{{{ops}}}" if steps else node.op_type
