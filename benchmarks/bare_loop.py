@@ -16,7 +16,7 @@ from workloads import write_products
 
 from fusewatch.runner.builds.resolve import open_build
 from fusewatch.runner.config.schema import Config, find_variant
-from fusewatch.runner.measure.workspace import Workbench
+from fusewatch.runner.measure.workspace import Workspace
 from fusewatch.runner.prepare.client import Preparer
 from fusewatch.runner.processes.folders import scratch_folder
 from fusewatch.runner.processes.machine import timing_cores
@@ -56,11 +56,11 @@ def reported_rate(launch: Launch) -> float:
 
 def main(repeats: int) -> None:
     with Preparer() as preparer, open_build("current", Config()) as build, scratch_folder() as folder:
-        bench = Workbench(preparer, folder, timing_cores(1), timeout=60)
+        workspace = Workspace(preparer, folder, timing_cores(1), timeout=60)
         products = [write_products(Path(folder, f"products-{count}.onnx"), count) for count in (1, 22)]
         models = [*map(str, products), "dlrm", "bert", "hf:Xenova/all-MiniLM-L6-v2/onnx/model.onnx"]
         for case in Selection(models).cases():
-            launch = bench.launch(build, find_variant("fused", Config()), bench.prepare(case))
+            launch = workspace.launch(build, find_variant("fused", Config()), workspace.prepare(case))
             bare, ratios = [bare_rate(launch)], []
             for _ in range(repeats):
                 reported = reported_rate(launch)

@@ -331,7 +331,7 @@ def print_mistakes(name: str, counted: dict[str, dict], verdicts: dict[str, dict
 
 def zoo(options: argparse.Namespace) -> None:
     from fusewatch.db import Comparison, Database
-    from fusewatch.runner.measure.execution import Progress, Station
+    from fusewatch.runner.measure.execution import Executor, Progress
     from fusewatch.runner.measure.plan import Request
     from fusewatch.runner.measure.planners import plan_variants
     from fusewatch.runner.prepare.client import Preparer
@@ -358,7 +358,7 @@ def zoo(options: argparse.Namespace) -> None:
         request = Request(Selection(zoo=which, config_file=config, pattern=options.k))
         with Preparer() as preparer, plan_variants(request, ["unfused", *options.variant], "current") as plan:
             if left := [row for row in plan.rows if row.id not in settled]:
-                Station(preparer, database, Recorder()).execute(dataclasses.replace(plan, rows=left))
+                Executor(preparer, database, Recorder()).execute(dataclasses.replace(plan, rows=left))
     records = read_records(path)
     print(f"\nAll {len(records)} rows so far: {dict(Counter(each['accuracy'] for each in records.values()))}")
     for each in records.values():

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from fusewatch.db import Database, InputError, Run
-from fusewatch.runner.measure.execution import Station
+from fusewatch.runner.measure.execution import Executor
 from fusewatch.runner.measure.plan import Dims, Request, parse_dims
 from fusewatch.runner.measure.planners import plan_comparison, plan_variants
 from fusewatch.runner.prepare.client import Preparer
@@ -28,7 +28,7 @@ def run(
         raise InputError(f"`variants` is a list of names, not the text {variants!r}.")
     request = Request(_selection(models, zoo, config), threshold, budget, threads, _dims(dims))
     with Preparer() as preparer, plan_variants(request, variants, build) as plan:
-        return Station(preparer, database).execute(plan)
+        return Executor(preparer, database).execute(plan)
 
 
 def compare(
@@ -47,7 +47,7 @@ def compare(
     """Measure two builds or two model files in turns and store the run, as `fusewatch compare` does."""
     request = Request(_selection(models, zoo, config), threshold, budget, threads, _dims(dims))
     with Preparer() as preparer, plan_comparison(request, str(old), str(new), variant, "current") as plan:
-        return Station(preparer, database).execute(plan)
+        return Executor(preparer, database).execute(plan)
 
 
 def _selection(models: Sequence[str | Path], zoo: str | Path | None, config: str | Path | None) -> Selection:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from fusewatch.app.cli import options
-from fusewatch.app.cli.measuring import station
+from fusewatch.app.cli.measuring import open_executor
 from fusewatch.app.cli.messages import say
 from fusewatch.app.tables import text
 
@@ -45,7 +45,7 @@ def bisect(
     request = Request(
         Selection([model] if model else [], zoo, config, pattern), threshold, budget, threads, parse_dims(dim)
     )
-    with station(db) as here:
+    with open_executor(db) as here:
         run, outcome = bisect_builds(here, request, good, bad, variant, faster)
     _print(run, outcome, faster, format)
 

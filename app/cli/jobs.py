@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from fusewatch.app.cli import options
 from fusewatch.app.cli.alerts import Webhook, tell_of_new_alerts
-from fusewatch.app.cli.measuring import VerdictError, exit_by_verdict, measure, station, upload_run
+from fusewatch.app.cli.measuring import VerdictError, exit_by_verdict, measure, open_executor, upload_run
 from fusewatch.db.errors import InputError, JobError
 
 if TYPE_CHECKING:
@@ -163,7 +163,7 @@ def nightly(
     from fusewatch.runner.zoo.selection import Selection
 
     request = Request(Selection((), zoo, config, pattern), threshold, budget, threads, parse_dims(dim))
-    with station(db, shard, cluster) as here:
+    with open_executor(db, shard, cluster) as here:
         run, yardstick_failure = run_night(here, request, build, yardstick)
         print_run(run, format)
         new_here = tell_of_new_alerts(here.database, webhook)

@@ -14,7 +14,7 @@ from fusewatch.db.errors import JobError
 if TYPE_CHECKING:
     from fusewatch.app.server.protocol import Receipt
     from fusewatch.db.document import Run
-    from fusewatch.runner.measure.execution import Station
+    from fusewatch.runner.measure.execution import Executor
     from fusewatch.runner.measure.plan import Plan
 
 _HOW_TO_KEEP_APART = (
@@ -168,12 +168,12 @@ def explain(
 def measure(
     planning: AbstractContextManager["Plan"], db: str, shard: str | None = None, cluster: str | None = None
 ) -> "Run":
-    with station(db, shard, cluster) as here, planning as plan:
+    with open_executor(db, shard, cluster) as here, planning as plan:
         return here.execute(plan)
 
 
 @contextmanager
-def station(db: str, shard: str | None = None, cluster: str | None = None) -> Iterator["Station"]:
+def open_executor(db: str, shard: str | None = None, cluster: str | None = None) -> Iterator["Executor"]:
     from fusewatch.runner.measure.shards import parse_shard
     from fusewatch.runner.prepare.client import Preparer
 
@@ -182,11 +182,11 @@ def station(db: str, shard: str | None = None, cluster: str | None = None) -> It
     with Preparer() as preparer:
         from fusewatch.app.cli.progress import TerminalProgress
         from fusewatch.db import Database
-        from fusewatch.runner.measure.execution import Station
+        from fusewatch.runner.measure.execution import Executor
 
         with Database(db) as database, closing(TerminalProgress()) as progress:
             try:
-                yield Station(preparer, database, progress, part, cluster)
+                yield Executor(preparer, database, progress, part, cluster)
             except KeyboardInterrupt:
                 if progress.run_id:
                     say(f"Interrupted. The rows that finished are in `fusewatch report {progress.run_id}`.")

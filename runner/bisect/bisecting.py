@@ -22,7 +22,7 @@ from fusewatch.runner.bisect.search import (
 )
 from fusewatch.runner.builds.names import Commit, Packages, parse_build_name
 from fusewatch.runner.config.schema import find_variant
-from fusewatch.runner.measure.execution import Station
+from fusewatch.runner.measure.execution import Executor
 from fusewatch.runner.measure.plan import Plan, Request
 from fusewatch.runner.measure.planners import plan_comparison, sized_rows
 from fusewatch.runner.zoo.cases import Case
@@ -50,13 +50,13 @@ def line_of_builds(request: Request, good: str, bad: str) -> list[Candidate]:
 
 
 def bisect_builds(
-    station: Station, request: Request, good: str, bad: str, variant: str, faster: bool
+    executor: Executor, request: Request, good: str, bad: str, variant: str, faster: bool
 ) -> tuple[Run, Outcome]:
     """Returns the last comparison that was run, and what was found."""
     # A slip in these should not wait for the index.
     find_variant(variant, request.config())
     case = _one_model(request)
-    return _Bisect(station, request, case, variant, faster, line_of_builds(request, good, bad)).carry_out()
+    return _Bisect(executor, request, case, variant, faster, line_of_builds(request, good, bad)).carry_out()
 
 
 def _one_model(request: Request) -> Case:
@@ -68,7 +68,7 @@ def _one_model(request: Request) -> Case:
 
 @dataclass(frozen=True)
 class _Bisect:
-    station: Station
+    executor: Executor
     request: Request
     case: Case
     variant: str
@@ -99,7 +99,7 @@ class _Bisect:
         if len(self.line) > 2:
             log.info("Comparing %s with %s.", new.build, old.build)
             with ExitStack() as builds:
-                run = self.station.execute(self._plan(builds, old, new, self._budget, bad_end.id))
+                run = self.executor.execute(self._plan(builds, old, new, self._budget, bad_end.id))
         outcome.confirmed = any(symptom in symptoms_of(row, self.faster) for row in run.rows)
         # `explain` looks for what harms its new side, and with a gain that is the earlier build.
         well, ill = (new, old) if self.faster else (old, new)
@@ -112,7 +112,7 @@ class _Bisect:
     def _compare_ends(self) -> tuple[Run, Comparison]:
         for factor in BUDGET_FACTORS:
             with ExitStack() as builds:
-                run = self.station.execute(
+                run = self.executor.execute(
                     self._plan(builds, self.line[0], self.line[-1], factor * self._budget)
                 )
             row = row_to_follow(run.rows, self.faster)
@@ -137,7 +137,7 @@ class _Bisect:
                 except (InputError, JobError) as error:
                     step.message = str(error)
                     return step
-                run = self.station.execute(plan)
+                run = self.executor.execute(plan)
             rows += run.rows
             step.runs.append(run.run)
             step.diff_pct = rows[-1].diff_pct
@@ -158,7 +158,7 @@ class _Bisect:
             kind="bisect",
             rows=[
                 row
-                for row in sized_rows(plan.rows, plan.dims, self.station.preparer)
+                for row in sized_rows(plan.rows, plan.dims, self.executor.preparer)
                 if row_id in (None, row.id)
             ],
             config=plan.config.model_copy(update={"budget": budget}),

@@ -29,7 +29,7 @@ from fusewatch.runner.measure.planners import plan_comparison, plan_variants
 from fusewatch.runner.measure.probing import REPEATS
 from fusewatch.runner.measure.row import measure_sides
 from fusewatch.runner.measure.sides import Attempt
-from fusewatch.runner.measure.workspace import Workbench
+from fusewatch.runner.measure.workspace import Workspace
 from fusewatch.runner.processes.child import ChildError
 from fusewatch.runner.reasons import slowed_ops
 from fusewatch.runner.timing.rounds import Launch, SideError, Timing, fit_together, settle
@@ -45,13 +45,13 @@ MAX_ALTERNATIVES = 4
 
 
 def first_wrong_tensor(
-    faulty: Launch, reference: Launch, cured: Launch | None, bench: Workbench, check: Check
+    faulty: Launch, reference: Launch, cured: Launch | None, workspace: Workspace, check: Check
 ) -> str:
     try:
-        wanted, _ = _all_tensors(reference, reference.model, bench)
-        wrong = _wrong_tensors(faulty, wanted, bench, check)
+        wanted, _ = _all_tensors(reference, reference.model, workspace)
+        wrong = _wrong_tensors(faulty, wanted, workspace, check)
         # An optimizer may give an old name to a new value. That shows in the cured graph too.
-        harmless = _wrong_tensors(cured, wanted, bench, check) if cured else {}
+        harmless = _wrong_tensors(cured, wanted, workspace, check) if cured else {}
     except ChildError as error:
         return f"The tensors inside the graph could not be compared: {error}"
     for name, (op, found) in wrong.items():
@@ -62,30 +62,32 @@ def first_wrong_tensor(
 
 
 def _wrong_tensors(
-    launch: Launch, wanted: Tensors, bench: Workbench, check: Check
+    launch: Launch, wanted: Tensors, workspace: Workspace, check: Check
 ) -> dict[str, tuple[str, OutputCheck]]:
     """In the order of the compiled graph, each with the op that computes it."""
-    graph = bench.new_folder() / "graph.onnx"
+    graph = workspace.new_folder() / "graph.onnx"
     with launch.start() as worker:
         launch.save_graph(worker, graph)
-    tensors, producers = _all_tensors(launch, graph, bench)
+    tensors, producers = _all_tensors(launch, graph, workspace)
     shared = {name: wanted[name] for name in producers if name in tensors and name in wanted}
     return {
         found.name: (producers[found.name], found) for found in check(tensors, shared) if not found.passed
     }
 
 
-def _all_tensors(launch: Launch, graph: Path, bench: Workbench) -> tuple[Tensors, dict[str, str]]:
-    exposed, producers = bench.preparer.expose(graph, bench.new_folder())
+def _all_tensors(launch: Launch, graph: Path, workspace: Workspace) -> tuple[Tensors, dict[str, str]]:
+    exposed, producers = workspace.preparer.expose(graph, workspace.new_folder())
     as_it_is = launch.variant.model_copy(update={"optimization": "off"})
-    probe = bench.probe_again(dataclasses.replace(launch, model=exposed, variant=as_it_is))
+    probe = workspace.probe_again(dataclasses.replace(launch, model=exposed, variant=as_it_is))
     if isinstance(probe, ChildError):
         raise probe
     return probe.outputs(), producers
 
 
-def explain_row(planned: PlannedRow, bench: Workbench, rule: Rule, tell: Callable[[str], None]) -> Comparison:
-    row, old, new, checker = measure_sides(planned, bench, rule, tell)
+def explain_row(
+    planned: PlannedRow, workspace: Workspace, rule: Rule, tell: Callable[[str], None]
+) -> Comparison:
+    row, old, new, checker = measure_sides(planned, workspace, rule, tell)
     if new.prepared is None:
         return row
     settings, is_wrong = new.side.variant.settings, row.accuracy in ("failed", "error", "known")
@@ -107,7 +109,7 @@ def explain_row(planned: PlannedRow, bench: Workbench, rule: Rule, tell: Callabl
             "To try a switch, compare two variants that differ in `backend_options` or `environment`."
         )
     else:
-        search = _Search(row, old, new, checker, bench, rule, tell)
+        search = _Search(row, old, new, checker, workspace, rule, tell)
         if is_wrong:
             search.explain_fault()
         else:
@@ -130,24 +132,24 @@ class _Search:
         old: Attempt,
         new: Attempt,
         checker: Checker,
-        bench: Workbench,
+        workspace: Workspace,
         rule: Rule,
         tell: Callable[[str], None],
     ) -> None:
         assert new.prepared is not None
         self._row, self._old, self._new, self._checker = row, old, new, checker
-        self._bench, self._rule, self._tell = bench, rule, tell
+        self._workspace, self._rule, self._tell = workspace, rule, tell
         self._reference = checker.reference_for(new)
         self._check = next(
             (each.check for each in row.outputs if not each.passed and not each.unstable), None
         )
         examine = functools.partial(checker.examine, check=self._check)
-        launch = bench.launch(new.side, new.prepared)
+        launch = workspace.launch(new.side, new.prepared)
         self._own_passes = new.side.variant.settings.own_passes
         if self._own_passes:
-            self._trials: Trials = PassTrials(new.side, new.prepared, bench, examine, tell)
+            self._trials: Trials = PassTrials(new.side, new.prepared, workspace, examine, tell)
         else:
-            self._trials = Trials(launch, bench, examine, tell)
+            self._trials = Trials(launch, workspace, examine, tell)
         self._timings: dict[tuple[str, bool], Timing | None] = {}
 
     def explain_fault(self) -> None:
@@ -181,7 +183,7 @@ class _Search:
             )
             cured = self._on_the_check(trials.launch(frozenset(cure.culprits))) if cure else None
             check = functools.partial(check_outputs, limits=self._checker.limits_for(self._new))
-            row.reasons.append(first_wrong_tensor(faulty, reference, cured, self._bench, check))
+            row.reasons.append(first_wrong_tensor(faulty, reference, cured, self._workspace, check))
 
     def _on_the_check(self, launch: Launch) -> Launch:
         """With the inputs on which the new side went wrong."""
@@ -216,7 +218,7 @@ class _Search:
             return False
         variant = Variant(side.variant.name, side.variant.settings.model_copy(update={"transform": None}))
         return self._trials.outcome_of(
-            self._bench.launch(dataclasses.replace(side, variant=variant), prepared)
+            self._workspace.launch(dataclasses.replace(side, variant=variant), prepared)
         ).is_right
 
     def _gain(self, disabled: Disabled) -> float:

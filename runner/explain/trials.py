@@ -12,7 +12,7 @@ from fusewatch.runner.config.schema import OWN_PASSES, Variant
 from fusewatch.runner.explain.search import Disabled
 from fusewatch.runner.measure.plan import Side
 from fusewatch.runner.measure.probing import Probe
-from fusewatch.runner.measure.workspace import Workbench
+from fusewatch.runner.measure.workspace import Workspace
 from fusewatch.runner.prepare.prepared import Census, Prepared
 from fusewatch.runner.processes.child import ChildError
 from fusewatch.runner.timing.rounds import Launch
@@ -42,11 +42,11 @@ class Trials:
     def __init__(
         self,
         launch: Launch,
-        bench: Workbench,
+        workspace: Workspace,
         examine: Examine,
         tell: Callable[[str], None],
     ) -> None:
-        self._launch, self._bench, self._examine, self._tell = launch, bench, examine, tell
+        self._launch, self._workspace, self._examine, self._tell = launch, workspace, examine, tell
         self._outcomes: dict[Disabled, Outcome] = {}
         self._changed: dict[Disabled, list[str]] = {}
 
@@ -101,7 +101,7 @@ class Trials:
     @cached_property
     def _transformers(self) -> list[str]:
         # A model that crashes the runtime logs nothing, but any model makes it log the same names.
-        harmless = dataclasses.replace(self._launch, model=self._bench.trivial_model())
+        harmless = dataclasses.replace(self._launch, model=self._workspace.trivial_model())
         return list(self._logged(harmless) | self._logged(self._launch))
 
     @cached_property
@@ -120,18 +120,18 @@ class PassTrials(Trials):
         self,
         side: Side,
         prepared: Prepared,
-        bench: Workbench,
+        workspace: Workspace,
         examine: Examine,
         tell: Callable[[str], None],
     ) -> None:
-        super().__init__(bench.launch(side, prepared), bench, examine, tell)
+        super().__init__(workspace.launch(side, prepared), workspace, examine, tell)
         self._side, self._prepared = side, prepared
 
     def launch(self, disabled: Disabled = frozenset(), **settings: Any) -> Launch:
         variant = self._side.variant
         names = [*variant.settings.disabled_passes, *sorted(disabled)]
         changed = variant.settings.model_copy(update={"disabled_passes": names, **settings})
-        return self._bench.launch(
+        return self._workspace.launch(
             dataclasses.replace(self._side, variant=Variant(variant.name, changed)), self._prepared
         )
 

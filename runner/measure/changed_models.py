@@ -31,14 +31,19 @@ def judge_row(checker: Checker) -> Judgement:
 
 def _as_written(checker: Checker, compiled: Judgement) -> Judgement:
     """A changed model must be right as written, even where this compiler's rewrites hide its fault."""
-    old, new, bench, reference = checker.old, checker.new, checker.bench, checker.reference_for(checker.new)
+    old, new, workspace, reference = (
+        checker.old,
+        checker.new,
+        checker.workspace,
+        checker.reference_for(checker.new),
+    )
     if compiled.accuracy != "passed" or old.model.digest == new.model.digest or reference.is_a_side:
         return compiled
-    probe = bench.probe(untouched(new, bench), Order(checker.order(new).checks))
+    probe = workspace.probe(untouched(new, workspace), Order(checker.order(new).checks))
     if isinstance(probe, ChildError):
         return compiled
     findings = Findings(probe, reference, checker.limits_for(new), {})
-    if not findings.allow_for_noise(bench, findings.missed).missed:
+    if not findings.allow_for_noise(workspace, findings.missed).missed:
         return compiled
     message = "That is the new model with optimisation off. As compiled here, it gives the old outputs."
     judgement = judge_findings(None, findings, checker.row.case.settings.known_failure, is_a_change=True)
@@ -55,8 +60,8 @@ def _against_old(checker: Checker, own: Judgement) -> Judgement:
     if [each.digest for each in old.model.checks] != [
         each.digest for each in new.model.checks if not each.is_new
     ]:
-        new = attempt("new", new.side, checker.bench, old.prepared)
-    held = Checker(checker.row, replace(old), replace(new), checker.bench, precision)
+        new = attempt("new", new.side, checker.workspace, old.prepared)
+    held = Checker(checker.row, replace(old), replace(new), checker.workspace, precision)
     between = held.judge()
     if checker.changes_precision:
         return _change_of_precision(checker, own, held, between)
@@ -130,12 +135,12 @@ def _loss_against_old(held: Checker, checks: Sequence[str] = ()) -> Loss | None:
 
 
 def _loss_by_conversion(checker: Checker) -> Loss | None:
-    new, bench = checker.new, checker.bench
+    new, workspace = checker.new, checker.workspace
     assert new.ready is not None and new.side.case is not None
     if new.side.case.settings.convert or new.side.variant.settings.convert:
         with contextlib.suppress(ChildError):
-            source = bench.prepare_unconverted(new.side.case, new.model)
-            probe = bench.probe(bench.reference_launch(new.side.build, new.side.variant, source))
+            source = workspace.prepare_unconverted(new.side.case, new.model)
+            probe = workspace.probe(workspace.reference_launch(new.side.build, new.side.variant, source))
             if isinstance(probe, Probe):
                 return loss_of(new.ready.probe.outputs(), probe.outputs(), "source")
     return None

@@ -9,7 +9,7 @@ from fusewatch.runner.measure.plan import PlannedRow
 from fusewatch.runner.measure.probing import AFTER_TIMING, REPEATS, Order, Probe, Repeats
 from fusewatch.runner.measure.reference import Reference, find_reference, untouched
 from fusewatch.runner.measure.sides import Attempt, Ready
-from fusewatch.runner.measure.workspace import Workbench
+from fusewatch.runner.measure.workspace import Workspace
 from fusewatch.runner.processes.child import ChildError
 from fusewatch.runner.timing.rounds import Launch
 from fusewatch.runner.worker.onnx_runtime_internals import plain_cause
@@ -24,10 +24,15 @@ class Checker:
     """Making one probes the sides, which leaves each `ready` or failed."""
 
     def __init__(
-        self, row: PlannedRow, old: Attempt, new: Attempt, bench: Workbench, held_to_old: str | None = None
+        self,
+        row: PlannedRow,
+        old: Attempt,
+        new: Attempt,
+        workspace: Workspace,
+        held_to_old: str | None = None,
     ) -> None:
         """With `held_to_old`, a precision, the new side is always held to the old one's reference."""
-        self.row, self.old, self.new, self.bench = row, old, new, bench
+        self.row, self.old, self.new, self.workspace = row, old, new, workspace
         self._settings, self._held_to_old = row.case.settings, held_to_old
         # Whether each side has a reference of its own.
         self.are_apart = not held_to_old and (self._settings.reference == "own" or self.changes_precision)
@@ -59,7 +64,7 @@ class Checker:
             old, new = self.old, self.new
             owner = side if self.are_apart or old.prepared is None else old
             heirs = [] if owner is not old else [old] if self.are_apart else [old, new]
-            self._references[side.name] = find_reference(owner, heirs, self.limits_for(owner), self.bench)
+            self._references[side.name] = find_reference(owner, heirs, self.limits_for(owner), self.workspace)
         return self._references[side.name]
 
     def limits_for(self, side: Attempt) -> Limits:
@@ -78,13 +83,13 @@ class Checker:
         """Runs another form of the new side on the timed inputs and `check`, and says if it is right."""
         order = self.order(self.new)
         checks = [each for each in order.checks if each.name == check or check in REPEATS]
-        probe = self.bench.probe_again(
+        probe = self.workspace.probe_again(
             launch, Order(checks, repeats="long" if check in REPEATS else "none", census=True)
         )
         if isinstance(probe, ChildError) or not (reference := self.reference_for(self.new)).exists:
             return probe, isinstance(probe, Probe)
         findings = Findings(probe, reference, self.limits_for(self.new), {})
-        return probe, not findings.allow_for_noise(self.bench, findings.missed).missed
+        return probe, not findings.allow_for_noise(self.workspace, findings.missed).missed
 
     @property
     def changes_precision(self) -> bool:
@@ -110,7 +115,7 @@ class Checker:
 
     def _probe(self, side: Attempt, again: bool = False) -> None:
         assert side.launch is not None
-        probe = (self.bench.probe_again if again else self.bench.probe)(side.launch, self.order(side))
+        probe = (self.workspace.probe_again if again else self.workspace.probe)(side.launch, self.order(side))
         if isinstance(probe, ChildError):
             side.fail(probe)
         else:
@@ -121,7 +126,7 @@ class Checker:
         cause = self.old.cause
         self._probe(self.old, again=True)
         if self.old.ready:
-            self.bench.notes.append(f"The old side ran at the second try. At the first it {cause}")
+            self.workspace.notes.append(f"The old side ran at the second try. At the first it {cause}")
 
     def _judge_outputs(self) -> Judgement:
         old, new = self.old, self.new
@@ -143,12 +148,12 @@ class Checker:
 
     def _judge_findings(self) -> Judgement:
         has_old = self.old.ready is not None and self.reference_for(self.old).exists
-        old = self._findings(self.old).allow_for_noise(self.bench) if has_old else None
+        old = self._findings(self.old).allow_for_noise(self.workspace) if has_old else None
         is_a_change = self.row.between != "variants"
         if old and is_a_change and not self.changes_precision:
             self._earlier = old.all
         new = self._findings(self.new)
-        new.allow_for_noise(self.bench, new.missed - (old.missed if old else set()))
+        new.allow_for_noise(self.workspace, new.missed - (old.missed if old else set()))
         verdicts = verdicts_by_check(old, new, self._settings.known_failure)
         failed = {check for check, (accuracy, _) in verdicts.items() if accuracy == "failed"}
         if old and failed and failed <= set(REPEATS):
@@ -170,8 +175,8 @@ class Checker:
         order = self.order(side)
         order = Order(order.checks, repeats="none" if order.repeats == "none" else "long")
         for _ in range(CONFIRMATIONS):
-            if isinstance(probe := self.bench.probe_again(side.launch, order), Probe):
-                again = self._findings(side, probe).allow_for_noise(self.bench)
+            if isinstance(probe := self.workspace.probe_again(side.launch, order), Probe):
+                again = self._findings(side, probe).allow_for_noise(self.workspace)
                 if again.missed - findings.missed:
                     return again
         return findings
@@ -206,5 +211,5 @@ class Checker:
         assert new.prepared is not None and new.failure is not None
         if not new.prepared.generated_inputs or (new.failure.kind, new.failure.command) != ("error", "run"):
             return False
-        probe = self.bench.probe(untouched(new, self.bench))
+        probe = self.workspace.probe(untouched(new, self.workspace))
         return isinstance(probe, ChildError) and (probe.kind, probe.command) == ("error", "run")

@@ -24,8 +24,8 @@ from fusewatch.runner.measure.ignored_settings import SettingsCheck
 from fusewatch.runner.measure.plan import Plan
 from fusewatch.runner.measure.planners import sized_rows
 from fusewatch.runner.measure.row import measure_row
-from fusewatch.runner.measure.shards import CaseRows, Part, identify
-from fusewatch.runner.measure.workspace import Runtimes, Workbench
+from fusewatch.runner.measure.shards import CaseRows, ShardSpec, identify
+from fusewatch.runner.measure.workspace import Runtimes, Workspace
 from fusewatch.runner.measure.yardstick_rows import let_stand_alone, unpinned_files, with_standing_yardstick
 from fusewatch.runner.prepare.client import Preparer
 from fusewatch.runner.processes.folders import cache_root, scratch_folder
@@ -55,15 +55,17 @@ def measure_case(
     )
     devices = [side.variant.device for row in rows.values() for side in (row.old, row.new)]
     with machine_to_ourselves(filter(None, devices)), scratch_folder() as folder:
-        bench = Workbench(preparer, folder, timing_cores(config.threads), settings.timeout or config.timeout)
+        workspace = Workspace(
+            preparer, folder, timing_cores(config.threads), settings.timeout or config.timeout
+        )
         for position, planned in rows.items():
             unpinned = unpinned_files(plan, planned.old)
             if unpinned:
                 planned = dataclasses.replace(planned, old=dataclasses.replace(planned.old, case=None))
-            row = measure(planned, bench, rule, tell)
+            row = measure(planned, workspace, rule, tell)
             if unpinned:
                 row.notes.append(f"The yardstick has no {unpinned[0]} of its own. Make it a commit: git:REF.")
-            if device := bench.runtimes.device_of(planned):
+            if device := workspace.runtimes.device_of(planned):
                 row.machine = describe_machine().model_copy(update={"device": device})
             row.position = position
             row.accepted = plan.accepts_slowdowns and row.speed == "slower"
@@ -141,13 +143,13 @@ class Progress:
 
 
 @dataclass(frozen=True)
-class Station:
+class Executor:
     """Where plans are measured and stored."""
 
     preparer: Preparer
     database: "Database"
     progress: Progress = field(default_factory=Progress)
-    part: Part = field(default_factory=Part)
+    shard: ShardSpec = field(default_factory=ShardSpec)
     cluster: str | None = None
     settings_check: SettingsCheck = field(default_factory=SettingsCheck)
 
@@ -172,9 +174,9 @@ class Station:
     def _record(
         self, plan: Plan, run: Run, measure: Callable[[list[CaseRows]], Generator[Comparison, None, None]]
     ) -> Run:
-        cases = self.part.cases_of(plan)
+        cases = self.shard.cases_of(plan)
         shard = Shard(
-            index=self.part.index, state="running", planned_rows=sum(map(len, cases)), machine=run.machine
+            index=self.shard.index, state="running", planned_rows=sum(map(len, cases)), machine=run.machine
         )
         with self.database.recording(run, shard) as recorder:
             if recorder.stored_ids:
@@ -189,7 +191,7 @@ class Station:
             ):
                 for row in measured:
                     # A later attempt may take the shard over on another machine.
-                    if plan.kind == "nightly" or self.part.count > 1:
+                    if plan.kind == "nightly" or self.shard.count > 1:
                         row.machine = row.machine or run.machine
                     store(row)
                     self.progress.row_finished(row)
@@ -202,9 +204,9 @@ class Station:
 
     def _describe(self, plan: Plan, machine: Machine, threads: int) -> Run:
         commit = plan.rows[0].new.build.commit or head_commit()
-        joins = plan.kind == "nightly" or self.part.count > 1
+        joins = plan.kind == "nightly" or self.shard.count > 1
         plan_id, run_id = identify(
-            plan, self.part, commit, self.database.latest_of_kind(plan.kind) if joins else [], machine
+            plan, self.shard, commit, self.database.latest_of_kind(plan.kind) if joins else [], machine
         )
         return Run(
             run=run_id,
@@ -222,7 +224,7 @@ class Station:
             commit_url=commit_url(commit) if commit else None,
             compile_time_threshold_pct=plan.config.compile_time_threshold,
             peak_memory_threshold_pct=plan.config.peak_memory_threshold,
-            shard_count=self.part.count,
+            shard_count=self.shard.count,
             notes=list(plan.notes),
             **plan.about,
         )

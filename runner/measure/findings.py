@@ -11,7 +11,7 @@ from fusewatch.runner.accuracy.tolerance import Limits, check_outputs, outputs_w
 from fusewatch.runner.accuracy.verdict import judge_outputs
 from fusewatch.runner.measure.probing import AFTER_TIMING, LATER, REPEATS, Probe
 from fusewatch.runner.measure.reference import Reference, Rerun, fed_as
-from fusewatch.runner.measure.workspace import Workbench
+from fusewatch.runner.measure.workspace import Workspace
 from fusewatch.runner.prepare.nudging import ROUNDING
 from fusewatch.runner.processes.child import ChildError
 from fusewatch.runner.worker.onnx_runtime_internals import plain_cause
@@ -44,7 +44,7 @@ class Findings:
         """Each check and output that is out of tolerance with no excuse."""
         return {(each.check or "", each.name) for each in self.all if not each.passed and not each.unstable}
 
-    def allow_for_noise(self, bench: Workbench, settling: Collection[tuple[str, str]] = ()) -> "Findings":
+    def allow_for_noise(self, workspace: Workspace, settling: Collection[tuple[str, str]] = ()) -> "Findings":
         """It stops early once one of `settling` is beyond excuse, since the verdict is then certain."""
         reference, precision = self.reference, self.limits.precision
         pending = [each for each in self.all if each.fault in ("values", "shape")]
@@ -57,7 +57,9 @@ class Findings:
                 (COARSE_BOOST if precision in ROUNDING else FINE_BOOST) if is_boosted else self.limits.share
             )
             checks = {fed_as(each.check or "") for each in pending}
-            reruns[is_boosted] += [reference.rerun(checks, precision, seed, boost, bench) for seed in seeds]
+            reruns[is_boosted] += [
+                reference.rerun(checks, precision, seed, boost, workspace) for seed in seeds
+            ]
             left = self._excuse(pending, reruns[False], reruns[True])
             hopeless = [each for each, excess in left if excess.is_hopeless and not is_random]
             if any((each.check, each.name) in settling for each in hopeless):

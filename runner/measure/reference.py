@@ -11,7 +11,7 @@ from fusewatch.db.document.comparison import TIMED
 from fusewatch.runner.accuracy.tolerance import Limits, check_outputs
 from fusewatch.runner.measure.probing import REPEATS, Order, Probe, repadded
 from fusewatch.runner.measure.sides import Attempt
-from fusewatch.runner.measure.workspace import Workbench
+from fusewatch.runner.measure.workspace import Workspace
 from fusewatch.runner.prepare.check_inputs import LARGE_VALUES
 from fusewatch.runner.prepare.prepared import Check, Prepared
 from fusewatch.runner.processes.child import ChildError
@@ -101,10 +101,10 @@ class Reference:
         return None
 
     def rerun(
-        self, checks: Collection[str], precision: str, seed: int, boost: float, bench: Workbench
+        self, checks: Collection[str], precision: str, seed: int, boost: float, workspace: Workspace
     ) -> "Rerun":
         fed = [check for check in self.checks if check.name in checks]
-        return Rerun(self, bench.probe_nudged(self.launch, fed, precision, seed, boost))
+        return Rerun(self, workspace.probe_nudged(self.launch, fed, precision, seed, boost))
 
 
 @dataclass(frozen=True)
@@ -132,15 +132,20 @@ def fed_as(check: str) -> str:
     return TIMED if check in REPEATS else check
 
 
-def find_reference(owner: Attempt, heirs: Sequence[Attempt], limits: Limits, bench: Workbench) -> Reference:
+def find_reference(
+    owner: Attempt, heirs: Sequence[Attempt], limits: Limits, workspace: Workspace
+) -> Reference:
     """The owner's untouched graph. If that does not run, or contradicts the stored outputs, each of `heirs`
     is tried: the owner itself as compiled, and any other side's untouched graph."""
     stored = load_tensors(owner.model.stored_outputs) if owner.model.stored_outputs else {}
     found = []
     for side, is_a_side in [(owner, False), *((heir, heir is owner) for heir in heirs)]:
-        if side.prepared is None or (launch := side.launch if is_a_side else untouched(side, bench)) is None:
+        if (
+            side.prepared is None
+            or (launch := side.launch if is_a_side else untouched(side, workspace)) is None
+        ):
             continue
-        probe = bench.probe(launch, Order(side.prepared.checks[1:], chooses=True))
+        probe = workspace.probe(launch, Order(side.prepared.checks[1:], chooses=True))
         found.append(Reference(side.prepared, launch, probe, stored, is_a_side))
         if isinstance(probe, Probe) and all(
             each.passed for each in check_outputs(probe.outputs(), stored, limits)
@@ -149,8 +154,8 @@ def find_reference(owner: Attempt, heirs: Sequence[Attempt], limits: Limits, ben
     return next((each for each in found if isinstance(each.probe, Probe)), found[0])
 
 
-def untouched(side: Attempt, bench: Workbench) -> Launch:
-    return bench.reference_launch(side.side.build, side.side.variant, side.model)
+def untouched(side: Attempt, workspace: Workspace) -> Launch:
+    return workspace.reference_launch(side.side.build, side.side.variant, side.model)
 
 
 def _has_other_values(one: Tensors, other: Tensors) -> bool:

@@ -14,7 +14,7 @@ from fusewatch.runner.measure.changed_models import judge_row
 from fusewatch.runner.measure.checking import Checker
 from fusewatch.runner.measure.plan import PlannedRow
 from fusewatch.runner.measure.sides import Attempt, Ready, attempt
-from fusewatch.runner.measure.workspace import Workbench
+from fusewatch.runner.measure.workspace import Workspace
 from fusewatch.runner.processes.child import ChildError
 from fusewatch.runner.reasons import reasons_for
 from fusewatch.runner.timing.rounds import (
@@ -30,23 +30,23 @@ from fusewatch.runner.timing.stopping import MIN_ROUNDS, Rule
 MAX_DIMS_NAMED = 6
 
 
-def measure_row(row: PlannedRow, bench: Workbench, rule: Rule, tell: Callable[[str], None]) -> Comparison:
-    return measure_sides(row, bench, rule, tell)[0]
+def measure_row(row: PlannedRow, workspace: Workspace, rule: Rule, tell: Callable[[str], None]) -> Comparison:
+    return measure_sides(row, workspace, rule, tell)[0]
 
 
 def measure_sides(
-    row: PlannedRow, bench: Workbench, rule: Rule, tell: Callable[[str], None]
+    row: PlannedRow, workspace: Workspace, rule: Rule, tell: Callable[[str], None]
 ) -> tuple[Comparison, Attempt, Attempt, Checker]:
     tell("loading")
     sides = [side for side in (row.old, row.new) if side.case]
     builds = [side.build for side in sides if side.variant.settings.is_plain]
     is_own = row.case.settings.reference == "own"
-    with bench.starting_early(*builds, *(side.build for side in sides[: 1 + is_own])):
-        old = attempt("old", row.old, bench)
-        new = attempt("new", row.new, bench, None if is_own else old.prepared)
-        checker = Checker(row, old, new, bench)
+    with workspace.starting_early(*builds, *(side.build for side in sides[: 1 + is_own])):
+        old = attempt("old", row.old, workspace)
+        new = attempt("new", row.new, workspace, None if is_own else old.prepared)
+        checker = Checker(row, old, new, workspace)
     notes: list[str] = []
-    timing = _time(old, new, rule, notes, bench.new_folder(), tell)
+    timing = _time(old, new, rule, notes, workspace.new_folder(), tell)
     tell("checking outputs")
     judgement = judge_row(checker)
     prepared = new.prepared or old.prepared
@@ -77,7 +77,7 @@ def measure_sides(
         excused=judgement.accuracy == "known" and row.case.settings.known_failure is not None,
         between=row.between,
         rounds=len(new.rounds or old.rounds),
-        notes=list(dict.fromkeys([*_notes_on(old), *_notes_on(new), *bench.notes, *notes])),
+        notes=list(dict.fromkeys([*_notes_on(old), *_notes_on(new), *workspace.notes, *notes])),
     )
     if timing:
         comparison.rate_old, comparison.rate_new = math.exp(timing.rate.old), math.exp(timing.rate.new)
@@ -86,11 +86,11 @@ def measure_sides(
     _add_costs(comparison, timing.costs if timing else _costs_without_a_pair(old, new))
     if not new.rounds:
         comparison.unmeasured = "untimed"
-    elif row.must_differ and comparison.verdict != "regressed" and _are_the_same(old, new, bench):
+    elif row.must_differ and comparison.verdict != "regressed" and _are_the_same(old, new, workspace):
         comparison.unmeasured = "unchanged"
     if comparison.verdict == "regressed" or comparison.speed in ("slower", "faster", "unsure"):
         tell("profiling")
-        comparison.old.op_times_ms, comparison.new.op_times_ms = _profiles(old, new, bench)
+        comparison.old.op_times_ms, comparison.new.op_times_ms = _profiles(old, new, workspace)
         comparison.reasons = reasons_for(comparison)
     return comparison, old, new, checker
 
@@ -113,24 +113,25 @@ def _add_costs(comparison: Comparison, costs: dict[str, MetricChange]) -> None:
     comparison.set_metrics(costs)
 
 
-def _are_the_same(old: Attempt, new: Attempt, bench: Workbench) -> bool:
+def _are_the_same(old: Attempt, new: Attempt, workspace: Workspace) -> bool:
     """Whether both sides ran the very same code on the very same model and inputs."""
     if not (old.ready and new.ready and old.prepared and new.prepared):
         return False
     models = {(each.digest, each.checks[0].digest) for each in (old.prepared, new.prepared)}
     before, after = (
-        (bench.derivation.files_used(side.launch), side.probe.files_used) for side in (old.ready, new.ready)
+        (workspace.derivation.files_used(side.launch), side.probe.files_used)
+        for side in (old.ready, new.ready)
     )
     return len(models) == 1 and before == after
 
 
-def _profiles(old: Attempt, new: Attempt, bench: Workbench) -> list[dict[str, float]]:
+def _profiles(old: Attempt, new: Attempt, workspace: Workspace) -> list[dict[str, float]]:
     if old.ready and new.ready:
         launches = [old.ready.launch, new.ready.launch]
         groups = [launches] if _fit_together(old.ready, new.ready) else [[launch] for launch in launches]
         # The verdict stands without a profile.
         with contextlib.suppress(ChildError):
-            return [times for group in groups for times in profile_in_turns(group, bench.new_folder())]
+            return [times for group in groups for times in profile_in_turns(group, workspace.new_folder())]
     return [{}, {}]
 
 

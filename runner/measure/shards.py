@@ -26,7 +26,7 @@ CaseRows = dict[int, PlannedRow]
 
 
 @dataclass(frozen=True)
-class Part:
+class ShardSpec:
     index: int = 1
     count: int = 1
 
@@ -36,28 +36,28 @@ class Part:
         return [dict(rows) for _, rows in groups][self.index - 1 :: self.count]
 
 
-def parse_shard(text: str | None) -> Part:
+def parse_shard(text: str | None) -> ShardSpec:
     if text is None:
-        return Part()
+        return ShardSpec()
     found = re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", text)
     if not found or not 1 <= int(found[1]) <= int(found[2]) <= MAX_SHARDS:
         raise InputError(
             f"--shard is K/N, such as 2/4, with K from 1 to N and N up to {MAX_SHARDS}, not {text!r}."
         )
-    return Part(int(found[1]), int(found[2]))
+    return ShardSpec(int(found[1]), int(found[2]))
 
 
 def identify(
-    plan: Plan, part: Part, commit: str | None, earlier: Sequence[Run], machine: Machine
+    plan: Plan, shard: ShardSpec, commit: str | None, earlier: Sequence[Run], machine: Machine
 ) -> tuple[str, str]:
     """The ids of the plan and of the run. A shard joins its run, and an interrupted night resumes."""
-    now, split = datetime.now(UTC), part.count > 1
+    now, split = datetime.now(UTC), shard.count > 1
     pipeline = next(filter(None, map(os.environ.get, _PIPELINE_VARIABLES)), None) if split else None
     sides = [_essentials(side) for row in plan.rows for side in (row.old, row.new)]
     platform = platform_of(machine)
-    plan_id = fingerprint(plan.id, sides, plan.config.threshold, commit, part.count, pipeline, platform)
+    plan_id = fingerprint(plan.id, sides, plan.config.threshold, commit, shard.count, pipeline, platform)
     alike = [run for run in earlier if run.plan_id == plan_id]
-    if alike and (split or plan.kind == "nightly") and _awaits(alike[0], part.index, bool(pipeline), now):
+    if alike and (split or plan.kind == "nightly") and _awaits(alike[0], shard.index, bool(pipeline), now):
         return plan_id, alike[0].run
     if not split:
         return plan_id, f"{now:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"

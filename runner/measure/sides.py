@@ -10,7 +10,7 @@ from fusewatch.db.document.comparison import FailedStep
 from fusewatch.runner.builds.git import repository_root
 from fusewatch.runner.measure.plan import Side
 from fusewatch.runner.measure.probing import Probe
-from fusewatch.runner.measure.workspace import Workbench
+from fusewatch.runner.measure.workspace import Workspace
 from fusewatch.runner.prepare.prepared import Prepared
 from fusewatch.runner.processes.child import ChildError
 from fusewatch.runner.timing.rounds import Launch, SideName, SideRound
@@ -130,15 +130,15 @@ def id_by_path(side: Side) -> str | None:
     return None
 
 
-def attempt(name: SideName, side: Side, bench: Workbench, other_side: Prepared | None = None) -> Attempt:
+def attempt(name: SideName, side: Side, workspace: Workspace, other_side: Prepared | None = None) -> Attempt:
     """Prepares the side and derives its model. What goes wrong is kept in the attempt."""
-    outcome = Attempt(name, side, bench.runtimes.of(side).name)
+    outcome = Attempt(name, side, workspace.runtimes.of(side).name)
     if side.case is None:
         return outcome
     try:
-        outcome.prepared = bench.prepare(side.case, side.variant, other_side)
-        outcome.is_pinned = bench.pins(side, outcome.prepared)
-        outcome.launch = bench.launch(side, outcome.prepared)
+        outcome.prepared = workspace.prepare(side.case, side.variant, other_side)
+        outcome.is_pinned = workspace.pins(side, outcome.prepared)
+        outcome.launch = workspace.launch(side, outcome.prepared)
     except ChildError as error:
         outcome.fail(error)
     except DownloadError as error:

@@ -172,7 +172,7 @@ def _transform_key(launch: Launch) -> str:
     return repr((launch.build, launch.variant.transform, launch.variant.environment))
 
 
-class Workbench:
+class Workspace:
     def __init__(self, preparer: Preparer, folder: Path, cores: list[int], timeout: float) -> None:
         self.preparer, self._folder, self._cores, self._timeout = preparer, folder, cores, timeout
         self._numbers = itertools.count()

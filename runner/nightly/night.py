@@ -14,7 +14,7 @@ from fusewatch.runner.builds.build import Build
 from fusewatch.runner.builds.resolve import check_build_name, open_build
 from fusewatch.runner.config.schema import Config, Variant
 from fusewatch.runner.history.drops import drops_tonight
-from fusewatch.runner.measure.execution import Station
+from fusewatch.runner.measure.execution import Executor
 from fusewatch.runner.measure.plan import (
     Plan,
     PlannedRow,
@@ -26,7 +26,7 @@ from fusewatch.runner.measure.plan import (
     unlisted_notes,
 )
 from fusewatch.runner.measure.planners import sized_rows
-from fusewatch.runner.measure.shards import Part
+from fusewatch.runner.measure.shards import ShardSpec
 from fusewatch.runner.nightly.yardstick import (
     Yardstick,
     automatic_yardstick,
@@ -42,7 +42,7 @@ log = logging.getLogger(__name__)
 
 
 def run_night(
-    station: Station, request: Request, build_name: str, yardstick_name: str | None
+    executor: Executor, request: Request, build_name: str, yardstick_name: str | None
 ) -> tuple[Run, JobError | None]:
     """The error is that of a yardstick which the user set, and without which the night was measured."""
     config, selection = request.config(), request.selection
@@ -52,10 +52,10 @@ def run_night(
     variants = listed_variants(config)
     if not variants:
         raise InputError("`variants` is empty, so there is nothing to measure.")
-    night = _Night(station, request, config, selection.cases(), variants)
-    nightlies = station.database.latest_of_kind("nightly")
+    night = _Night(executor, request, config, selection.cases(), variants)
+    nightlies = executor.database.latest_of_kind("nightly")
     earlier = (run for run in nightlies if run.zoo == selection.zoo_name)
-    previous = _previous_yardstick(list(earlier), station.part)
+    previous = _previous_yardstick(list(earlier), executor.shard)
     with ExitStack() as stack:
         build = stack.enter_context(open_build(build_name, config))
         own_files = reads_own_files(night.cases, variants)
@@ -69,25 +69,25 @@ def run_night(
             notes += (night.move_yardstick(previous, yardstick),)
         rows = night.rows(yardstick.build, build)
         plan = night.plan("nightly", rows, notes, yardstick=yardstick.pin, rebuild=rebuild)
-        run = station.execute(plan)
-        own_rows = {row.id for case in station.part.cases_of(plan) for row in case.values()}
+        run = executor.execute(plan)
+        own_rows = {row.id for case in executor.shard.cases_of(plan) for row in case.values()}
         night.confirm_drops(run, build, own_rows)
     return run, yardstick.failure
 
 
-def _previous_yardstick(earlier: list[Run], part: Part) -> Pin | None:
+def _previous_yardstick(earlier: list[Run], shard: ShardSpec) -> Pin | None:
     """That of the last night on which this shard ran, since a sibling may have stored tonight's already."""
     own = [
         run
         for run in earlier
-        if run.shard_count != part.count or part.index in {each.index for each in run.shards}
+        if run.shard_count != shard.count or shard.index in {each.index for each in run.shards}
     ]
     return next((run.yardstick for run in own or earlier if run.yardstick), None)
 
 
 @dataclass(frozen=True)
 class _Night:
-    station: Station
+    executor: Executor
     request: Request
     config: Config
     cases: list[Case]
@@ -116,7 +116,7 @@ class _Night:
                 rows.append(dataclasses.replace(row, reports_changed_outputs=True))
         if not rows:
             raise InputError(f"{new.name} has none of these models. Are they committed?")
-        return sized_rows(rows, self.request.dims, self.station.preparer)
+        return sized_rows(rows, self.request.dims, self.executor.preparer)
 
     def move_yardstick(self, previous: Pin, yardstick: Yardstick) -> str:
         """Measures the new yardstick against the old, which ties their ratios together. Returns a note."""
@@ -127,16 +127,16 @@ class _Night:
             old = self._reopen(previous, stack)
             if old is None:
                 return f"{moved} The old one cannot be rebuilt, so no step can be seen across this night."
-            self.station.execute(self.plan("yardstick", self.rows(old, yardstick.build), (moved,)))
+            self.executor.execute(self.plan("yardstick", self.rows(old, yardstick.build), (moved,)))
         return moved
 
     def confirm_drops(self, run: Run, build: Build, own_rows: set[str]) -> None:
         dropped: dict[str, set[str]] = defaultdict(set)
-        for drop in drops_tonight(self.station.database, run):
+        for drop in drops_tonight(self.executor.database, run):
             if drop.row_id in own_rows:
                 dropped[drop.last_good_run].add(drop.row_id)
         for run_id, row_ids in dropped.items():
-            last_good = self.station.database.run(run_id)
+            last_good = self.executor.database.run(run_id)
             with ExitStack() as stack:
                 old = self._reopen(last_good.rebuild, stack) if last_good.rebuild else None
                 if old is None:
@@ -146,7 +146,7 @@ class _Night:
                     continue
                 log.info("A rate dropped. Measuring it again, against the build of run %s.", run_id)
                 rows = [row for row in self.rows(old, build) if row.id in row_ids]
-                whole = dataclasses.replace(self.station, part=Part())
+                whole = dataclasses.replace(self.executor, shard=ShardSpec())
                 whole.execute(self.plan("confirm", rows, confirms=run.run))
 
     def _reopen(self, pin: Pin, stack: ExitStack) -> Build | None:

@@ -16,7 +16,7 @@ from fusewatch.runner.measure.changed_models import judge_row
 from fusewatch.runner.measure.checking import Checker
 from fusewatch.runner.measure.plan import PlannedRow, Side
 from fusewatch.runner.measure.sides import attempt
-from fusewatch.runner.measure.workspace import Workbench
+from fusewatch.runner.measure.workspace import Workspace
 from fusewatch.runner.prepare.client import Preparer
 from fusewatch.runner.prepare.commands import Preparation
 from fusewatch.runner.processes.child import ChildError
@@ -68,7 +68,7 @@ def _judge(build, old, new=None, variants=("unfused", "fused"), **settings):
         mock.patch("fusewatch.runner.worker.commands._pin_to"),
         scratch_folder() as folder,
     ):
-        bench = Workbench(Preparer(), folder, [0], timeout=60)
-        first = attempt("old", row.old, bench)
-        second = attempt("new", row.new, bench, first.prepared)
-        return judge_row(Checker(row, first, second, bench)), bench.notes
+        workspace = Workspace(Preparer(), folder, [0], timeout=60)
+        first = attempt("old", row.old, workspace)
+        second = attempt("new", row.new, workspace, first.prepared)
+        return judge_row(Checker(row, first, second, workspace)), workspace.notes

@@ -14,7 +14,7 @@ import pytest
 from fusewatch.app.tables.sentences import setting
 from fusewatch.db import Database, JobError
 from fusewatch.db.document import Machine
-from fusewatch.runner.measure.execution import Progress, Station
+from fusewatch.runner.measure.execution import Executor, Progress
 from fusewatch.runner.measure.plan import Request
 from fusewatch.runner.measure.planners import plan_variants
 from fusewatch.runner.zoo.selection import Selection
@@ -114,7 +114,7 @@ def test_a_case_stays_on_its_kind_of_machine(lab, plan, preparer, database):
     make_repository(lab.folder)
     database.add_runs([make_run([make_row(case="relu")], machine=Machine(cpu="Synthetic second"))])
     lab.wait_for_workers()
-    run = Station(preparer, database, cluster=lab.address).execute(plan)
+    run = Executor(preparer, database, cluster=lab.address).execute(plan)
     assert [row.machine.host for row in run.rows] == ["second"]
     assert run.rows[0].new.model_id.startswith("sha256:")
     assert (run.machine, setting(run)[-1]) == (Machine(), "1 thread, Synthetic second")
@@ -125,7 +125,7 @@ def test_what_a_worker_cannot_do_is_an_error_that_says_so(
 ):
     def refusal(plan, progress=None):
         with pytest.raises(JobError) as raised:
-            Station(preparer, database, progress or Progress(), cluster=lab.address).execute(plan)
+            Executor(preparer, database, progress or Progress(), cluster=lab.address).execute(plan)
         return str(raised.value)
 
     def on_build(**fields):
@@ -173,7 +173,7 @@ def test_a_scheduler_that_goes_away_is_an_error(lab, plan, preparer, database, m
 
     lab.add_worker()
     with pytest.raises(JobError, match="has gone away"):
-        Station(preparer, database, Killing(), cluster=lab.address).execute(plan)
+        Executor(preparer, database, Killing(), cluster=lab.address).execute(plan)
     monkeypatch.setattr("fusewatch.runner.cluster.connection.CONNECT_WITHIN_S", 0.5)
     with pytest.raises(JobError, match="No Dask scheduler answers"):
-        Station(preparer, database, cluster=lab.address).execute(plan)
+        Executor(preparer, database, cluster=lab.address).execute(plan)

@@ -11,7 +11,7 @@ from fusewatch.runner.measure.changed_models import judge_row
 from fusewatch.runner.measure.checking import Checker
 from fusewatch.runner.measure.plan import PlannedRow, Side
 from fusewatch.runner.measure.sides import attempt
-from fusewatch.runner.measure.workspace import Workbench
+from fusewatch.runner.measure.workspace import Workspace
 from fusewatch.runner.processes.machine import timing_cores
 from fusewatch.runner.zoo.cases import cases_of
 from support.models import RELU, WRONGLY_FUSED, write_model
@@ -42,9 +42,9 @@ NAN_WHERE_NEGATIVE = graph("y = Sqrt(x)")
 
 @pytest.fixture(scope="module")
 def judge(preparer, tmp_path_factory):
-    """Judges a graph's two variants, or two graphs. They share a workbench, and so its cached probes."""
+    """Judges a graph's two variants, or two graphs. They share a workspace, and so its cached probes."""
     folder = tmp_path_factory.mktemp("models")
-    bench = Workbench(preparer, tmp_path_factory.mktemp("bench"), timing_cores(1), timeout=60)
+    workspace = Workspace(preparer, tmp_path_factory.mktemp("workspace"), timing_cores(1), timeout=60)
     files = {}
 
     def side(text, variant, settings):
@@ -57,9 +57,9 @@ def judge(preparer, tmp_path_factory):
         variants = variants or (("fused", "fused") if new else ("unfused", "fused"))
         sides = side(old, variants[0], settings), side(new or old, variants[1], settings)
         row = PlannedRow(sides[1].case, *sides, between or ("models" if new else "variants"), "")
-        first = attempt("old", row.old, bench)
+        first = attempt("old", row.old, workspace)
         shared = None if settings.get("reference") == "own" else first.prepared
-        return judge_row(Checker(row, first, attempt("new", row.new, bench, shared), bench))
+        return judge_row(Checker(row, first, attempt("new", row.new, workspace, shared), workspace))
 
     with open_build("current", CONFIG) as build:
         yield judge

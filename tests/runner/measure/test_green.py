@@ -7,7 +7,7 @@ from fusewatch import runner
 from fusewatch.app.github.comment_text import render_comment
 from fusewatch.db import Database
 from fusewatch.runner.history.alerts import update_alerts
-from fusewatch.runner.measure.execution import Station
+from fusewatch.runner.measure.execution import Executor
 from fusewatch.runner.measure.plan import Request
 from fusewatch.runner.nightly.night import run_night
 from fusewatch.runner.pull_requests.plan import Proposal, plan_pull_request
@@ -59,7 +59,7 @@ def pull_request(repository, preparer, database):
     def measure(files):
         commit(repository, files)
         with plan_pull_request(Request(), Proposal("HEAD~1", "HEAD"), None) as plan:
-            return Station(preparer, database).execute(plan)
+            return Executor(preparer, database).execute(plan)
 
     return measure
 
@@ -132,7 +132,7 @@ def test_a_night_is_held_to_the_yardsticks_outputs(repository, preparer, databas
 
     def night(op, name="relu"):
         commit(repository, {"m.onnxtxt": HEADER + RELU.replace("Relu", op).replace("relu", name)})
-        run, _ = run_night(Station(preparer, database), Request(), "current", yardstick)
+        run, _ = run_night(Executor(preparer, database), Request(), "current", yardstick)
         return run.rows[0].accuracy, [alert.kind for alert in update_alerts(database).new]
 
     assert night("Relu", "renamed") == ("passed", [])

@@ -20,7 +20,7 @@ from fusewatch.runner.measure.plan import Request, Side
 from fusewatch.runner.measure.planners import plan_variants
 from fusewatch.runner.measure.probing import Order
 from fusewatch.runner.measure.sides import Ready, attempt
-from fusewatch.runner.measure.workspace import Workbench
+from fusewatch.runner.measure.workspace import Workspace
 from fusewatch.runner.processes.child import ChildError
 from fusewatch.runner.processes.machine import timing_cores
 from fusewatch.runner.worker.backend import Backend
@@ -51,13 +51,13 @@ def build(_own_cache_and_locks):
 @pytest.fixture
 def try_side(preparer, build, tmp_path):
     """Runs a variant once, untimed."""
-    (tmp_path / "bench").mkdir()
-    bench = Workbench(preparer, tmp_path / "bench", timing_cores(1), timeout=60)
+    (tmp_path / "workspace").mkdir()
+    workspace = Workspace(preparer, tmp_path / "workspace", timing_cores(1), timeout=60)
 
     def attempted(settings, model="relu.onnxtxt"):
         variant = find_variant("ours", parse_config(f"[variant.ours]\n{settings}".encode(), "test"))
-        side = attempt("new", Side(build, variant, Selection([model]).cases()[0]), bench)
-        if side.launch and isinstance(probe := bench.probe(side.launch, Order(census=True)), ChildError):
+        side = attempt("new", Side(build, variant, Selection([model]).cases()[0]), workspace)
+        if side.launch and isinstance(probe := workspace.probe(side.launch, Order(census=True)), ChildError):
             side.fail(probe)
         elif side.launch:
             side.ready = Ready(side.launch, probe)

@@ -1,7 +1,7 @@
 import pytest
 
 from fusewatch.db import Database
-from fusewatch.runner.measure.execution import Station
+from fusewatch.runner.measure.execution import Executor
 from fusewatch.runner.measure.plan import Request
 from fusewatch.runner.measure.planners import plan_variants
 from fusewatch.runner.zoo.selection import Selection
@@ -20,7 +20,7 @@ def measure(tmp_path, preparer, short_rounds):
         (tmp_path / "fusewatch.toml").write_text(f'[[model]]\nsource = "repeated.onnxtxt"\n{settings}')
         request = Request(Selection(folder=tmp_path))
         with Database(tmp_path / "results.db") as database, plan_variants(request, None, "current") as plan:
-            return Station(preparer, database).execute(plan).rows[0]
+            return Executor(preparer, database).execute(plan).rows[0]
 
     return run
 

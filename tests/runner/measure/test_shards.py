@@ -13,9 +13,9 @@ from fusewatch.db import Database, InputError
 from fusewatch.db.document import Machine, Shard
 from fusewatch.runner.builds.build import Build
 from fusewatch.runner.config.schema import Config, ModelSettings, find_variant
-from fusewatch.runner.measure.execution import Progress, Station
+from fusewatch.runner.measure.execution import Executor, Progress
 from fusewatch.runner.measure.plan import Plan, PlannedRow, Side
-from fusewatch.runner.measure.shards import JOINS_WITHIN, Part, identify, parse_shard
+from fusewatch.runner.measure.shards import JOINS_WITHIN, ShardSpec, identify, parse_shard
 from fusewatch.runner.prepare.prepared import Outline
 from fusewatch.runner.processes.machine import describe_machine
 from fusewatch.runner.zoo.cases import cases_of
@@ -47,7 +47,7 @@ def measured(monkeypatch, tmp_path):
     """The id of each row that is measured, with the number of rows that its rule allows for."""
     seen = []
 
-    def measure_row(row, bench, rule, tell):
+    def measure_row(row, workspace, rule, tell):
         seen.append((row.id, rule.rows))
         return make_row(id=row.id, case=row.case.name)
 
@@ -60,7 +60,7 @@ def measured(monkeypatch, tmp_path):
 
 def execute(index, count, plan=None, db="results.db", progress=None):
     with Database(db) as database:
-        return Station(NO_DECODERS, database, progress or Progress(), Part(index, count)).execute(
+        return Executor(NO_DECODERS, database, progress or Progress(), ShardSpec(index, count)).execute(
             plan or make_plan()
         )
 
@@ -137,13 +137,13 @@ def test_in_a_pipeline_a_retry_does_not_wait_for_a_killed_shard_to_look_dead(mon
     monkeypatch.setenv("CI_PIPELINE_ID", "7")
     run = execute(1, 2)
     run.shards[0].state = "running"
-    assert identify(make_plan(), Part(1, 2), None, [run], describe_machine())[1] == run.run
+    assert identify(make_plan(), ShardSpec(1, 2), None, [run], describe_machine())[1] == run.run
 
 
 def test_a_pass_never_takes_the_name_of_one_that_is_stored():
     execute(1, 2)
     second = execute(1, 2)
-    assert identify(make_plan(), Part(1, 2), None, [second], describe_machine())[1].endswith("-3")
+    assert identify(make_plan(), ShardSpec(1, 2), None, [second], describe_machine())[1].endswith("-3")
 
 
 @pytest.mark.parametrize(("kind", "times_measured"), [("nightly", 6), ("compare", 7)])
@@ -159,9 +159,9 @@ def test_the_next_night_starts_afresh():
     plan = dataclasses.replace(make_plan(), kind="nightly")
     run = execute(1, 1, plan)
     run.shards[0].state = "interrupted"
-    assert identify(plan, Part(), None, [run], describe_machine())[1] == run.run
+    assert identify(plan, ShardSpec(), None, [run], describe_machine())[1] == run.run
     run.started_at -= JOINS_WITHIN + timedelta(minutes=1)
-    assert identify(plan, Part(), None, [run], describe_machine())[1] != run.run
+    assert identify(plan, ShardSpec(), None, [run], describe_machine())[1] != run.run
 
 
 def test_the_heading_names_the_machines_that_measured_the_rows():

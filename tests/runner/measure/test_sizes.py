@@ -6,7 +6,7 @@ import pytest
 
 from fusewatch.db import Database
 from fusewatch.db.errors import InputError
-from fusewatch.runner.measure.execution import Station
+from fusewatch.runner.measure.execution import Executor
 from fusewatch.runner.measure.plan import Request, parse_dims
 from fusewatch.runner.measure.planners import plan_variants, sized_rows
 from fusewatch.runner.worker.tensors import load_tensors
@@ -50,7 +50,7 @@ def cases(planned, preparer):
 def measure(planned, preparer, tmp_path, short_rounds):
     def rows(*arguments, **how):
         with Database(tmp_path / "results.db") as database, planned(*arguments, **how) as plan:
-            return Station(preparer, database).execute(plan).rows
+            return Executor(preparer, database).execute(plan).rows
 
     return rows
 
