@@ -177,16 +177,18 @@ def open_executor(db: str, shard: str | None = None, cluster: str | None = None)
     from fusewatch.runner.measure.shards import parse_shard
     from fusewatch.runner.prepare.client import Preparer
 
-    part = parse_shard(shard)
+    shard_spec = parse_shard(shard)
     # It starts first, so that its imports and ours overlap.
     with Preparer() as preparer:
         from fusewatch.app.cli.progress import TerminalProgress
         from fusewatch.db import Database
-        from fusewatch.runner.measure.execution import Executor
+        from fusewatch.runner.cluster import cluster_at
+        from fusewatch.runner.measure.execution import Executor, open_local_pool
 
+        open_pool = open_local_pool if cluster is None else cluster_at(cluster)
         with Database(db) as database, closing(TerminalProgress()) as progress:
             try:
-                yield Executor(preparer, database, progress, part, cluster)
+                yield Executor(preparer, database, progress, shard_spec, open_pool)
             except KeyboardInterrupt:
                 if progress.run_id:
                     say(f"Interrupted. The rows that finished are in `fusewatch report {progress.run_id}`.")

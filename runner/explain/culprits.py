@@ -284,4 +284,4 @@ def plan_explanation(
     else:
         planning = plan_variants(request, variants or ["unfused", variant], build)
     with planning as plan:
-        yield dataclasses.replace(plan, kind="explain")
+        yield dataclasses.replace(plan, kind="explain", measure_row=explain_row)

@@ -1,32 +1,37 @@
 """Carries out a plan case by case, and stores each row as it finishes."""
 
-import dataclasses
 import logging
 import os
 import shlex
 import tempfile
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from time import sleep
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
+
+from tenacity import (
+    RetryCallState,
+    Retrying,
+    retry_if_exception_type,
+    stop_after_attempt,
+    wait_chain,
+    wait_fixed,
+)
 
 from fusewatch.db.document import Comparison, Machine, Run, Shard
 from fusewatch.db.document.metrics import COSTS
 from fusewatch.db.errors import JobError
 from fusewatch.runner.builds.git import commit_title, commit_url, head_commit
-from fusewatch.runner.cluster.address import check_address
-from fusewatch.runner.explain.culprits import explain_row
 from fusewatch.runner.measure.ignored_settings import SettingsCheck
 from fusewatch.runner.measure.plan import Plan
 from fusewatch.runner.measure.planners import sized_rows
 from fusewatch.runner.measure.row import measure_row
 from fusewatch.runner.measure.shards import CaseRows, ShardSpec, identify
 from fusewatch.runner.measure.workspace import Runtimes, Workspace
-from fusewatch.runner.measure.yardstick_rows import let_stand_alone, unpinned_files, with_standing_yardstick
 from fusewatch.runner.prepare.client import Preparer
 from fusewatch.runner.processes.folders import cache_root, scratch_folder
 from fusewatch.runner.processes.machine import describe_machine, machine_to_ourselves, timing_cores
@@ -46,7 +51,7 @@ def measure_case(
     plan: Plan, rows: CaseRows, preparer: Preparer, tell: Callable[[str], None]
 ) -> Iterator[Comparison]:
     config, settings = plan.config, next(iter(rows.values())).case.settings
-    measure = explain_row if plan.kind == "explain" else measure_row
+    measure = plan.measure_row or measure_row
     rule = Rule(
         threshold_pct=settings.threshold or config.threshold,
         budget_s=config.budget,
@@ -59,18 +64,9 @@ def measure_case(
             preparer, folder, timing_cores(config.threads), settings.timeout or config.timeout
         )
         for position, planned in rows.items():
-            unpinned = unpinned_files(plan, planned.old)
-            if unpinned:
-                planned = dataclasses.replace(planned, old=dataclasses.replace(planned.old, case=None))
             row = measure(planned, workspace, rule, tell)
-            if unpinned:
-                row.notes.append(f"The yardstick has no {unpinned[0]} of its own. Make it a commit: git:REF.")
-            if device := workspace.runtimes.device_of(planned):
-                row.machine = describe_machine().model_copy(update={"device": device})
             row.position = position
             row.accepted = plan.accepts_slowdowns and row.speed == "slower"
-            if plan.kind == "nightly" and row.rate_new and not row.rate_old:
-                let_stand_alone(row)
             yield row
 
 
@@ -80,7 +76,7 @@ def storing(recorder: "Recorder", run: Run, shard: Shard) -> Iterator[Callable[[
 
     def store(row: Comparison) -> None:
         unstored.append(row)
-        _add_patiently(recorder, row)
+        _add_with_retries(recorder, row)
         unstored.clear()
 
     try:
@@ -91,24 +87,30 @@ def storing(recorder: "Recorder", run: Run, shard: Shard) -> Iterator[Callable[[
             _set_aside(row, run, shard)
 
 
-def _add_patiently(recorder: "Recorder", row: Comparison) -> None:
-    """A row that was stored though no answer came is not stored twice."""
-    for wait_s in WAITS_S:
-        try:
-            return recorder.add(row)
-        except JobError as error:
-            log.warning("%s\nTrying again in %d s.", error, wait_s)
-            sleep(wait_s)
-    return recorder.add(row)
+def _add_with_retries(recorder: "Recorder", row: Comparison) -> None:
+    """Stores the row, and waits for a database that is away. Storing a row twice adds nothing."""
+
+    def warn(state: RetryCallState) -> None:
+        assert state.outcome is not None
+        log.warning("%s\nTrying again in %d s.", state.outcome.exception(), state.upcoming_sleep)
+
+    Retrying(
+        retry=retry_if_exception_type(JobError),
+        wait=wait_chain(*map(wait_fixed, WAITS_S)),
+        stop=stop_after_attempt(len(WAITS_S) + 1),
+        before_sleep=warn,
+        sleep=sleep,
+        reraise=True,
+    )(recorder.add, row)
 
 
 def _set_aside(row: Comparison, run: Run, shard: Shard) -> None:
-    part = {
+    interrupted = {
         "state": "interrupted",
         "shards": [shard.model_copy(update={"state": "interrupted"})],
         "rows": [row.model_copy(update={"shard": shard.index})],
     }
-    document = run.model_copy(update=part).model_dump_json().encode()
+    document = run.model_copy(update=interrupted).model_dump_json().encode()
     for folder in (cache_root() / "unstored", Path(tempfile.gettempdir())):
         with suppress(OSError):
             path = _write_new_file(folder, f"fusewatch-{run.run}-", document)
@@ -142,38 +144,65 @@ class Progress:
     def row_finished(self, row: Comparison) -> None: ...
 
 
+class Pool(Protocol):
+    """The machines that measure one plan."""
+
+    # What they have in common.
+    machine: Machine
+    threads: int
+
+    def measure(self, cases: list[CaseRows]) -> Generator[Comparison, None, None]:
+        """Yields the rows as they finish. Closing the generator stops the work."""
+
+
+class LocalPool:
+    """Measures on this machine, one case after another."""
+
+    def __init__(self, plan: Plan, executor: "Executor") -> None:
+        self._plan, self._executor = plan, executor
+        # Where the rows differ in their device, each names its own.
+        devices = set(map(Runtimes().device_of, plan.rows))
+        device = devices.pop() if len(devices) == 1 else None
+        self.machine = describe_machine().model_copy(update={"device": device})
+        self.threads = len(timing_cores(plan.config.threads))
+
+    def measure(self, cases: list[CaseRows]) -> Generator[Comparison, None, None]:
+        for rows in cases:
+            tell = partial(self._executor.progress.step, next(iter(rows.values())).case.name)
+            yield from measure_case(self._plan, rows, self._executor.preparer, tell)
+
+
+OpenPool = Callable[[Plan, "Executor"], AbstractContextManager[Pool]]
+
+
+def open_local_pool(plan: Plan, executor: "Executor") -> AbstractContextManager[Pool]:
+    return nullcontext(LocalPool(plan, executor))
+
+
 @dataclass(frozen=True)
 class Executor:
-    """Where plans are measured and stored."""
+    """Has a pool measure its shard of a plan, and stores the rows."""
 
     preparer: Preparer
     database: "Database"
     progress: Progress = field(default_factory=Progress)
     shard: ShardSpec = field(default_factory=ShardSpec)
-    cluster: str | None = None
+    open_pool: OpenPool = open_local_pool
     settings_check: SettingsCheck = field(default_factory=SettingsCheck)
 
-    def __post_init__(self) -> None:
-        if self.cluster is not None:
-            check_address(self.cluster)
-
     def execute(self, plan: Plan) -> Run:
-        self.settings_check.refuse_ignored(plan)
-        plan = replace(plan, rows=sized_rows(plan.rows, plan.dims, self.preparer))
-        if self.cluster is None:
-            plan = with_standing_yardstick(plan)
-            run = self._describe(plan, _this_machine(plan), len(timing_cores(plan.config.threads)))
-            return self._record(plan, run, partial(self._measure, plan))
-        from fusewatch.runner.cluster.connection import open_cluster
+        if plan.checks_settings:
+            self.settings_check.refuse_ignored(plan)
+        plan = replace(
+            plan,
+            rows=sized_rows(plan.rows, plan.dims, self.preparer),
+            resumes=plan.resumes or self.shard.count > 1,
+        )
+        with self.open_pool(plan, self) as pool:
+            return self._record(plan, pool)
 
-        with open_cluster(self.cluster, plan, self.preparer) as cluster:
-            run = self._describe(plan, cluster.machine, cluster.threads)
-            measure = partial(cluster.measure, database=self.database, tell=self.progress.step)
-            return self._record(plan, run, measure)
-
-    def _record(
-        self, plan: Plan, run: Run, measure: Callable[[list[CaseRows]], Generator[Comparison, None, None]]
-    ) -> Run:
+    def _record(self, plan: Plan, pool: Pool) -> Run:
+        run = self._describe(plan, pool)
         cases = self.shard.cases_of(plan)
         shard = Shard(
             index=self.shard.index, state="running", planned_rows=sum(map(len, cases)), machine=run.machine
@@ -187,27 +216,20 @@ class Executor:
             self.progress.run_started(run.run, sum(map(len, left)))
             with (
                 storing(recorder, run, shard) as store,
-                closing(measure([rows for rows in left if rows])) as measured,
+                closing(pool.measure([rows for rows in left if rows])) as measured,
             ):
                 for row in measured:
                     # A later attempt may take the shard over on another machine.
-                    if plan.kind == "nightly" or self.shard.count > 1:
+                    if plan.resumes:
                         row.machine = row.machine or run.machine
                     store(row)
                     self.progress.row_finished(row)
         return self.database.run(run.run)
 
-    def _measure(self, plan: Plan, cases: list[CaseRows]) -> Generator[Comparison, None, None]:
-        for rows in cases:
-            name = next(iter(rows.values())).case.name
-            yield from measure_case(plan, rows, self.preparer, partial(self.progress.step, name))
-
-    def _describe(self, plan: Plan, machine: Machine, threads: int) -> Run:
+    def _describe(self, plan: Plan, pool: Pool) -> Run:
         commit = plan.rows[0].new.build.commit or head_commit()
-        joins = plan.kind == "nightly" or self.shard.count > 1
-        plan_id, run_id = identify(
-            plan, self.shard, commit, self.database.latest_of_kind(plan.kind) if joins else [], machine
-        )
+        earlier = self.database.latest_of_kind(plan.kind) if plan.resumes else []
+        plan_id, run_id = identify(plan, self.shard, commit, earlier, pool.machine)
         return Run(
             run=run_id,
             plan_id=plan_id,
@@ -215,8 +237,8 @@ class Executor:
             state="running",
             complete=False,
             paired=True,
-            machine=machine,
-            threads=threads,
+            machine=pool.machine,
+            threads=pool.threads,
             started_at=datetime.now(UTC),
             zoo=plan.zoo,
             commit=commit,
@@ -228,9 +250,3 @@ class Executor:
             notes=list(plan.notes),
             **plan.about,
         )
-
-
-def _this_machine(plan: Plan) -> Machine:
-    """With the device, where all rows use the same. Otherwise each row that uses one names its own."""
-    devices = set(map(Runtimes().device_of, plan.rows))
-    return describe_machine().model_copy(update={"device": devices.pop() if len(devices) == 1 else None})

@@ -21,9 +21,6 @@ class SettingsCheck:
         self._passed: list[Variant] = []
 
     def refuse_ignored(self, plan: Plan) -> None:
-        # Two yardsticks are measured together before the night's own build, which may be the one that knows.
-        if plan.kind == "yardstick":
-            return
         sides = [side for row in plan.rows for side in (row.old, row.new) if side.case]
         for variant in (side.variant for side in sides):
             if variant not in self._passed:

@@ -3,11 +3,11 @@
 import dataclasses
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from fusewatch.db.document import Between, RunKind
+from fusewatch.db.document import Between, Comparison, RunKind
 from fusewatch.db.document.base import fingerprint
 from fusewatch.db.errors import InputError
 from fusewatch.runner.builds.build import Build
@@ -16,6 +16,10 @@ from fusewatch.runner.config.loading import validate_config
 from fusewatch.runner.config.schema import Config, Variant, find_variant
 from fusewatch.runner.zoo.cases import Case, relocated, require_files
 from fusewatch.runner.zoo.selection import Selection
+
+if TYPE_CHECKING:
+    from fusewatch.runner.measure.workspace import Workspace
+    from fusewatch.runner.timing.stopping import Rule
 
 # The sizes that --dim gives each dimension.
 Dims = Mapping[str, Sequence[int]]
@@ -53,8 +57,13 @@ class PlannedRow:
         return fingerprint(self.case.name, self.case.batch, self.old.variant.name, self.new.variant.name)
 
 
+# Its last argument hears each step.
+MeasureRow = Callable[[PlannedRow, "Workspace", "Rule", Callable[[str], None]], Comparison]
+
+
 @dataclass(frozen=True)
 class Plan:
+    # Only a label for the stored run. What a kind does differently is set by the other fields.
     kind: RunKind
     rows: list[PlannedRow]
     config: Config
@@ -64,6 +73,12 @@ class Plan:
     # Further fields of the run's document.
     about: Mapping[str, Any] = field(default_factory=dict)
     dims: Dims = field(default_factory=dict)
+    # Takes the place of `row.measure_row`. It must pickle, since another machine may call it.
+    measure_row: MeasureRow | None = None
+    # Whether to take up an interrupted run of the same plan, as a shard always does.
+    resumes: bool = False
+    # Whether to refuse a variant's settings that none of the plan's builds would obey.
+    checks_settings: bool = True
 
     @property
     def id(self) -> str:

@@ -16,6 +16,7 @@ from fusewatch.runner.measure.plan import PlannedRow
 from fusewatch.runner.measure.sides import Attempt, Ready, attempt
 from fusewatch.runner.measure.workspace import Workspace
 from fusewatch.runner.processes.child import ChildError
+from fusewatch.runner.processes.machine import describe_machine
 from fusewatch.runner.reasons import reasons_for
 from fusewatch.runner.timing.rounds import (
     SideError,
@@ -79,6 +80,8 @@ def measure_sides(
         rounds=len(new.rounds or old.rounds),
         notes=list(dict.fromkeys([*_notes_on(old), *_notes_on(new), *workspace.notes, *notes])),
     )
+    if device := workspace.runtimes.device_of(row):
+        comparison.machine = describe_machine().model_copy(update={"device": device})
     if timing:
         comparison.rate_old, comparison.rate_new = math.exp(timing.rate.old), math.exp(timing.rate.new)
         comparison.diff_pct = timing.rate.diff_pct

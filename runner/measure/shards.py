@@ -27,6 +27,8 @@ CaseRows = dict[int, PlannedRow]
 
 @dataclass(frozen=True)
 class ShardSpec:
+    """The K and N of `--shard K/N`."""
+
     index: int = 1
     count: int = 1
 
@@ -50,14 +52,14 @@ def parse_shard(text: str | None) -> ShardSpec:
 def identify(
     plan: Plan, shard: ShardSpec, commit: str | None, earlier: Sequence[Run], machine: Machine
 ) -> tuple[str, str]:
-    """The ids of the plan and of the run. A shard joins its run, and an interrupted night resumes."""
+    """Returns the ids of the plan and of the run, which is an earlier one if that awaits this shard."""
     now, split = datetime.now(UTC), shard.count > 1
     pipeline = next(filter(None, map(os.environ.get, _PIPELINE_VARIABLES)), None) if split else None
     sides = [_essentials(side) for row in plan.rows for side in (row.old, row.new)]
     platform = platform_of(machine)
     plan_id = fingerprint(plan.id, sides, plan.config.threshold, commit, shard.count, pipeline, platform)
     alike = [run for run in earlier if run.plan_id == plan_id]
-    if alike and (split or plan.kind == "nightly") and _awaits(alike[0], shard.index, bool(pipeline), now):
+    if alike and (split or plan.resumes) and _awaits(alike[0], shard.index, bool(pipeline), now):
         return plan_id, alike[0].run
     if not split:
         return plan_id, f"{now:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"

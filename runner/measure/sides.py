@@ -13,6 +13,7 @@ from fusewatch.runner.measure.probing import Probe
 from fusewatch.runner.measure.workspace import Workspace
 from fusewatch.runner.prepare.prepared import Prepared
 from fusewatch.runner.processes.child import ChildError
+from fusewatch.runner.processes.folders import cache_root
 from fusewatch.runner.timing.rounds import Launch, SideName, SideRound
 from fusewatch.runner.worker.onnx_runtime_internals import plain_cause
 from fusewatch.runner.zoo.cases import FileSource
@@ -124,8 +125,10 @@ def id_by_path(side: Side) -> str | None:
     """A model in the repository is known by its path, so that a commit can be blamed for changing it."""
     if side.case is not None and isinstance(source := side.case.source, FileSource):
         path = source.path.parent.resolve() / source.path.name
+        cache = cache_root() / "builds"
         for root in filter(None, (side.build.checkout, repository_root())):
-            if path.is_relative_to(root):
+            # The cache may lie in the repository, and its files are not the repository's.
+            if path.is_relative_to(root) and path.is_relative_to(cache) == root.is_relative_to(cache):
                 return f"path:{path.relative_to(root)}"
     return None
 

@@ -32,6 +32,8 @@ from fusewatch.runner.nightly.yardstick import (
     automatic_yardstick,
     configured_yardstick,
     describe,
+    measure_against_yardstick,
+    measure_nightly_row,
     open_pin,
     pin_of,
     reads_own_files,
@@ -96,7 +98,18 @@ class _Night:
     def plan(self, kind: RunKind, rows: list[PlannedRow], notes: tuple[str, ...] = (), **about: Any) -> Plan:
         selection = self.request.selection
         about["filter"] = selection.pattern or None
-        return Plan(kind, rows, self.config, selection.zoo_name, notes, about=about)
+        return Plan(
+            kind,
+            rows,
+            self.config,
+            selection.zoo_name,
+            notes,
+            about=about,
+            measure_row=measure_nightly_row if kind == "nightly" else measure_against_yardstick,
+            resumes=kind == "nightly",
+            # Two yardsticks are measured without tonight's build, which may be the one that knows a name.
+            checks_settings=kind != "yardstick",
+        )
 
     def rows(self, old: Build | None, new: Build) -> list[PlannedRow]:
         # A commit may change a model on purpose, so each side has its own reference before they are compared.

@@ -1,24 +1,27 @@
-"""Chooses and opens the build that tonight is measured against, by a pin that gives it again later."""
+"""The build that each night is measured against: pinning it, opening it, and measuring a row against it."""
 
 import dataclasses
 import logging
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 
 from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
-from fusewatch.db.document import Pin
+from fusewatch.db.document import Comparison, Pin
 from fusewatch.db.errors import InputError, JobError
-from fusewatch.runner.builds.build import START_TIMEOUT_S, Build, files_named_by, working_tree
+from fusewatch.runner.builds.build import START_TIMEOUT_S, Build, StandingBuild, files_named_by, working_tree
 from fusewatch.runner.builds.commits import settings_for
 from fusewatch.runner.builds.git import ask_git, head_commit, is_tracked
 from fusewatch.runner.builds.resolve import open_at_commit, open_build
 from fusewatch.runner.config.schema import Config, Variant
-from fusewatch.runner.measure.plan import listed_variants
+from fusewatch.runner.measure.plan import PlannedRow, listed_variants
+from fusewatch.runner.measure.row import measure_row
+from fusewatch.runner.measure.workspace import Workspace
 from fusewatch.runner.processes.redaction import without_credentials
+from fusewatch.runner.timing.stopping import Rule
 from fusewatch.runner.worker.shipped import ONNX_RUNTIME
 from fusewatch.runner.zoo.cases import Case
 
@@ -162,3 +165,37 @@ def _lost(name: str, previous: Pin | None, error: Exception) -> Yardstick:
 def _opened(pin: Pin, config: Config, stack: ExitStack) -> Yardstick:
     build = stack.enter_context(open_pin(pin, config))
     return Yardstick(pin.model_copy(update={"runtime": build.runtime}), build)
+
+
+def measure_against_yardstick(
+    planned: PlannedRow, workspace: Workspace, rule: Rule, tell: Callable[[str], None]
+) -> Comparison:
+    """Measures a row whose old side may take no code from the working tree, as that would hide a change."""
+    old = planned.old
+    if old.case is None or old.build.checkout or old.build.built_in:
+        return measure_row(planned, workspace, rule, tell)
+    # It is not run if its variant names such files. Any others, its workers refuse.
+    unpinned = files_named_by(old.variant.settings)
+    old = dataclasses.replace(
+        old, build=StandingBuild(**vars(old.build)), case=None if unpinned else old.case
+    )
+    row = measure_row(dataclasses.replace(planned, old=old), workspace, rule, tell)
+    if unpinned:
+        row.notes.append(f"The yardstick has no {unpinned[0]} of its own. Make it a commit: git:REF.")
+    return row
+
+
+def measure_nightly_row(
+    planned: PlannedRow, workspace: Workspace, rule: Rule, tell: Callable[[str], None]
+) -> Comparison:
+    """Measures a row against the yardstick, and keeps tonight's rate even if the yardstick gives none."""
+    row = measure_against_yardstick(planned, workspace, rule, tell)
+    if row.rate_new and not row.rate_old:
+        row.speed = "skipped"
+        if row.accuracy == "fixed" and row.outputs and row.old.failed_step == "starting":
+            # Tonight has mended nothing: the yardstick merely lacks what the variant names.
+            row.accuracy = "passed"
+        row.notes.append(
+            "No yardstick ran it, so history keeps its absolute rate, which drifts with the machine."
+        )
+    return row

@@ -10,14 +10,23 @@ import pytest
 
 DASK = str(Path(sys.executable).with_name("dask"))
 LOOPBACK_ONLY = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+# A scheduler need not have Fusewatch.
+WITHOUT_FUSEWATCH = "import sys\nsys.modules['fusewatch'] = None"
+# A killed worker's lock on its host lapses sooner.
+SHORT_LEASES = {
+    "DASK_DISTRIBUTED__SCHEDULER__LOCKS__LEASE_TIMEOUT": "10s",
+    "DASK_DISTRIBUTED__SCHEDULER__LOCKS__LEASE_VALIDATION_INTERVAL": "1s",
+}
 # Makes a worker describe a synthetic host.
 OTHER_HOST = """
+import os
 from pathlib import Path
 from fusewatch.db.document import Machine
-from fusewatch.runner.cluster import relay
-relay.describe_machine = lambda: Machine(cpu="Synthetic {name}", host="{name}", cores=1)
-relay._BOOT_ID = Path("{name}.id")
-relay._BOOT_ID.write_text("{name}")
+from fusewatch.runner.cluster import task
+task.describe_machine = lambda: Machine(cpu="Synthetic {cpu}", host="{name}", cores=1)
+task._BOOT_ID = Path("{name}.id")
+task._BOOT_ID.write_text("{name}")
+os.environ["FUSEWATCH_LOCK_DIR"] = os.path.abspath("{name}.locks")
 """
 
 
@@ -27,12 +36,15 @@ class Lab:
     def __init__(self, folder):
         self.folder, self.workers, self._started = folder, [], []
         contact = folder / "scheduler.json"
-        self.scheduler = self._start("scheduler", "--port", "0", "--scheduler-file", contact)
+        (preload := folder / "without_fusewatch.py").write_text(WITHOUT_FUSEWATCH)
+        self.scheduler = self._start(
+            "scheduler", "--port", "0", "--scheduler-file", contact, "--preload", preload
+        )
         self.wait_for(lambda: contact.exists() and contact.read_text().endswith("}"))
         self.address = json.loads(contact.read_text())["address"]
 
-    def add_worker(self, host=None, preload=None):
-        script = OTHER_HOST.format(name=host) if host else preload
+    def add_worker(self, host=None, preload=None, cpu=None):
+        script = OTHER_HOST.format(name=host, cpu=cpu or host) if host else preload
         options = ["--nthreads", "2", "--name", f"worker-{len(self._started)}"]
         if script:
             (path := self.folder / f"preload{len(self._started)}.py").write_text(script)
@@ -40,10 +52,13 @@ class Lab:
         self.workers.append(self._start("worker", self.address, "--no-nanny", *options))
         return self.workers[-1]
 
-    def wait_for_workers(self):
+    def client(self):
         from distributed import Client
 
-        with Client(self.address, set_as_default=False) as client:
+        return Client(self.address, set_as_default=False)
+
+    def wait_for_workers(self):
+        with self.client() as client:
             client.wait_for_workers(len(self.workers), timeout=120)
 
     def timing(self):
@@ -77,7 +92,11 @@ class Lab:
             command = [DASK, *map(str, arguments), *LOOPBACK_ONLY]
             self._started.append(
                 psutil.Popen(
-                    command, cwd=self.folder, env=os.environ | own, stdout=log, stderr=subprocess.STDOUT
+                    command,
+                    cwd=self.folder,
+                    env=os.environ | SHORT_LEASES | own,
+                    stdout=log,
+                    stderr=subprocess.STDOUT,
                 )
             )
         return self._started[-1]

@@ -5,6 +5,7 @@ import json
 import signal
 import socket
 import subprocess
+import sys
 
 import numpy as np
 import onnx
@@ -14,9 +15,12 @@ import pytest
 from fusewatch.app.tables.sentences import setting
 from fusewatch.db import Database, JobError
 from fusewatch.db.document import Machine
+from fusewatch.runner.cluster import cluster_at
+from fusewatch.runner.explain.culprits import plan_explanation
 from fusewatch.runner.measure.execution import Executor, Progress
 from fusewatch.runner.measure.plan import Request
 from fusewatch.runner.measure.planners import plan_variants
+from fusewatch.runner.nightly.night import run_night
 from fusewatch.runner.zoo.selection import Selection
 from support.commands import FUSEWATCH
 from support.models import HEADER, RELU, write_model
@@ -33,6 +37,13 @@ inputs = "in.npz"
 outputs = "out.npz"
 [[model]]
 source = "../broken.onnx"
+"""
+BACKEND = """
+class Ours:
+    def __init__(self, options, threads): pass
+    def version(self): return "ours"
+    def compile(self, model): pass
+    def run(self, inputs): return {"y": inputs["x"].clip(0)}
 """
 
 
@@ -94,11 +105,11 @@ def test_clients_take_turns_on_a_host_and_ctrl_c_leaves_no_process(lab, tmp_path
     write_model(tmp_path / "relu.onnxtxt", RELU)
     clients = [start(lab, tmp_path, *models)]
     lab.wait_for(lab.timing)
-    (agent,) = worker.children()
-    agent.suspend()
+    (job,) = worker.children()
+    job.suspend()
     clients.append(start(lab, tmp_path, *models))
     assert any("Another client is measuring" in line for line in clients[1].stderr)
-    assert worker.children() == [agent]
+    assert worker.children() == [job]
     processes = worker.children(recursive=True)
     for client in reversed(clients):
         client.send_signal(signal.SIGINT)
@@ -108,24 +119,119 @@ def test_clients_take_turns_on_a_host_and_ctrl_c_leaves_no_process(lab, tmp_path
     lab.wait_until_gone(processes)
 
 
+def test_a_killed_client_leaves_no_process(lab, tmp_path):
+    worker = lab.add_worker()
+    write_model(tmp_path / "relu.onnxtxt", RELU)
+    client = start(lab, tmp_path, "relu.onnxtxt")
+    _, processes = lab.wait_for(lab.timing)
+    # Frozen, the job cannot end by finishing.
+    worker.children()[0].suspend()
+    client.kill()
+    client.communicate()
+    lab.wait_until_gone(processes)
+
+
+def test_a_sibling_waits_while_its_host_is_locked(lab, plan, preparer, database):
+    from distributed import Lock
+
+    lab.add_worker("first")
+    steps = []
+
+    class Releasing(Progress):
+        def step(self, case, what):
+            steps.append(what)
+            if len(steps) == 1:
+                lock.release()
+            else:
+                raise KeyboardInterrupt
+
+    with lab.client() as client, pytest.raises(KeyboardInterrupt):
+        lock = Lock("fusewatch-host-first", scheduler_rpc=client.scheduler, loop=client.loop)
+        lock.acquire()
+        Executor(preparer, database, Releasing(), open_pool=cluster_at(lab.address)).execute(plan)
+    assert steps == ["waiting for the lock of first", "loading, on first"]
+
+
+@pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP])
+def test_the_case_of_a_lost_host_moves_to_another(lab, plan, preparer, database, monkeypatch, caplog, fault):
+    monkeypatch.setattr("fusewatch.runner.cluster.client.ANSWER_WITHIN_S", 8)
+    workers = {host: lab.add_worker(host, cpu="lab") for host in ("first", "second")}
+    lab.wait_for_workers()
+
+    class Failing(Progress):
+        def step(self, case, what):
+            if len(workers) == 2:
+                workers.pop(what.rpartition(" ")[2]).send_signal(fault)
+
+    run = Executor(preparer, database, Failing(), open_pool=cluster_at(lab.address)).execute(plan)
+    assert (run.complete, [row.machine.host for row in run.rows]) == (True, list(workers))
+    assert caplog.text.count("relu is measured again") == 1
+
+
+def test_each_host_gets_a_case_at_once_even_one_that_joins_late(
+    lab, preparer, database, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    write_model(tmp_path / "relu.onnxtxt", RELU)
+    first = lab.add_worker("first", cpu="lab")
+
+    class Joining(Progress):
+        def step(self, case, what):
+            if what.endswith("on second"):
+                assert case == "b"
+                raise KeyboardInterrupt
+            if len(lab.workers) == 1:
+                first.children()[0].suspend()
+                lab.add_worker("second", cpu="lab")
+
+    request = Request(Selection([f"{name}=relu.onnxtxt" for name in "abc"]))
+    with plan_variants(request, None, "current") as plan, pytest.raises(KeyboardInterrupt):
+        Executor(preparer, database, Joining(), open_pool=cluster_at(lab.address)).execute(plan)
+    assert [worker.children() for worker in lab.workers] == [[], []]
+
+
+def test_an_explanation_is_made_on_the_worker(lab, plan, preparer, database):
+    lab.add_worker()
+    request = Request(Selection(["relu.onnxtxt"]), threshold=95, budget=0.01)
+    with plan_explanation(request, None, "current", None, None, "fused") as explaining:
+        run = Executor(preparer, database, open_pool=cluster_at(lab.address)).execute(explaining)
+    assert "no optimizer is to blame" in run.rows[0].reasons[-1]
+
+
+def test_a_yardstick_may_not_use_the_workers_working_tree(
+    lab, plan, preparer, database, tmp_path, monkeypatch
+):
+    make_repository(lab.folder, {"src/ourlib.py": BACKEND})
+    monkeypatch.setenv("PYTHONPATH", str(lab.folder / "src"))
+    lab.add_worker()
+    (tmp_path / "fusewatch.toml").write_text('variants = ["ours"]\nvariant.ours.backend = "ourlib:Ours"')
+    executor = Executor(preparer, database, open_pool=cluster_at(lab.address))
+    request = Request(Selection(["relu.onnxtxt"]), budget=0.01)
+    (row,) = run_night(executor, request, "current", f"python:{sys.executable}")[0].rows
+    assert "src/ourlib.py comes from the working tree" in row.old.failure
+    assert (row.speed, row.accuracy, row.rate_old, row.rate_new > 0) == ("skipped", "error", None, True)
+
+
 def test_a_case_stays_on_its_kind_of_machine(lab, plan, preparer, database):
     lab.add_worker("first"), lab.add_worker("second")
     # A repository around a worker's cache gives no model a path.
     make_repository(lab.folder)
     database.add_runs([make_run([make_row(case="relu")], machine=Machine(cpu="Synthetic second"))])
     lab.wait_for_workers()
-    run = Executor(preparer, database, cluster=lab.address).execute(plan)
+    run = Executor(preparer, database, open_pool=cluster_at(lab.address)).execute(plan)
     assert [row.machine.host for row in run.rows] == ["second"]
     assert run.rows[0].new.model_id.startswith("sha256:")
     assert (run.machine, setting(run)[-1]) == (Machine(), "1 thread, Synthetic second")
 
 
 def test_what_a_worker_cannot_do_is_an_error_that_says_so(
-    lab, plan, preparer, database, tmp_path, monkeypatch
+    lab, plan, preparer, database, tmp_path, monkeypatch, caplog
 ):
     def refusal(plan, progress=None):
         with pytest.raises(JobError) as raised:
-            Executor(preparer, database, progress or Progress(), cluster=lab.address).execute(plan)
+            Executor(preparer, database, progress or Progress(), open_pool=cluster_at(lab.address)).execute(
+                plan
+            )
         return str(raised.value)
 
     def on_build(**fields):
@@ -148,11 +254,16 @@ def test_what_a_worker_cannot_do_is_an_error_that_says_so(
     assert database.run_count() == 0
     assert "there, but onnxruntime 0.1 on the client" in refusal(on_build(runtime="onnxruntime 0.1"))
 
-    monkeypatch.setattr("fusewatch.runner.cluster.backlog.MAX_ATTEMPTS", 1)
-    assert "attempts at relu" in refusal(plan, Killing(worker.children))
-    monkeypatch.setattr("fusewatch.runner.cluster.backlog.MAX_ATTEMPTS", 3)
+    assert "each of 3 attempts at relu" in refusal(plan, Killing(worker.children))
+    assert [
+        message.rpartition(". ")[2] for message in caplog.messages if "killed by signal 9" in message
+    ] == [
+        "relu is measured again.",
+        "relu is measured again.",
+        "relu is given up.",
+    ]
     with monkeypatch.context() as patch:
-        patch.setattr("fusewatch.runner.cluster.roster.GRACE_S", 2)
+        patch.setattr("fusewatch.runner.cluster.client.GRACE_S", 2)
         assert "No worker is left" in refusal(
             plan, Killing(lambda: [worker] if worker.poll() is None else [])
         )
@@ -173,7 +284,7 @@ def test_a_scheduler_that_goes_away_is_an_error(lab, plan, preparer, database, m
 
     lab.add_worker()
     with pytest.raises(JobError, match="has gone away"):
-        Executor(preparer, database, Killing(), cluster=lab.address).execute(plan)
-    monkeypatch.setattr("fusewatch.runner.cluster.connection.CONNECT_WITHIN_S", 0.5)
+        Executor(preparer, database, Killing(), open_pool=cluster_at(lab.address)).execute(plan)
+    monkeypatch.setattr("fusewatch.runner.cluster.client.CONNECT_WITHIN_S", 0.5)
     with pytest.raises(JobError, match="No Dask scheduler answers"):
-        Executor(preparer, database, cluster=lab.address).execute(plan)
+        Executor(preparer, database, open_pool=cluster_at(lab.address)).execute(plan)

@@ -12,8 +12,7 @@ from fusewatch import runner
 from fusewatch.db import Database
 from fusewatch.db.errors import InputError
 from fusewatch.runner.builds.resolve import own_build
-from fusewatch.runner.cluster.orders import order_plan
-from fusewatch.runner.cluster.parcels import Packer
+from fusewatch.runner.cluster.job import Sender
 from fusewatch.runner.config.loading import parse_config
 from fusewatch.runner.config.schema import VariantSettings, find_variant
 from fusewatch.runner.measure.plan import Request, Side
@@ -193,7 +192,7 @@ def test_a_cluster_refuses_files_that_its_workers_would_lack(preparer):
         plan_variants(Request(Selection(["relu.onnxtxt"])), ["fused", "ours"], "current") as plan,
         pytest.raises(InputError, match=r"variant.ours cannot run on a cluster, whose workers lack toy.py"),
     ):
-        order_plan(plan, Packer(preparer))
+        Sender(preparer).builds_of(plan)
 
 
 def test_bound_inputs_and_outputs_give_the_same_answers(try_side):

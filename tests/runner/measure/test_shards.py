@@ -1,6 +1,5 @@
 """How shards find their run. The rows are synthetic, since nothing here depends on a timing."""
 
-import dataclasses
 import platform
 from datetime import timedelta
 from pathlib import Path
@@ -34,7 +33,7 @@ def make_plan(kind="compare", old="a.whl", new="b.whl", cases="xyz", folder="/jo
         for case in cases_of(ModelSettings(source=f"{letter}.onnx", **settings), Path(folder), ())
         for name in ("unfused", "fused")
     ]
-    return Plan(kind, rows, Config())
+    return Plan(kind, rows, Config(), resumes=kind == "nightly")
 
 
 class StopAfterOneRow(Progress):
@@ -156,7 +155,7 @@ def test_only_a_night_resumes_unsplit(measured, kind, times_measured):
 
 
 def test_the_next_night_starts_afresh():
-    plan = dataclasses.replace(make_plan(), kind="nightly")
+    plan = make_plan("nightly")
     run = execute(1, 1, plan)
     run.shards[0].state = "interrupted"
     assert identify(plan, ShardSpec(), None, [run], describe_machine())[1] == run.run

@@ -1,28 +1,35 @@
+import sys
 from datetime import timedelta
 from pathlib import Path
 
-from fusewatch.db import Database
+import pytest
+
+from fusewatch.db import Database, InputError
 from fusewatch.db.document import Machine
-from fusewatch.runner.cluster.backlog import MAX_ATTEMPTS, Backlog, Waiting, earlier_kinds
+from fusewatch.runner.cluster import cluster_at
+from fusewatch.runner.cluster.client import OpenCase, earlier_kinds
 from fusewatch.runner.config.schema import ModelSettings
 from fusewatch.runner.zoo.cases import cases_of
 from support.runs import STARTED_AT, make_row, make_run
 
 
+@pytest.mark.parametrize("address", ["", "127.0.0.1", "http://127.0.0.1:1", "127.0.0.1:x", "127.0.0.1:99999"])
+def test_what_is_no_address_is_refused(address):
+    with pytest.raises(InputError, match="tcp://HOST:8786"):
+        cluster_at(address)
+
+
+def test_without_dask_the_extra_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "distributed.comm.addressing", None)
+    with pytest.raises(InputError, match="its `cluster` extra"):
+        cluster_at("tcp://127.0.0.1:8786")
+
+
 def test_a_case_waits_for_its_kind_only_while_that_is_there():
-    backlog = Backlog([Waiting("kept", None, ["gone", "a", "b"]), Waiting("new", None, [])])
-    assert backlog.take("b", {"a", "b"}).name == "new"
-    assert backlog.take("b", {"a", "b"}) is None
-    assert backlog.take("b", {"b"}).name == "kept"
-
-
-def test_a_lost_case_returns_to_its_kind_a_bounded_number_of_times():
-    backlog, again = Backlog([Waiting("lost", None, [])]), []
-    while case := backlog.take("a", {"a", "b"}):
-        again.append(backlog.put_back(case))
-        assert backlog.take("b", {"a", "b"}) is None
-    assert again == [True] * (MAX_ATTEMPTS - 1) + [False]
-    assert [case.name for case in backlog.given_up] == ["lost"]
+    kept, new = OpenCase("kept", None, ["gone", "a", "b"]), OpenCase("new", None, [])
+    assert [case.choose_kind({"a": 0, "b": 1}) for case in (kept, new)] == [None, "b"]
+    assert kept.choose_kind({"b": 1}) == "b"
+    assert new.choose_kind({"a": 0, "b": 0}) is None
 
 
 def test_the_kinds_that_measured_a_case_come_latest_first(tmp_path):

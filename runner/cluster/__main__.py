@@ -1,3 +1,0 @@
-from fusewatch.runner.worker.channel import serve
-
-serve("fusewatch.runner.cluster.agent", "Agent")
