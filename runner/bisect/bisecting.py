@@ -36,7 +36,7 @@ UNTIMED_BUDGET_S = 0.1
 
 
 def line_of_builds(request: Request, good: str, bad: str) -> list[Candidate]:
-    """From the good end to the bad one."""
+    """Lists the builds from the good end to the bad one."""
     match parse_build_name(good), parse_build_name(bad):
         case Commit(first), Commit(last) if first == last:
             raise InputError("--good and --bad are the same commit.")
@@ -52,7 +52,7 @@ def line_of_builds(request: Request, good: str, bad: str) -> list[Candidate]:
 def bisect_builds(
     executor: Executor, request: Request, good: str, bad: str, variant: str, faster: bool
 ) -> tuple[Run, Outcome]:
-    """Returns the last comparison that was run, and what was found."""
+    """Searches for the first bad build. Returns the last comparison that was run, and what was found."""
     # A slip in these should not wait for the index.
     find_variant(variant, request.config())
     case = _one_model(request)
@@ -150,7 +150,7 @@ class _Bisect:
     def _plan(
         self, builds: ExitStack, old: Candidate, new: Candidate, budget: float, row_id: str | None = None
     ) -> Plan:
-        """`builds` keeps both builds open."""
+        """Plans the comparison of two builds, which stay open as long as `builds` does."""
         planning = plan_comparison(self.request, old.build, new.build, self.variant, "current")
         plan = builds.enter_context(planning)
         return dataclasses.replace(

@@ -20,7 +20,7 @@ MAX_RELEASES = 1_000
 
 
 def commits_between(good: str, bad: str) -> list[Candidate]:
-    """Both ends and, oldest first, the first parents of `bad` that descend from `good`."""
+    """Lists both ends and, oldest first, the first parents of `bad` that descend from `good`."""
     descendants = set((ask_git("rev-list", "--ancestry-path", f"{good}..{bad}", "--") or "").split())
     if not descendants:
         raise InputError(f"{good[:12]} is no ancestor of {bad[:12]}. {_hint(good, bad)}")
@@ -31,7 +31,7 @@ def commits_between(good: str, bad: str) -> list[Candidate]:
 
 
 def merged_branch(commit: str) -> tuple[str, str] | None:
-    """Of a merge of two parents: the builds at the fork and at the tip of the branch that it brought in."""
+    """Returns, for a merge of two parents, the builds at the fork and at the tip of the merged branch."""
     parents = (ask_git("rev-parse", f"{commit}^@") or "").split()
     fork = ask_git("merge-base", *parents) if len(parents) == 2 else None
     return (_build(fork), _build(parents[1])) if fork and fork != parents[1] else None
@@ -55,7 +55,7 @@ def _hint(good: str, bad: str) -> str:
 
 
 def releases_between(good: str, bad: str, timeout: float) -> list[Candidate]:
-    """Both ends and, oldest first, the releases between them that are not yanked."""
+    """Lists both ends and, oldest first, the releases between them that are not yanked."""
     (package, oldest), (other, newest) = _release(good), _release(bad)
     if package != other:
         raise InputError(f"--good and --bad are releases of one package, not of {package} and {other}.")
@@ -87,7 +87,7 @@ def _release(name: str) -> tuple[str, Version]:
 
 
 def _strategy(package: str, ends: list[Version], timeout: float) -> dict[str, str]:
-    """A package that may be private is sought beyond the first index only where installing it would be."""
+    """Chooses the indexes to ask. A package that may be private is sought only where an install would be."""
     if may_ask_every_index([package]):
         return NEWEST_MATCH
     if extra_indexes_are_partial() and not all(_newest(f"{package}=={end}", {}, timeout) for end in ends):

@@ -18,7 +18,7 @@ Symptom = Literal["error", "accuracy", "speed", "gain"]
 
 
 def search(count: int, judge: Callable[[int], Mark]) -> tuple[int, int]:
-    """The last good place and the first bad one, given that 0 is good and `count - 1` is bad.
+    """Finds the last good place and the first bad one, given that 0 is good and `count - 1` is bad.
 
     They are neighbours unless the places between them could not be judged. No place is judged twice.
     """
@@ -38,14 +38,14 @@ def search(count: int, judge: Callable[[int], Mark]) -> tuple[int, int]:
 
 
 def _next_place(good: int, bad: int, skipped: list[int]) -> int | None:
-    """The middle of the widest untried gap: a broken build's neighbours are often broken too."""
+    """Returns the middle of the widest untried gap: a broken build's neighbours are often broken too."""
     tried = [good, *sorted(place for place in skipped if good < place < bad), bad]
     low, high = max(itertools.pairwise(tried), key=lambda gap: gap[1] - gap[0])
     return (low + high) // 2 if high - low > 1 else None
 
 
 def symptoms_of(row: Comparison, faster: bool = False) -> list[Symptom]:
-    """With `faster` a gain is the only symptom, and otherwise it is none."""
+    """Lists what is bad about a row. With `faster` a gain is the only symptom, and otherwise it is none."""
     if faster:
         return ["gain"] if row.speed == "faster" else []
     shown: dict[Symptom, bool] = {
@@ -57,7 +57,7 @@ def symptoms_of(row: Comparison, faster: bool = False) -> list[Symptom]:
 
 
 def row_to_follow(rows: Sequence[Comparison], faster: bool = False) -> Comparison:
-    """Of one model's batch sizes, the one that has changed most."""
+    """Returns, of one model's rows, the one that has changed most."""
 
     def rank(row: Comparison) -> tuple[list[bool], float]:
         shown = [symptom in symptoms_of(row, faster) for symptom in get_args(Symptom)]
@@ -72,7 +72,7 @@ def may_show_with_more_time(row: Comparison, faster: bool) -> bool:
 
 
 def mark_of(rows: Sequence[Comparison], symptom: Symptom, bad_end: Comparison) -> Mark | None:
-    """`rows` compare one build with the good end, once or more. None asks for another comparison."""
+    """Marks a build by its comparisons with the good end. Returns None to ask for another comparison."""
     row = rows[-1]
     if row.speed in ("added", "removed", "skipped"):
         return "skipped"
@@ -89,7 +89,7 @@ def mark_of(rows: Sequence[Comparison], symptom: Symptom, bad_end: Comparison) -
 
 
 def _mark_by_speed(rows: Sequence[Comparison], halfway_pct: float) -> Mark | None:
-    """Against half of the bad end's diff, so that a small change on the way does not mislead."""
+    """Marks a build against half of the bad end's diff, lest a small change on the way mislead."""
     total = weights = 0.0
     for row in rows:
         if row.diff_pct is None or row.low_pct is None or row.high_pct is None:

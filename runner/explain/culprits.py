@@ -64,7 +64,7 @@ def first_wrong_tensor(
 def _wrong_tensors(
     launch: Launch, wanted: Tensors, workspace: Workspace, check: Check
 ) -> dict[str, tuple[str, OutputCheck]]:
-    """In the order of the compiled graph, each with the op that computes it."""
+    """Returns the tensors that are out of tolerance, in the compiled graph's order, each with its op."""
     graph = workspace.new_folder() / "graph.onnx"
     with launch.start() as worker:
         launch.save_graph(worker, graph)
@@ -186,7 +186,7 @@ class _Search:
             row.reasons.append(first_wrong_tensor(faulty, reference, cured, self._workspace, check))
 
     def _on_the_check(self, launch: Launch) -> Launch:
-        """With the inputs on which the new side went wrong."""
+        """Returns the launch with the inputs on which the new side went wrong."""
         inputs = (each.inputs for each in self._reference.checks if each.name == self._check)
         return dataclasses.replace(launch, inputs=next(inputs, launch.inputs))
 
@@ -242,7 +242,7 @@ class _Search:
         return -math.inf if timing is None else 1 - (timing.rate.new - timing.rate.old) / lost
 
     def _timing(self, disabled: Disabled, settled: bool) -> Timing | None:
-        """Against the old side. Sets that compile to the same graph are timed once."""
+        """Times the new side without `disabled` against the old. Sets that give one graph are timed once."""
         outcome = self._trials.outcome(disabled)
         key = outcome.signature, settled
         if outcome.runs and (outcome.is_right or self._row.accuracy != "passed") and key not in self._timings:

@@ -13,7 +13,7 @@ MAX_SPEED_CULPRITS = 4
 
 class Active(Protocol):
     def __call__(self, disabled: Disabled, besides: Sequence[str] = ()) -> Sequence[str]:
-        """The optimizers that still change the graph while some are disabled, the most suspect first.
+        """Lists the optimizers that still change the graph while some are disabled, the most suspect first.
 
         Those in `besides` are left out, which spares the trials that would find them.
         """
@@ -27,7 +27,7 @@ class Cure:
 
 
 def smallest_cure(names: Sequence[str], cures: Callable[[Disabled], bool], active: Active) -> Cure | None:
-    """`names` are all the optimizers, the most suspect first."""
+    """Finds the fewest optimizers to disable for a fault. `names` are all of them, the most suspect first."""
     if not cures(frozenset(names)):
         return None
     minimal = _shrink(frozenset(), names, cures)
@@ -48,7 +48,7 @@ def smallest_cure(names: Sequence[str], cures: Callable[[Disabled], bool], activ
 def fastest_cure(
     gain_of: Callable[[Disabled], float], cures: Callable[[Disabled], bool], active: Active
 ) -> Cure | None:
-    """For a slowdown, where disabling everything is no cure, since most optimizers do help.
+    """Finds the optimizers to disable for a slowdown. Disabling all is no cure, since most do help.
 
     `gain_of` is the share of the lost time that a set wins back. It is rough until `cures`, the real test,
     has measured that set.
@@ -84,7 +84,10 @@ def fastest_cure(
 
 
 def _nearest_cure(found: Disabled, cures: Callable[[Disabled], bool], active: Active) -> Cure:
-    """An optimizer that only makes what a slow fusion starts from cures too, and noise may rank it first."""
+    """Follows a cure to the optimizer that is itself slow, and keeps those on the way as alternatives.
+
+    An optimizer that only makes what a slow fusion starts from cures too, and noise may rank it first.
+    """
     chain = [found]
     while True:
         disabled = chain[-1]
@@ -105,7 +108,7 @@ def _is_progress(gain: float, gain_before: float) -> bool:
 
 
 def _shrink(kept: Disabled, names: Sequence[str], cures: Callable[[Disabled], bool]) -> Disabled:
-    """The part of `names` that is needed beside `kept`, by halving (Junker's QuickXplain)."""
+    """Finds the part of `names` that is needed beside `kept`, by halving (Junker's QuickXplain)."""
     if len(names) == 1:
         return frozenset(names)
     first, second = names[: len(names) // 2], names[len(names) // 2 :]

@@ -34,7 +34,7 @@ class Outcome:
     op_ids: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     def leaves_alone(self, ops: Sequence[str], other: "Outcome") -> bool:
-        """Whether both are known to have the same nodes of these op types."""
+        """Says whether both outcomes are known to have the same nodes of these op types."""
         return all(op in self.op_ids and self.op_ids[op] == other.op_ids.get(op) for op in ops)
 
 
@@ -71,8 +71,11 @@ class Trials:
         return Outcome(census.graph_id, runs=True, is_right=is_right, op_ids=census.op_ids)
 
     def all_names(self) -> list[str]:
-        """The most suspect first: a rule is more precise than its transformer, and a late transformer
-        is more likely at fault than an early one, which only cleared its way."""
+        """Lists the optimizers, the most suspect first.
+
+        A rule is more precise than its transformer, and a late transformer is more likely at fault than an
+        early one, which only cleared its way.
+        """
         transformers = self._transformers[::-1]
         return [*self._rules, *sorted(transformers, key=lambda name: _RULE_BASED in name)]
 
@@ -90,7 +93,7 @@ class Trials:
         return [*rules, *(name for name in changed if name not in rule_based)]
 
     def _active_rules(self, disabled: Disabled, names: Sequence[str]) -> list[str]:
-        """The log does not name rules, so halve the list for those whose disabling changes the outcome."""
+        """Finds by halving the rules whose disabling changes the outcome, since the log names none."""
         if self.outcome(disabled.union(names)).signature == self.outcome(disabled).signature:
             return []
         if len(names) == 1:

@@ -30,13 +30,9 @@ def judge_row(checker: Checker) -> Judgement:
 
 
 def _as_written(checker: Checker, compiled: Judgement) -> Judgement:
-    """A changed model must be right as written, even where this compiler's rewrites hide its fault."""
-    old, new, workspace, reference = (
-        checker.old,
-        checker.new,
-        checker.workspace,
-        checker.reference_for(checker.new),
-    )
+    """Checks a changed model as written, since this compiler's rewrites may hide its fault."""
+    old, new, workspace = checker.old, checker.new, checker.workspace
+    reference = checker.reference_for(new)
     if compiled.accuracy != "passed" or old.model.digest == new.model.digest or reference.is_a_side:
         return compiled
     probe = workspace.probe(untouched(new, workspace), Order(checker.order(new).checks))
@@ -51,7 +47,7 @@ def _as_written(checker: Checker, compiled: Judgement) -> Judgement:
 
 
 def _against_old(checker: Checker, own: Judgement) -> Judgement:
-    """Each side is right by its own reference. What remains is how the two differ."""
+    """Judges how the sides differ from each other, once each is right by its own reference."""
     old, new = checker.old, checker.new
     is_same_model = old.model.digest == new.model.digest
     if not (is_same_model or checker.changes_precision or checker.row.reports_changed_outputs):
@@ -74,7 +70,10 @@ def _against_old(checker: Checker, own: Judgement) -> Judgement:
 
 
 def _change_of_precision(checker: Checker, own: Judgement, held: Checker, between: Judgement) -> Judgement:
-    """`held` holds the new side to the old one's reference at the coarser precision, and gave `between`."""
+    """Judges a row whose sides differ in precision.
+
+    `held` holds the new side to the old one's reference at the coarser precision, and gave `between`.
+    """
     old, new, settings = checker.old, checker.new, checker.row.case.settings
     precision, loss = held.limits_for(held.new).precision, _loss_against_old(held)
     before, after = old.model.graph_precision, new.model.graph_precision
@@ -101,18 +100,21 @@ def _change_of_precision(checker: Checker, own: Judgement, held: Checker, betwee
 
 
 def _is_only_cast(check: OutputCheck) -> bool:
-    """Whether an output has another type of float, and the right values."""
+    """Says whether an output has another type of float, and the right values."""
     return check.fault == "type" and check.relative_limit is not None and (tolerance_used([check]) or 0) <= 1
 
 
 def _is_plausibly_quantised(held: Checker) -> bool:
-    """Many models are calibrated on pixels between 0 and 1, and saturate on other values."""
+    """Says whether the loss is small enough for quantisation, on the usual inputs or on positive ones.
+
+    Many models are calibrated on pixels between 0 and 1, and saturate on other values.
+    """
     losses = (_loss_against_old(held), _loss_against_old(held, [POSITIVE_VALUES]))
     return any(loss and size_of(loss) <= MOST_QUANTISATION_LOSS for loss in losses)
 
 
 def _of_varying_shape(held: Checker) -> set[tuple[str | None, str]]:
-    """The faults of shape that other values alone can cause, as in a list of detections."""
+    """Returns the faults of shape that other values alone can cause, as in a list of detections."""
     reference = held.reference_for(held.new)
     if not reference.exists:
         return set()
@@ -124,7 +126,7 @@ def _of_varying_shape(held: Checker) -> set[tuple[str | None, str]]:
 
 
 def _loss_against_old(held: Checker, checks: Sequence[str] = ()) -> Loss | None:
-    """The largest on these checks: by default the timed inputs, and those of other sizes or padding."""
+    """Returns the largest loss on `checks`: by default the timed inputs, and other sizes or padding."""
     if held.new.ready is None or not (reference := held.reference_for(held.new)).exists:
         return None
     probe = held.new.ready.probe

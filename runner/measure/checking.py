@@ -21,7 +21,7 @@ MORE_COARSE = 1.01
 
 
 class Checker:
-    """Making one probes the sides, which leaves each `ready` or failed."""
+    """Checks the outputs of a row's sides. Making one probes them, which leaves each `ready` or failed."""
 
     def __init__(
         self,
@@ -68,7 +68,7 @@ class Checker:
         return self._references[side.name]
 
     def limits_for(self, side: Attempt) -> Limits:
-        """Those of the old side's precision, so that no change loosens its own."""
+        """Returns a side's tolerances. They follow the old side's precision, so no change loosens its own."""
         owner = side if self.are_apart or self.old.prepared is None else self.old
         precision = owner.model.precision
         if self.changes_precision:
@@ -122,7 +122,7 @@ class Checker:
             side.ready, side.failure = Ready(side.launch, probe), None
 
     def _retry_old(self) -> None:
-        """A failure that comes and goes has not been mended by the new side."""
+        """Probes the old side again, lest a failure that comes and goes pass for mended by the new side."""
         cause = self.old.cause
         self._probe(self.old, again=True)
         if self.old.ready:
@@ -170,7 +170,7 @@ class Checker:
         return Findings(probe or side.ready.probe, self.reference_for(side), self.limits_for(side), later)
 
     def _confirmed(self, side: Attempt, findings: Findings) -> Findings:
-        """The findings of the first fresh process in which the side does worse, if there is one."""
+        """Returns the findings of the first fresh process in which the side does worse, if there is one."""
         assert side.launch is not None
         order = self.order(side)
         order = Order(order.checks, repeats="none" if order.repeats == "none" else "long")
@@ -206,7 +206,7 @@ class Checker:
         return Judgement("error", f"Neither side runs. The new side {new.cause}")
 
     def _inputs_are_to_blame(self) -> bool:
-        """Whether even the untouched graph compiles, and then refuses the inputs that we made up."""
+        """Says whether even the untouched graph compiles, and then refuses the inputs that we made up."""
         new = self.new
         assert new.prepared is not None and new.failure is not None
         if not new.prepared.generated_inputs or (new.failure.kind, new.failure.command) != ("error", "run"):

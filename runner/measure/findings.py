@@ -45,7 +45,10 @@ class Findings:
         return {(each.check or "", each.name) for each in self.all if not each.passed and not each.unstable}
 
     def allow_for_noise(self, workspace: Workspace, settling: Collection[tuple[str, str]] = ()) -> "Findings":
-        """It stops early once one of `settling` is beyond excuse, since the verdict is then certain."""
+        """Excuses the outputs that are out by no more than the reference moves when it is nudged.
+
+        It stops early once one of `settling` is beyond excuse, since the verdict is then certain.
+        """
         reference, precision = self.reference, self.limits.precision
         pending = [each for each in self.all if each.fault in ("values", "shape")]
         is_random = reference.prepared.draws_at_random
@@ -76,7 +79,7 @@ class Findings:
     def _excuse(
         self, pending: list[OutputCheck], reruns: list[Rerun], boosted: list[Rerun]
     ) -> list[tuple[OutputCheck, Excess]]:
-        """Returns those that are still out."""
+        """Excuses what the reruns' noise accounts for, and returns the outputs that are still out."""
         left = []
         for check in dict.fromkeys(each.check or "" for each in pending):
             outputs, wanted = self._pair(check)
@@ -100,7 +103,7 @@ class Findings:
         return left
 
     def _drop_unstable_values(self) -> None:
-        """On values far from its usual ones a sound model may be chaotic, and then has no answer to give."""
+        """Forgets outputs that are unstable on unusual values, where even a sound model may be chaotic."""
         for check in self._of_other_values & self.by_check.keys():
             self.by_check[check] = [each for each in self.by_check[check] if not each.unstable]
 
@@ -137,7 +140,10 @@ class Judgement:
 def judge_findings(
     old: Findings | None, new: Findings, known_failure: str | None, is_a_change: bool
 ) -> Judgement:
-    """`is_a_change`: the new side is a later form of the old one, and answers only for what it made worse."""
+    """Gives the accuracy verdict for what was found on the two sides.
+
+    With `is_a_change` the new side is a later form of the old one, and answers only for what it made worse.
+    """
     verdicts = verdicts_by_check(old, new, known_failure)
     checks = sorted(
         verdicts, key=lambda name: (_GRAVEST_FIRST.index(verdicts[name][0]), name not in _TELLING)
@@ -171,13 +177,13 @@ def verdicts_by_check(
 
 
 def _racing(findings: Findings) -> set[str]:
-    """The outputs that are right in the first call, and wrong in some repeat of it."""
+    """Returns the outputs that are right in the first call, and wrong in some repeat of it."""
     wrong = {name for check, name in findings.missed if check in REPEATS}
     return wrong - {name for check, name in findings.missed if check == TIMED}
 
 
 def _is_out_as_before(old: Findings, new: Findings) -> bool:
-    """Whether the new side gives the old one's values wherever it is out."""
+    """Says whether the new side gives the old one's values wherever it is out."""
     return new.missed <= old.missed and all(
         check in old.by_check and _pass(check_outputs(new.outputs(check), old.outputs(check), new.limits))
         for check, found in new.by_check.items()
@@ -194,7 +200,7 @@ def _pass(found: Sequence[OutputCheck]) -> bool:
 
 
 def _worst(findings: Findings, checks: Sequence[str]) -> list[OutputCheck]:
-    """For each output, the first of `checks` on which it is out, or else the one nearest its limit."""
+    """Returns for each output the first of `checks` on which it is out, or else the nearest to its limit."""
     worst: dict[str, OutputCheck] = {}
     for each in (each for check in checks for each in findings.by_check.get(check, [])):
         known = worst.setdefault(each.name, each)

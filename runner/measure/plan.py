@@ -82,7 +82,7 @@ class Plan:
 
     @property
     def id(self) -> str:
-        """Equal on every machine that sets out to measure the same."""
+        """A fingerprint that is equal on every machine that sets out to measure the same."""
         builds = {
             (side.build.runtime, side.build.commit or "") for row in self.rows for side in (row.old, row.new)
         }
@@ -92,7 +92,7 @@ class Plan:
 
 
 def pinned_name(build: Build) -> str:
-    """A name that still means this build after a branch has moved."""
+    """Returns a name that still means this build after a branch has moved."""
     return f"git:{build.commit[:12]}" if build.name.startswith("git:") and build.commit else build.name
 
 
@@ -112,11 +112,11 @@ class Request:
         return config.model_copy(update={key: getattr(flags, key) for key in self._flags})
 
     def command(self, *words: str) -> str:
-        """A command line with the same flags and configuration. It names no zoo."""
+        """Returns a command line with the same flags and configuration. It names no zoo."""
         return self._line(*words, *self.selection.config_arguments)
 
     def command_for(self, case: Case, name: str, *words: str) -> str:
-        """One that measures only this case, with the same settings."""
+        """Returns a command line that measures only this case, with the same settings."""
         model, settings = self.selection.arguments(case)
         return self._line(name, *model, *words, *settings)
 
@@ -157,7 +157,7 @@ def listed_variants(config: Config) -> list[Variant]:
 
 
 def unlisted_notes(config: Config) -> tuple[str, ...]:
-    """Whoever defines a variant and forgets `variants` would get green verdicts that guard nothing."""
+    """Returns a note if variants are defined but `variants` is not, so that no verdict guards them."""
     if "variants" in config.model_fields_set or not config.variant:
         return ()
     names = ", ".join(config.variant)
@@ -174,7 +174,7 @@ class CasePair:
 def pair_cases(
     ours: list[Case], old: tuple[Build, list[Case]], new: tuple[Build, list[Case]]
 ) -> list[CasePair]:
-    """Each side comes with the cases that it lists. Our settings feed and judge any case that we have."""
+    """Matches our cases with those that each build lists. Our settings feed and judge any that we have."""
     root, our_cases = repository_root(), {case.key: case for case in ours}
     listings = [{case.key: case for case in listed} for _, listed in (old, new)]
     pairs = []

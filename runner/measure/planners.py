@@ -80,7 +80,7 @@ def _refuse_absent(case: Case, build: Build) -> NoReturn:
 def plan_comparison(
     request: Request, old: str, new: str, variant_name: str, build_name: str
 ) -> Iterator[Plan]:
-    """`build_name` runs both sides where they are model files."""
+    """Plans two builds against each other, or two model files, which both run on `build_name`."""
     config = request.config()
     variant = find_variant(variant_name, config)
     variant_flag = [] if variant.name == "fused" else ["--variant", variant.name]
@@ -130,7 +130,7 @@ def plan_comparison(
 
 
 def _model_pairs(selection: Selection, old: str, new: str) -> list[tuple[Case, Case]]:
-    """Both files are fed as the configuration feeds either of them."""
+    """Returns the cases of two model files, both fed as the configuration feeds either of them."""
     if selection.models or selection.zoo:
         raise InputError("Two model files make one row, so they take no MODEL or --zoo.")
     before, after = (Selection([side], folder=selection.folder).cases()[0] for side in (old, new))
@@ -160,7 +160,7 @@ def _listed_by(build: Build, selection: Selection, ours: list[Case]) -> tuple[Bu
 
 
 def sized_rows(rows: Sequence[PlannedRow], dims: Dims, preparer: Preparer) -> list[PlannedRow]:
-    """A size applies to every model that has the dimension. Rows that are sized already stay as they are."""
+    """Expands the rows by `dims` and by a decoder's phases. Rows that are sized already stay as they are."""
     if all(row.is_sized for row in rows):
         return list(rows)
     sized: dict[str, PlannedRow] = {}
@@ -213,7 +213,7 @@ def _has_phases(case: Case, preparer: Preparer) -> bool:
 
 
 def _outline(case: Case, preparer: Preparer) -> Outline | None:
-    """None for a model that cannot be read, whose row will say why."""
+    """Reads a model's outline. Returns None for a model that cannot be read, whose row will say why."""
     try:
         with scratch_folder() as folder:
             return preparer.outline(case, folder)
@@ -226,6 +226,6 @@ def _side_like(side: Side, sized: Case) -> Side:
 
 
 def _like(own: Case, sized: Case) -> Case:
-    """The sized case with a side's own files."""
+    """Returns the sized case with a side's own files."""
     settings = own.settings.model_copy(update={"dims": sized.settings.dims})
     return dataclasses.replace(sized, source=own.source, settings=settings)

@@ -29,7 +29,7 @@ Repeats = Literal["none", "short", "long"]
 
 
 class Probe:
-    """Keeps the outputs on disk, in a folder that goes when the probe does."""
+    """The outcome of a side's untimed calls. Its outputs are in a folder that goes when the probe does."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -66,7 +66,7 @@ TIMED_ONLY = Order()
 
 
 class Prober:
-    """After a failed call it goes on in a fresh process, which that call cannot have harmed."""
+    """Makes a side's untimed calls. After a failed one it goes on in a fresh, unharmed process."""
 
     def __init__(self, launch: Launch, folder: Path, first_worker: Child) -> None:
         self._launch, self._probe = launch, Probe(folder)
@@ -74,7 +74,7 @@ class Prober:
         self._worker: Child | None = self._workers.enter_context(first_worker)
 
     def run(self, order: Order, take_census: Callable[[Child], Census | None]) -> Probe:
-        """Raises ChildError if the side does not compile, or does not run on the timed inputs."""
+        """Compiles the side and calls it. Raises ChildError if that fails, or the timed inputs do."""
         probe, launch, worker = self._probe, self._launch, self._worker
         assert worker is not None
         with self._workers:
@@ -161,5 +161,5 @@ class Prober:
 
 
 def repadded(check: str) -> str:
-    """The name under which a probe keeps its outputs for the check with other padding."""
+    """Returns the name under which a probe keeps its outputs for the check with other padding."""
     return f"{check}, repadded"

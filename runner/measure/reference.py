@@ -35,20 +35,20 @@ class Reference:
 
     @property
     def checks(self) -> list[Check]:
-        """Those beyond the timed inputs that it has an answer to."""
+        """The checks, beyond the timed inputs, that the reference has an answer to."""
         probe = self.probe
         return [
             check for check in self.prepared.checks[1:] if isinstance(probe, Probe) and probe.ran(check.name)
         ]
 
     def outputs(self, check: str = TIMED) -> Tensors:
-        """Stored outputs where there are any, and computed ones for the rest."""
+        """Returns the stored outputs where there are any, and computed ones for the rest."""
         check = fed_as(check)
         computed = self.probe.outputs(check) if isinstance(self.probe, Probe) else {}
         return computed | self.stored if check == TIMED else computed
 
     def comparable(self, check: str, outputs: Tensors, wanted: Tensors, precision: str) -> Tensors:
-        """`outputs` with the wanted values wherever the check's inputs leave the right value open."""
+        """Returns `outputs` with the wanted values wherever the check's inputs leave the value open."""
         if fed_as(check) == TIMED or not isinstance(self.probe, Probe):
             return outputs
         other = self.probe.outputs(repadded(check)) if self.probe.ran(repadded(check)) else {}
@@ -128,15 +128,18 @@ class Rerun:
 
 
 def fed_as(check: str) -> str:
-    """The check whose inputs this one feeds."""
+    """Returns the name of the check whose inputs this one feeds."""
     return TIMED if check in REPEATS else check
 
 
 def find_reference(
     owner: Attempt, heirs: Sequence[Attempt], limits: Limits, workspace: Workspace
 ) -> Reference:
-    """The owner's untouched graph. If that does not run, or contradicts the stored outputs, each of `heirs`
-    is tried: the owner itself as compiled, and any other side's untouched graph."""
+    """Chooses what outputs are compared with: by default the owner's untouched graph.
+
+    If that does not run, or contradicts the stored outputs, each of `heirs` is tried: the owner itself as
+    compiled, and any other side's untouched graph.
+    """
     stored = load_tensors(owner.model.stored_outputs) if owner.model.stored_outputs else {}
     found = []
     for side, is_a_side in [(owner, False), *((heir, heir is owner) for heir in heirs)]:
@@ -166,7 +169,7 @@ def _has_other_values(one: Tensors, other: Tensors) -> bool:
 
 
 def _moved_alike(stored: NDArray[Any], before: NDArray[Any], after: NDArray[Any]) -> NDArray[Any]:
-    """Only the movement counts, and not how far the graph lies from the stored outputs."""
+    """Moves the stored outputs as far as the graph's own moved from `before` to `after`."""
     if not stored.shape == before.shape == after.shape or stored.dtype != before.dtype:
         return stored if before.shape == after.shape else after
     with np.errstate(all="ignore"):

@@ -117,7 +117,7 @@ def _add_costs(comparison: Comparison, costs: dict[str, MetricChange]) -> None:
 
 
 def _are_the_same(old: Attempt, new: Attempt, workspace: Workspace) -> bool:
-    """Whether both sides ran the very same code on the very same model and inputs."""
+    """Says whether both sides ran the very same code on the very same model and inputs."""
     if not (old.ready and new.ready and old.prepared and new.prepared):
         return False
     models = {(each.digest, each.checks[0].digest) for each in (old.prepared, new.prepared)}

@@ -33,7 +33,7 @@ class ShardSpec:
     count: int = 1
 
     def cases_of(self, plan: Plan) -> list[CaseRows]:
-        """Dealt like cards, so that neighbours in a zoo, which are often alike in size, are spread."""
+        """Returns this shard's cases. Dealing like cards spreads neighbours, which are alike in size."""
         groups = itertools.groupby(enumerate(plan.rows), key=lambda entry: entry[1].case.key)
         return [dict(rows) for _, rows in groups][self.index - 1 :: self.count]
 
@@ -70,7 +70,7 @@ def identify(
 
 
 def _essentials(side: Side) -> object:
-    """What tells two comparisons apart, less the folders, which differ from job to job."""
+    """Returns what tells two comparisons apart, less the folders, which differ from job to job."""
     case = side.case and (
         side.case.source.name,
         side.case.settings.model_dump(mode="json", exclude={"source", "inputs", "outputs"}),

@@ -58,7 +58,7 @@ class Attempt:
 
     @property
     def model(self) -> Prepared:
-        """For a side that is known to have been prepared."""
+        """The prepared model of a side that is known to have one."""
         assert self.prepared is not None
         return self.prepared
 
@@ -78,7 +78,7 @@ class Attempt:
 
     @property
     def costs(self) -> dict[str, float]:
-        """The median of each over the rounds."""
+        """The median of each cost over the rounds."""
         names = self.rounds[0].costs if self.rounds else ()
         return {name: float(np.median([each.costs[name] for each in self.rounds])) for name in names}
 
@@ -122,7 +122,7 @@ class Attempt:
 
 
 def id_by_path(side: Side) -> str | None:
-    """A model in the repository is known by its path, so that a commit can be blamed for changing it."""
+    """Returns the id of a model in the repository: its path, so that a commit can be blamed for a change."""
     if side.case is not None and isinstance(source := side.case.source, FileSource):
         path = source.path.parent.resolve() / source.path.name
         cache = cache_root() / "builds"

@@ -38,7 +38,7 @@ class Runtime:
 
 
 class Runtimes:
-    """Asks each back end once."""
+    """Finds out which runtime and device a side uses, and asks each back end only once."""
 
     def __init__(self) -> None:
         self._known: dict[str, Runtime] = {}
@@ -81,7 +81,7 @@ class Derivation:
         self._files_used: dict[str, dict[str, str]] = {}
 
     def derive(self, launch: Launch) -> Launch:
-        """Each step gives the launch another model. One that raises ChildError fails the side."""
+        """Folds, transforms and fuses the model as the variant asks. Raises ChildError on failure."""
         if launch.variant.fold_constants:
             launch = self._fold(launch)
         if launch.variant.transform:
@@ -91,7 +91,7 @@ class Derivation:
         return launch
 
     def files_used(self, launch: Launch) -> dict[str, str]:
-        """The digests of the code that transformed the launch's model."""
+        """Returns the digests of the code that transformed the launch's model."""
         return self._files_used.get(_transform_key(launch), {})
 
     def _fold(self, launch: Launch) -> Launch:
@@ -139,7 +139,7 @@ class Derivation:
         return target, f"{name} took {seconds:.3g} s"
 
     def _fuse(self, launch: Launch) -> Launch:
-        """Custom ops are opaque to the runtime's own fusions, so those come first."""
+        """Applies our passes after the runtime's own fusions, to which custom ops would be opaque."""
         if (key := repr(launch)) not in self._fused:
             optimised, fused = self._new_folder() / "model.onnx", self._new_folder() / "model.onnx"
             with launch.start() as worker:
@@ -161,7 +161,7 @@ class Derivation:
         return self._fused[key]
 
     def _bring_external_data(self, model: Path, origin: Path) -> None:
-        """A tool that rewrites only the graph leaves it pointing at the weights that it came with."""
+        """Copies from `origin` the weights that a model lacks, as it does after a rewrite of its graph."""
         for location in self._preparer.external_files(model):
             if not (file := model.parent / location).exists() and (origin / location).is_file():
                 file.parent.mkdir(parents=True, exist_ok=True)
@@ -185,7 +185,7 @@ class Workspace:
 
     @contextlib.contextmanager
     def starting_early(self, *builds: Build) -> Iterator[None]:
-        """Workers for the probes to come, which import their runtime while the case is being prepared."""
+        """Starts workers for the probes to come, which import their runtime while the case is prepared."""
         with contextlib.ExitStack() as started:
             outer = self._early
             self._early = [
@@ -202,7 +202,7 @@ class Workspace:
         return folder
 
     def prepare(self, case: Case, variant: Variant, other_side: Prepared | None = None) -> Prepared:
-        """The other side's inputs are used wherever they fit."""
+        """Fetches the case's model and makes its inputs, or takes the other side's wherever they fit."""
         if not (conversion := variant.settings.convert):
             return self._prepare(case, other_side)
         prepared = self._prepare(_with_settings(case, convert=conversion, precision=None), other_side)
@@ -214,18 +214,18 @@ class Workspace:
         return self._prepare(_with_settings(case, convert=None), timed_only)
 
     def launch(self, side: Side, prepared: Prepared) -> Launch:
-        """Raises ChildError if the variant's model cannot be derived."""
+        """Returns how to run the side. Raises ChildError if the variant's model cannot be derived."""
         model = self.preparer.pin(prepared) if self.pins(side, prepared) else prepared.source
         return self.derivation.derive(self._launch(side.build, side.variant.settings, model, prepared))
 
     def pins(self, side: Side, prepared: Prepared) -> bool:
-        """Whether the side gets the model's free dimensions pinned."""
+        """Says whether the side gets the model's free dimensions pinned."""
         assert side.case is not None
         is_dynamic = side.case.settings.dynamic and side.variant.settings.dynamic
         return bool(prepared.free_dims) and (not is_dynamic or self.runtimes.of(side).needs_static_shapes)
 
     def reference_launch(self, build: Build, variant: Variant, prepared: Prepared) -> Launch:
-        """The untouched graph on ONNX Runtime with optimisation off, which is ours if the build has none."""
+        """Returns how to run the untouched graph unoptimised, on our ONNX Runtime if the build has none."""
         settings = REFERENCE.settings
         if variant.settings.custom_op_libraries:
             # The graph may need them, and they may need the variables to load.
@@ -249,7 +249,7 @@ class Workspace:
     def probe_nudged(
         self, launch: Launch, checks: Sequence[Check], precision: str, seed: int, boost: float
     ) -> Probe | ChildError:
-        """The timed inputs and the checks, with weights and inputs moved by `boost` roundings."""
+        """Runs the timed inputs and the checks, with weights and inputs moved by `boost` roundings."""
         key = repr((launch, precision, seed, boost))
         known = self._probes.get(key)
         if known is None or (

@@ -46,7 +46,10 @@ log = logging.getLogger(__name__)
 def run_night(
     executor: Executor, request: Request, build_name: str, yardstick_name: str | None
 ) -> tuple[Run, JobError | None]:
-    """The error is that of a yardstick which the user set, and without which the night was measured."""
+    """Measures and stores one night, with any move of the yardstick and any confirmation.
+
+    Returns the run and, if the user's yardstick could not be had, the error that says why.
+    """
     config, selection = request.config(), request.selection
     yardstick_name = yardstick_name or config.yardstick
     for name in filter(None, (build_name, yardstick_name)):
@@ -78,7 +81,7 @@ def run_night(
 
 
 def _previous_yardstick(earlier: list[Run], shard: ShardSpec) -> Pin | None:
-    """That of the last night on which this shard ran, since a sibling may have stored tonight's already."""
+    """Returns the yardstick of this shard's last night, since a sibling may have stored tonight's already."""
     own = [
         run
         for run in earlier
@@ -172,5 +175,5 @@ class _Night:
 
 
 def _as_side(old: Build, new: Build) -> str:
-    """`compare` cannot name a release together with a commit's models, so name the one that differs."""
+    """Names the old build for `compare`, which takes a release or a commit: whichever of them differs."""
     return f"git:{old.commit[:12]}" if old.commit and old.runtime == new.runtime else pinned_name(old)

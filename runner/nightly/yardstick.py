@@ -40,7 +40,7 @@ _ABSOLUTE = "History keeps absolute rates, which drift with the machine."
 
 
 def tool_releases(build: Build, variants: Iterable[Variant]) -> list[str]:
-    """Requirements for those that came from a package index."""
+    """Returns pinned requirements for the variants' tools that the build has from a package index."""
     tools = [tool for each in variants for tool in (each.settings.backend, each.settings.transform) if tool]
     wanted = {name for tool in tools for name in _PACKAGES.get(str(tool), _OF_OWN_CODE)}
     if not wanted:
@@ -66,7 +66,10 @@ def open_pin(pin: Pin, config: Config) -> AbstractContextManager[Build]:
 
 
 def pin_of(build: Build, variants: list[Variant], config: Config, own_files: bool) -> Pin | None:
-    """None if the build cannot be rebuilt. `own_files`: the night reads files that the repository tracks."""
+    """Returns what gives the build again later, or None if nothing can.
+
+    `own_files` says that the night reads files that the repository tracks.
+    """
     commit = build.commit or head_commit()
     from_commit = build.name == "current" or build.name.startswith("git:")
     if commit and from_commit and settings_for(commit, config.build).setup:

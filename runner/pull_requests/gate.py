@@ -20,7 +20,7 @@ MAX_VALUE_CHARS = 60
 def describe_changes(
     base: Config, head: Config, base_cases: list[Case], head_cases: list[Case]
 ) -> str | None:
-    """The cases' paths must start from one folder."""
+    """Says how the head's settings differ from the base's. The cases' paths must start from one folder."""
     # Each side uses its own set-up command, and the cases stand for `model` and `zoo`.
     apart = {"build", "model", "zoo"}
     changes = list(_differences("", base.model_dump(exclude=apart), head.model_dump(exclude=apart)))
@@ -65,7 +65,10 @@ class Gate:
 
 
 def read_gate(selection: Selection, root: Path, base: Path, head: Path) -> Gate:
-    """`root` is the user's working tree, and `base` and `head` are checkouts."""
+    """Reads the settings that judge a pull request from the checkouts `base` and `head`.
+
+    `root` is the user's working tree.
+    """
     unfiltered = dataclasses.replace(selection, pattern=None)
     after = _gate_in(unfiltered, root, head)
     try:
@@ -91,7 +94,7 @@ def _noted(gate: Gate, note: str) -> Gate:
 
 
 def _gate_in(selection: Selection, root: Path, checkout: Path) -> Gate | None:
-    """None if the commit has none of the files that the settings come from."""
+    """Reads a commit's settings. Returns None if it has none of the files that they come from."""
 
     def there(path: Path) -> Path:
         ours = (selection.folder / path).resolve()

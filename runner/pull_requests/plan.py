@@ -39,7 +39,7 @@ _DOCS = re.compile(
 
 
 def commits_to_compare(base_ref: str, head_ref: str) -> tuple[str, str]:
-    """The merge base, and the head."""
+    """Returns the merge base and the head."""
     if repository_root() is None:
         raise InputError("`fusewatch pr` needs git, and a repository around the current folder.")
     # The head first: fetching the base must not move what a name like FETCH_HEAD means.
@@ -67,7 +67,7 @@ def _commit(ref: str) -> str:
 
 
 def _on_origin(ref: str) -> str | None:
-    """What to fetch, where origin may have it. No listing shows a commit's hash."""
+    """Returns what to fetch for a ref, if origin may have it. No listing shows a commit's hash."""
     if re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", ref):
         return ref
     name = ref.removeprefix("origin/")
@@ -80,7 +80,7 @@ def _shallow_commits() -> set[str]:
 
 
 def _is_cut_short(base: str, head: str) -> bool:
-    """A common commit in sight is not the merge base while either side's own commits run into the cut."""
+    """Says whether a side's own commits run into a shallow clone's cut, which may hide the merge base."""
     cuts = _shallow_commits()
     return bool(cuts) and not cuts.isdisjoint((ask_git("rev-list", f"{base}...{head}") or "").split())
 
@@ -117,7 +117,7 @@ class Proposal:
 def plan_pull_request(
     request: Request, proposal: Proposal, prebuilt: tuple[str, str] | None
 ) -> Iterator[Plan]:
-    """`prebuilt` names the old and the new build, for teams that have built the two commits already."""
+    """Plans the head against the merge base. `prebuilt` names their builds, if they exist already."""
     for name in prebuilt or ():
         check_build_name(name)
     commits = commits_to_compare(proposal.base_ref, proposal.head_ref)
