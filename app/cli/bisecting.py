@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from fusewatch.app.cli import options
-from fusewatch.app.cli.measuring import request_from, station
+from fusewatch.app.cli.measuring import request_from, open_executor
 from fusewatch.app.cli.messages import say
 from fusewatch.app.tables import text
 
@@ -41,7 +41,7 @@ def bisect(
     from fusewatch.runner.bisect.bisecting import bisect_builds
 
     request = request_from([model] if model else [], zoo, config, pattern, dim, threshold, budget, threads)
-    with station(db) as here:
+    with open_executor(db) as here:
         run, outcome = bisect_builds(here, request, good, bad, variant, faster)
     _print(run, outcome, faster, format)
 

@@ -12,7 +12,7 @@ from fusewatch.app.cli.measuring import (
     exit_by_verdict,
     measure,
     request_from,
-    station,
+    open_executor,
     upload_run,
 )
 from fusewatch.db.errors import InputError, JobError
@@ -166,7 +166,7 @@ def nightly(
     from fusewatch.runner.nightly.night import run_night
 
     request = request_from(None, zoo, config, pattern, dim, threshold, budget, threads)
-    with station(db, shard, cluster) as here:
+    with open_executor(db, shard, cluster) as here:
         run, yardstick_failure = run_night(here, request, build, yardstick)
         print_run(run, format)
         new_here = tell_of_new_alerts(here.database, webhook)

@@ -13,7 +13,7 @@ from fusewatch.db.errors import JobError
 if TYPE_CHECKING:
     from fusewatch.app.server.protocol import Receipt
     from fusewatch.db.document import Run
-    from fusewatch.runner.measure.execution import Station
+    from fusewatch.runner.measure.execution import Executor
     from fusewatch.runner.measure.plan import Plan, Request
 
 _HOW_TO_KEEP_APART = (
@@ -134,25 +134,27 @@ def request_from(
 def measure(
     planning: AbstractContextManager["Plan"], db: str, shard: str | None = None, cluster: str | None = None
 ) -> "Run":
-    with station(db, shard, cluster) as here, planning as plan:
+    with open_executor(db, shard, cluster) as here, planning as plan:
         return here.execute(plan)
 
 
 @contextmanager
-def station(db: str, shard: str | None = None, cluster: str | None = None) -> Iterator["Station"]:
+def open_executor(db: str, shard: str | None = None, cluster: str | None = None) -> Iterator["Executor"]:
     from fusewatch.runner.measure.shards import parse_shard
     from fusewatch.runner.prepare.client import Preparer
 
-    part = parse_shard(shard)
+    shard_spec = parse_shard(shard)
     # It starts first, so that its imports and ours overlap.
     with Preparer() as preparer:
         from fusewatch.app.cli.progress import TerminalProgress
         from fusewatch.db import Database
-        from fusewatch.runner.measure.execution import Station
+        from fusewatch.runner.cluster import cluster_at
+        from fusewatch.runner.measure.execution import Executor, open_local_pool
 
+        open_pool = open_local_pool if cluster is None else cluster_at(cluster)
         with Database(db) as database, closing(TerminalProgress()) as progress:
             try:
-                yield Station(preparer, database, progress, part, cluster)
+                yield Executor(preparer, database, progress, shard_spec, open_pool)
             except KeyboardInterrupt:
                 if progress.run_id:
                     say(f"Interrupted. The rows that finished are in `fusewatch report {progress.run_id}`.")

@@ -12,7 +12,7 @@ from fusewatch.runner.config.schema import OWN_PASSES, Variant
 from fusewatch.runner.explain.search import Disabled
 from fusewatch.runner.measure.plan import Side
 from fusewatch.runner.measure.probing import Probe
-from fusewatch.runner.measure.workspace import Workbench
+from fusewatch.runner.measure.workspace import Workspace
 from fusewatch.runner.prepare.prepared import Census, Prepared
 from fusewatch.runner.processes.child import ChildError
 from fusewatch.runner.timing.rounds import Launch
@@ -34,7 +34,7 @@ class Outcome:
     op_ids: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     def leaves_alone(self, ops: Sequence[str], other: "Outcome") -> bool:
-        """Whether both are known to have the same nodes of these op types."""
+        """Says whether both outcomes are known to have the same nodes of these op types."""
         return all(op in self.op_ids and self.op_ids[op] == other.op_ids.get(op) for op in ops)
 
 
@@ -42,11 +42,11 @@ class Trials:
     def __init__(
         self,
         launch: Launch,
-        bench: Workbench,
+        workspace: Workspace,
         examine: Examine,
         tell: Callable[[str], None],
     ) -> None:
-        self._launch, self._bench, self._examine, self._tell = launch, bench, examine, tell
+        self._launch, self._workspace, self._examine, self._tell = launch, workspace, examine, tell
         self._outcomes: dict[Disabled, Outcome] = {}
         self._changed: dict[Disabled, list[str]] = {}
 
@@ -71,8 +71,11 @@ class Trials:
         return Outcome(census.graph_id, runs=True, is_right=is_right, op_ids=census.op_ids)
 
     def all_names(self) -> list[str]:
-        """The most suspect first: a rule is more precise than its transformer, and a late transformer
-        is more likely at fault than an early one, which only cleared its way."""
+        """Lists the optimizers, the most suspect first.
+
+        A rule is more precise than its transformer, and a late transformer is more likely at fault than an
+        early one, which only cleared its way.
+        """
         transformers = self._transformers[::-1]
         return [*self._rules, *sorted(transformers, key=lambda name: _RULE_BASED in name)]
 
@@ -90,7 +93,7 @@ class Trials:
         return [*rules, *(name for name in changed if name not in rule_based)]
 
     def _active_rules(self, disabled: Disabled, names: Sequence[str]) -> list[str]:
-        """The log does not name rules, so halve the list for those whose disabling changes the outcome."""
+        """Finds by halving the rules whose disabling changes the outcome, since the log names none."""
         if self.outcome(disabled.union(names)).signature == self.outcome(disabled).signature:
             return []
         if len(names) == 1:
@@ -101,7 +104,7 @@ class Trials:
     @cached_property
     def _transformers(self) -> list[str]:
         # A model that crashes the runtime logs nothing, but any model makes it log the same names.
-        harmless = dataclasses.replace(self._launch, model=self._bench.trivial_model())
+        harmless = dataclasses.replace(self._launch, model=self._workspace.trivial_model())
         return list(self._logged(harmless) | self._logged(self._launch))
 
     @cached_property
@@ -120,18 +123,18 @@ class PassTrials(Trials):
         self,
         side: Side,
         prepared: Prepared,
-        bench: Workbench,
+        workspace: Workspace,
         examine: Examine,
         tell: Callable[[str], None],
     ) -> None:
-        super().__init__(bench.launch(side, prepared), bench, examine, tell)
+        super().__init__(workspace.launch(side, prepared), workspace, examine, tell)
         self._side, self._prepared = side, prepared
 
     def launch(self, disabled: Disabled = frozenset(), **settings: Any) -> Launch:
         variant = self._side.variant
         names = [*variant.settings.disabled_passes, *sorted(disabled)]
         changed = variant.settings.model_copy(update={"disabled_passes": names, **settings})
-        return self._bench.launch(
+        return self._workspace.launch(
             dataclasses.replace(self._side, variant=Variant(variant.name, changed)), self._prepared
         )
 

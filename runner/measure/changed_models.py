@@ -30,15 +30,16 @@ def judge_row(checker: Checker) -> Judgement:
 
 
 def _as_written(checker: Checker, compiled: Judgement) -> Judgement:
-    """A changed model must be right as written, even where this compiler's rewrites hide its fault."""
-    old, new, bench, reference = checker.old, checker.new, checker.bench, checker.reference_for(checker.new)
+    """Checks a changed model as written, since this compiler's rewrites may hide its fault."""
+    old, new, workspace = checker.old, checker.new, checker.workspace
+    reference = checker.reference_for(new)
     if compiled.accuracy != "passed" or old.model.digest == new.model.digest or reference.is_a_side:
         return compiled
-    probe = bench.probe(untouched(new, bench), Order(checker.order(new).checks))
+    probe = workspace.probe(untouched(new, workspace), Order(checker.order(new).checks))
     if isinstance(probe, ChildError):
         return compiled
     findings = Findings(probe, reference, checker.limits_for(new), {})
-    if not findings.allow_for_noise(bench, findings.missed).missed:
+    if not findings.allow_for_noise(workspace, findings.missed).missed:
         return compiled
     message = "That is the new model with optimisation off. As compiled here, it gives the old outputs."
     judgement = judge_findings(None, findings, checker.row.case.settings.known_failure, is_a_change=True)
@@ -46,7 +47,7 @@ def _as_written(checker: Checker, compiled: Judgement) -> Judgement:
 
 
 def _against_old(checker: Checker, own: Judgement) -> Judgement:
-    """Each side is right by its own reference. What remains is how the two differ."""
+    """Judges how the sides differ from each other, once each is right by its own reference."""
     old, new = checker.old, checker.new
     is_same_model = old.model.digest == new.model.digest
     if not (is_same_model or checker.changes_precision or checker.row.reports_changed_outputs):
@@ -55,8 +56,8 @@ def _against_old(checker: Checker, own: Judgement) -> Judgement:
     if [each.digest for each in old.model.checks] != [
         each.digest for each in new.model.checks if not each.is_new
     ]:
-        new = attempt("new", new.side, checker.bench, old.prepared)
-    held = Checker(checker.row, replace(old), replace(new), checker.bench, precision)
+        new = attempt("new", new.side, checker.workspace, old.prepared)
+    held = Checker(checker.row, replace(old), replace(new), checker.workspace, precision)
     between = held.judge()
     if checker.changes_precision:
         return _change_of_precision(checker, own, held, between)
@@ -69,7 +70,10 @@ def _against_old(checker: Checker, own: Judgement) -> Judgement:
 
 
 def _change_of_precision(checker: Checker, own: Judgement, held: Checker, between: Judgement) -> Judgement:
-    """`held` holds the new side to the old one's reference at the coarser precision, and gave `between`."""
+    """Judges a row whose sides differ in precision.
+
+    `held` holds the new side to the old one's reference at the coarser precision, and gave `between`.
+    """
     old, new, settings = checker.old, checker.new, checker.row.case.settings
     precision, loss = held.limits_for(held.new).precision, _loss_against_old(held)
     before, after = old.model.graph_precision, new.model.graph_precision
@@ -96,18 +100,21 @@ def _change_of_precision(checker: Checker, own: Judgement, held: Checker, betwee
 
 
 def _is_only_cast(check: OutputCheck) -> bool:
-    """Whether an output has another type of float, and the right values."""
+    """Says whether an output has another type of float, and the right values."""
     return check.fault == "type" and check.relative_limit is not None and (tolerance_used([check]) or 0) <= 1
 
 
 def _is_plausibly_quantised(held: Checker) -> bool:
-    """Many models are calibrated on pixels between 0 and 1, and saturate on other values."""
+    """Says whether the loss is small enough for quantisation, on the usual inputs or on positive ones.
+
+    Many models are calibrated on pixels between 0 and 1, and saturate on other values.
+    """
     losses = (_loss_against_old(held), _loss_against_old(held, [POSITIVE_VALUES]))
     return any(loss and size_of(loss) <= MOST_QUANTISATION_LOSS for loss in losses)
 
 
 def _of_varying_shape(held: Checker) -> set[tuple[str | None, str]]:
-    """The faults of shape that other values alone can cause, as in a list of detections."""
+    """Returns the faults of shape that other values alone can cause, as in a list of detections."""
     reference = held.reference_for(held.new)
     if not reference.exists:
         return set()
@@ -119,7 +126,7 @@ def _of_varying_shape(held: Checker) -> set[tuple[str | None, str]]:
 
 
 def _loss_against_old(held: Checker, checks: Sequence[str] = ()) -> Loss | None:
-    """The largest on these checks: by default the timed inputs, and those of other sizes or padding."""
+    """Returns the largest loss on `checks`: by default the timed inputs, and other sizes or padding."""
     if held.new.ready is None or not (reference := held.reference_for(held.new)).exists:
         return None
     probe = held.new.ready.probe
@@ -130,12 +137,12 @@ def _loss_against_old(held: Checker, checks: Sequence[str] = ()) -> Loss | None:
 
 
 def _loss_by_conversion(checker: Checker) -> Loss | None:
-    new, bench = checker.new, checker.bench
+    new, workspace = checker.new, checker.workspace
     assert new.ready is not None and new.side.case is not None
     if new.side.case.settings.convert or new.side.variant.settings.convert:
         with contextlib.suppress(ChildError):
-            source = bench.prepare_unconverted(new.side.case, new.model)
-            probe = bench.probe(bench.reference_launch(new.side.build, new.side.variant, source))
+            source = workspace.prepare_unconverted(new.side.case, new.model)
+            probe = workspace.probe(workspace.reference_launch(new.side.build, new.side.variant, source))
             if isinstance(probe, Probe):
                 return loss_of(new.ready.probe.outputs(), probe.outputs(), "source")
     return None

@@ -3,11 +3,11 @@
 import dataclasses
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from fusewatch.db.document import Between, RunKind
+from fusewatch.db.document import Between, Comparison, RunKind
 from fusewatch.db.document.base import fingerprint
 from fusewatch.db.errors import InputError
 from fusewatch.runner.builds.build import Build
@@ -16,6 +16,10 @@ from fusewatch.runner.config.loading import validate_config
 from fusewatch.runner.config.schema import Config, Variant, find_variant
 from fusewatch.runner.zoo.cases import Case, relocated, require_files
 from fusewatch.runner.zoo.selection import Selection
+
+if TYPE_CHECKING:
+    from fusewatch.runner.measure.workspace import Workspace
+    from fusewatch.runner.timing.stopping import Rule
 
 # The sizes that --dim gives each dimension.
 Dims = Mapping[str, Sequence[int]]
@@ -53,8 +57,13 @@ class PlannedRow:
         return fingerprint(self.case.name, self.case.batch, self.old.variant.name, self.new.variant.name)
 
 
+# Its last argument hears each step.
+MeasureRow = Callable[[PlannedRow, "Workspace", "Rule", Callable[[str], None]], Comparison]
+
+
 @dataclass(frozen=True)
 class Plan:
+    # Only a label for the stored run. What a kind does differently is set by the other fields.
     kind: RunKind
     rows: list[PlannedRow]
     config: Config
@@ -64,10 +73,16 @@ class Plan:
     # Further fields of the run's document.
     about: Mapping[str, Any] = field(default_factory=dict)
     dims: Dims = field(default_factory=dict)
+    # Takes the place of `row.measure_row`. It must pickle, since another machine may call it.
+    measure_row: MeasureRow | None = None
+    # Whether to take up an interrupted run of the same plan, as a shard always does.
+    resumes: bool = False
+    # Whether to refuse a variant's settings that none of the plan's builds would obey.
+    checks_settings: bool = True
 
     @property
     def id(self) -> str:
-        """Equal on every machine that sets out to measure the same."""
+        """A fingerprint that is equal on every machine that sets out to measure the same."""
         builds = {
             (side.build.runtime, side.build.commit or "") for row in self.rows for side in (row.old, row.new)
         }
@@ -77,7 +92,7 @@ class Plan:
 
 
 def pinned_name(build: Build) -> str:
-    """A name that still means this build after a branch has moved."""
+    """Returns a name that still means this build after a branch has moved."""
     return f"git:{build.commit[:12]}" if build.name.startswith("git:") and build.commit else build.name
 
 
@@ -97,11 +112,11 @@ class Request:
         return config.model_copy(update={key: getattr(flags, key) for key in self._flags})
 
     def command(self, *words: str) -> str:
-        """A command line with the same flags and configuration. It names no zoo."""
+        """Returns a command line with the same flags and configuration. It names no zoo."""
         return self._line(*words, *self.selection.config_arguments)
 
     def command_for(self, case: Case, name: str, *words: str) -> str:
-        """One that measures only this case, with the same settings."""
+        """Returns a command line that measures only this case, with the same settings."""
         model, settings = self.selection.arguments(case)
         return self._line(name, *model, *words, *settings)
 
@@ -142,7 +157,7 @@ def listed_variants(config: Config) -> list[Variant]:
 
 
 def unlisted_notes(config: Config) -> tuple[str, ...]:
-    """Whoever defines a variant and forgets `variants` would get green verdicts that guard nothing."""
+    """Returns a note if variants are defined but `variants` is not, so that no verdict guards them."""
     if "variants" in config.model_fields_set or not config.variant:
         return ()
     names = ", ".join(config.variant)
@@ -159,7 +174,7 @@ class CasePair:
 def pair_cases(
     ours: list[Case], old: tuple[Build, list[Case]], new: tuple[Build, list[Case]]
 ) -> list[CasePair]:
-    """Each side comes with the cases that it lists. Our settings feed and judge any case that we have."""
+    """Matches our cases with those that each build lists. Our settings feed and judge any that we have."""
     root, our_cases = repository_root(), {case.key: case for case in ours}
     listings = [{case.key: case for case in listed} for _, listed in (old, new)]
     pairs = []

@@ -12,7 +12,7 @@ from fusewatch.runner.accuracy.magnitude import Magnitudes
 from fusewatch.runner.accuracy.tolerance import Limits, check_outputs
 from fusewatch.runner.measure.probing import REPEATS, Order, Probe, repadded
 from fusewatch.runner.measure.sides import Attempt
-from fusewatch.runner.measure.workspace import Workbench
+from fusewatch.runner.measure.workspace import Workspace
 from fusewatch.runner.prepare.check_inputs import LARGE_VALUES, SMALL_VALUES
 from fusewatch.runner.prepare.prepared import Check, Prepared
 from fusewatch.runner.processes.child import ChildError
@@ -40,20 +40,20 @@ class Reference:
 
     @property
     def checks(self) -> list[Check]:
-        """Those beyond the timed inputs that it has an answer to."""
+        """The checks, beyond the timed inputs, that the reference has an answer to."""
         probe = self.probe
         return [
             check for check in self.prepared.checks[1:] if isinstance(probe, Probe) and probe.ran(check.name)
         ]
 
     def outputs(self, check: str = TIMED) -> Tensors:
-        """Stored outputs where there are any, and computed ones for the rest."""
+        """Returns the stored outputs where there are any, and computed ones for the rest."""
         check = fed_as(check)
         computed = self.probe.outputs(check) if isinstance(self.probe, Probe) else {}
         return computed | self.stored if check == TIMED else computed
 
     def comparable(self, check: str, outputs: Tensors, wanted: Tensors, precision: str) -> Tensors:
-        """`outputs` with the wanted values wherever the check's inputs leave the right value open."""
+        """Returns `outputs` with the wanted values wherever the check's inputs leave the value open."""
         if fed_as(check) == TIMED or not isinstance(self.probe, Probe):
             return outputs
         other = self.probe.outputs(repadded(check)) if self.probe.ran(repadded(check)) else {}
@@ -110,10 +110,10 @@ class Reference:
         return None
 
     def rerun(
-        self, checks: Collection[str], precision: str, seed: int, boost: float, bench: Workbench
+        self, checks: Collection[str], precision: str, seed: int, boost: float, workspace: Workspace
     ) -> "Rerun":
         fed = [check for check in self.checks if check.name in checks]
-        return Rerun(self, bench.probe_nudged(self.launch, fed, precision, seed, boost))
+        return Rerun(self, workspace.probe_nudged(self.launch, fed, precision, seed, boost))
 
 
 @dataclass(frozen=True)
@@ -137,19 +137,27 @@ class Rerun:
 
 
 def fed_as(check: str) -> str:
-    """The check whose inputs this one feeds."""
+    """Returns the name of the check whose inputs this one feeds."""
     return TIMED if check in REPEATS else check
 
 
-def find_reference(owner: Attempt, heirs: Sequence[Attempt], limits: Limits, bench: Workbench) -> Reference:
-    """The owner's untouched graph. If that does not run, or contradicts the stored outputs, each of `heirs`
-    is tried: the owner itself as compiled, and any other side's untouched graph."""
+def find_reference(
+    owner: Attempt, heirs: Sequence[Attempt], limits: Limits, workspace: Workspace
+) -> Reference:
+    """Chooses what outputs are compared with: by default the owner's untouched graph.
+
+    If that does not run, or contradicts the stored outputs, each of `heirs` is tried: the owner itself as
+    compiled, and any other side's untouched graph.
+    """
     stored = load_tensors(owner.model.stored_outputs) if owner.model.stored_outputs else {}
     found = []
     for side, is_a_side in [(owner, False), *((heir, heir is owner) for heir in heirs)]:
-        if side.prepared is None or (launch := side.launch if is_a_side else untouched(side, bench)) is None:
+        if (
+            side.prepared is None
+            or (launch := side.launch if is_a_side else untouched(side, workspace)) is None
+        ):
             continue
-        probe = bench.probe(launch, Order(side.prepared.checks[1:], chooses=True))
+        probe = workspace.probe(launch, Order(side.prepared.checks[1:], chooses=True))
         found.append(Reference(side.prepared, launch, probe, stored, is_a_side))
         if isinstance(probe, Probe) and all(
             each.passed for each in check_outputs(probe.outputs(), stored, limits)
@@ -158,8 +166,8 @@ def find_reference(owner: Attempt, heirs: Sequence[Attempt], limits: Limits, ben
     return next((each for each in found if isinstance(each.probe, Probe)), found[0])
 
 
-def untouched(side: Attempt, bench: Workbench) -> Launch:
-    return bench.reference_launch(side.side.build, side.side.variant, side.model)
+def untouched(side: Attempt, workspace: Workspace) -> Launch:
+    return workspace.reference_launch(side.side.build, side.side.variant, side.model)
 
 
 def _has_other_values(one: Tensors, other: Tensors) -> bool:
@@ -170,7 +178,7 @@ def _has_other_values(one: Tensors, other: Tensors) -> bool:
 
 
 def _moved_alike(stored: NDArray[Any], before: NDArray[Any], after: NDArray[Any]) -> NDArray[Any]:
-    """Only the movement counts, and not how far the graph lies from the stored outputs."""
+    """Moves the stored outputs as far as the graph's own moved from `before` to `after`."""
     if not stored.shape == before.shape == after.shape or stored.dtype != before.dtype:
         return stored if before.shape == after.shape else after
     with np.errstate(all="ignore"):

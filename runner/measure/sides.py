@@ -10,9 +10,10 @@ from fusewatch.db.document.comparison import FailedStep
 from fusewatch.runner.builds.git import repository_root
 from fusewatch.runner.measure.plan import Side
 from fusewatch.runner.measure.probing import Probe
-from fusewatch.runner.measure.workspace import Workbench
+from fusewatch.runner.measure.workspace import Workspace
 from fusewatch.runner.prepare.prepared import Prepared
 from fusewatch.runner.processes.child import ChildError
+from fusewatch.runner.processes.folders import cache_root
 from fusewatch.runner.timing.rounds import Launch, SideName, SideRound
 from fusewatch.runner.worker.onnx_runtime_internals import plain_cause
 from fusewatch.runner.zoo.cases import FileSource
@@ -57,7 +58,7 @@ class Attempt:
 
     @property
     def model(self) -> Prepared:
-        """For a side that is known to have been prepared."""
+        """The prepared model of a side that is known to have one."""
         assert self.prepared is not None
         return self.prepared
 
@@ -77,7 +78,7 @@ class Attempt:
 
     @property
     def costs(self) -> dict[str, float]:
-        """The median of each over the rounds."""
+        """The median of each cost over the rounds."""
         names = self.rounds[0].costs if self.rounds else ()
         return {name: float(np.median([each.costs[name] for each in self.rounds])) for name in names}
 
@@ -121,24 +122,26 @@ class Attempt:
 
 
 def id_by_path(side: Side) -> str | None:
-    """A model in the repository is known by its path, so that a commit can be blamed for changing it."""
+    """Returns the id of a model in the repository: its path, so that a commit can be blamed for a change."""
     if side.case is not None and isinstance(source := side.case.source, FileSource):
         path = source.path.parent.resolve() / source.path.name
+        cache = cache_root() / "builds"
         for root in filter(None, (side.build.checkout, repository_root())):
-            if path.is_relative_to(root):
+            # The cache may lie in the repository, and its files are not the repository's.
+            if path.is_relative_to(root) and path.is_relative_to(cache) == root.is_relative_to(cache):
                 return f"path:{path.relative_to(root)}"
     return None
 
 
-def attempt(name: SideName, side: Side, bench: Workbench, other_side: Prepared | None = None) -> Attempt:
+def attempt(name: SideName, side: Side, workspace: Workspace, other_side: Prepared | None = None) -> Attempt:
     """Prepares the side and derives its model. What goes wrong is kept in the attempt."""
-    outcome = Attempt(name, side, bench.runtimes.of(side).name)
+    outcome = Attempt(name, side, workspace.runtimes.of(side).name)
     if side.case is None:
         return outcome
     try:
-        outcome.prepared = bench.prepare(side.case, side.variant, other_side)
-        outcome.is_pinned = bench.pins(side, outcome.prepared)
-        outcome.launch = bench.launch(side, outcome.prepared)
+        outcome.prepared = workspace.prepare(side.case, side.variant, other_side)
+        outcome.is_pinned = workspace.pins(side, outcome.prepared)
+        outcome.launch = workspace.launch(side, outcome.prepared)
     except ChildError as error:
         outcome.fail(error)
     except DownloadError as error:

@@ -14,7 +14,7 @@ from fusewatch.runner.builds.build import Build
 from fusewatch.runner.builds.resolve import check_build_name, open_build
 from fusewatch.runner.config.schema import Config, Variant
 from fusewatch.runner.history.alerts import drops_tonight
-from fusewatch.runner.measure.execution import Station
+from fusewatch.runner.measure.execution import Executor
 from fusewatch.runner.measure.plan import (
     Plan,
     PlannedRow,
@@ -26,12 +26,14 @@ from fusewatch.runner.measure.plan import (
     unlisted_notes,
 )
 from fusewatch.runner.measure.planners import sized_rows
-from fusewatch.runner.measure.shards import Part
+from fusewatch.runner.measure.shards import ShardSpec
 from fusewatch.runner.nightly.yardstick import (
     Yardstick,
     automatic_yardstick,
     configured_yardstick,
     describe,
+    measure_against_yardstick,
+    measure_nightly_row,
     open_pin,
     pin_of,
     reads_own_files,
@@ -42,9 +44,12 @@ log = logging.getLogger(__name__)
 
 
 def run_night(
-    station: Station, request: Request, build_name: str, yardstick_name: str | None
+    executor: Executor, request: Request, build_name: str, yardstick_name: str | None
 ) -> tuple[Run, JobError | None]:
-    """The error is that of a yardstick which the user set, and without which the night was measured."""
+    """Measures and stores one night, with any move of the yardstick and any confirmation.
+
+    Returns the run and, if the user's yardstick could not be had, the error that says why.
+    """
     config, selection = request.config(), request.selection
     yardstick_name = yardstick_name or config.yardstick
     for name in filter(None, (build_name, yardstick_name)):
@@ -52,10 +57,10 @@ def run_night(
     variants = listed_variants(config)
     if not variants:
         raise InputError("`variants` is empty, so there is nothing to measure.")
-    night = _Night(station, request, config, selection.cases(), variants)
-    nightlies = station.database.latest_of_kind("nightly")
+    night = _Night(executor, request, config, selection.cases(), variants)
+    nightlies = executor.database.latest_of_kind("nightly")
     earlier = (run for run in nightlies if run.zoo == selection.zoo_name)
-    previous = _previous_yardstick(list(earlier), station.part)
+    previous = _previous_yardstick(list(earlier), executor.shard)
     with ExitStack() as stack:
         build = stack.enter_context(open_build(build_name, config))
         own_files = reads_own_files(night.cases, variants)
@@ -69,25 +74,25 @@ def run_night(
             notes += (night.move_yardstick(previous, yardstick),)
         rows = night.rows(yardstick.build, build)
         plan = night.plan("nightly", rows, notes, yardstick=yardstick.pin, rebuild=rebuild)
-        run = station.execute(plan)
-        own_rows = {row.id for case in station.part.cases_of(plan) for row in case.values()}
+        run = executor.execute(plan)
+        own_rows = {row.id for case in executor.shard.cases_of(plan) for row in case.values()}
         night.confirm_drops(run, build, own_rows)
     return run, yardstick.failure
 
 
-def _previous_yardstick(earlier: list[Run], part: Part) -> Pin | None:
-    """That of the last night on which this shard ran, since a sibling may have stored tonight's already."""
+def _previous_yardstick(earlier: list[Run], shard: ShardSpec) -> Pin | None:
+    """Returns the yardstick of this shard's last night, since a sibling may have stored tonight's already."""
     own = [
         run
         for run in earlier
-        if run.shard_count != part.count or part.index in {each.index for each in run.shards}
+        if run.shard_count != shard.count or shard.index in {each.index for each in run.shards}
     ]
     return next((run.yardstick for run in own or earlier if run.yardstick), None)
 
 
 @dataclass(frozen=True)
 class _Night:
-    station: Station
+    executor: Executor
     request: Request
     config: Config
     cases: list[Case]
@@ -96,7 +101,18 @@ class _Night:
     def plan(self, kind: RunKind, rows: list[PlannedRow], notes: tuple[str, ...] = (), **about: Any) -> Plan:
         selection = self.request.selection
         about["filter"] = selection.pattern or None
-        return Plan(kind, rows, self.config, selection.zoo_name, notes, about=about)
+        return Plan(
+            kind,
+            rows,
+            self.config,
+            selection.zoo_name,
+            notes,
+            about=about,
+            measure_row=measure_nightly_row if kind == "nightly" else measure_against_yardstick,
+            resumes=kind == "nightly",
+            # Two yardsticks are measured without tonight's build, which may be the one that knows a name.
+            checks_settings=kind != "yardstick",
+        )
 
     def rows(self, old: Build | None, new: Build) -> list[PlannedRow]:
         # A commit may change a model on purpose, so each side has its own reference before they are compared.
@@ -116,7 +132,7 @@ class _Night:
                 rows.append(dataclasses.replace(row, reports_changed_outputs=True))
         if not rows:
             raise InputError(f"{new.name} has none of these models. Are they committed?")
-        return sized_rows(rows, self.request.dims, self.station.preparer)
+        return sized_rows(rows, self.request.dims, self.executor.preparer)
 
     def move_yardstick(self, previous: Pin, yardstick: Yardstick) -> str:
         """Measures the new yardstick against the old, which ties their ratios together. Returns a note."""
@@ -127,16 +143,16 @@ class _Night:
             old = self._reopen(previous, stack)
             if old is None:
                 return f"{moved} The old one cannot be rebuilt, so no step can be seen across this night."
-            self.station.execute(self.plan("yardstick", self.rows(old, yardstick.build), (moved,)))
+            self.executor.execute(self.plan("yardstick", self.rows(old, yardstick.build), (moved,)))
         return moved
 
     def confirm_drops(self, run: Run, build: Build, own_rows: set[str]) -> None:
         dropped: dict[str, set[str]] = defaultdict(set)
-        for drop in drops_tonight(self.station.database, run):
+        for drop in drops_tonight(self.executor.database, run):
             if drop.row_id in own_rows:
                 dropped[drop.last_good_run].add(drop.row_id)
         for run_id, row_ids in dropped.items():
-            last_good = self.station.database.run(run_id)
+            last_good = self.executor.database.run(run_id)
             with ExitStack() as stack:
                 old = self._reopen(last_good.rebuild, stack) if last_good.rebuild else None
                 if old is None:
@@ -146,7 +162,7 @@ class _Night:
                     continue
                 log.info("A rate dropped. Measuring it again, against the build of run %s.", run_id)
                 rows = [row for row in self.rows(old, build) if row.id in row_ids]
-                whole = dataclasses.replace(self.station, part=Part())
+                whole = dataclasses.replace(self.executor, shard=ShardSpec())
                 whole.execute(self.plan("confirm", rows, confirms=run.run))
 
     def _reopen(self, pin: Pin, stack: ExitStack) -> Build | None:
@@ -159,5 +175,5 @@ class _Night:
 
 
 def _as_side(old: Build, new: Build) -> str:
-    """`compare` cannot name a release together with a commit's models, so name the one that differs."""
+    """Names the old build for `compare`, which takes a release or a commit: whichever of them differs."""
     return f"git:{old.commit[:12]}" if old.commit and old.runtime == new.runtime else pinned_name(old)

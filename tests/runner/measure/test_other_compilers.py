@@ -12,15 +12,14 @@ from fusewatch import runner
 from fusewatch.db import Database
 from fusewatch.db.errors import InputError
 from fusewatch.runner.builds.resolve import own_build
-from fusewatch.runner.cluster.orders import order_plan
-from fusewatch.runner.cluster.parcels import Packer
+from fusewatch.runner.cluster.job import Sender
 from fusewatch.runner.config.loading import parse_config
 from fusewatch.runner.config.schema import VariantSettings, find_variant
 from fusewatch.runner.measure.plan import Request, Side
 from fusewatch.runner.measure.planners import plan_variants
 from fusewatch.runner.measure.probing import Order
 from fusewatch.runner.measure.sides import Ready, attempt
-from fusewatch.runner.measure.workspace import Workbench
+from fusewatch.runner.measure.workspace import Workspace
 from fusewatch.runner.processes.child import ChildError
 from fusewatch.runner.processes.machine import timing_cores
 from fusewatch.runner.worker.backend import Backend
@@ -51,13 +50,13 @@ def build(_own_cache_and_locks):
 @pytest.fixture
 def try_side(preparer, build, tmp_path):
     """Runs a variant once, untimed."""
-    (tmp_path / "bench").mkdir()
-    bench = Workbench(preparer, tmp_path / "bench", timing_cores(1), timeout=60)
+    (tmp_path / "workspace").mkdir()
+    workspace = Workspace(preparer, tmp_path / "workspace", timing_cores(1), timeout=60)
 
     def attempted(settings, model="relu.onnxtxt"):
         variant = find_variant("ours", parse_config(f"[variant.ours]\n{settings}".encode(), "test"))
-        side = attempt("new", Side(build, variant, Selection([model]).cases()[0]), bench)
-        if side.launch and isinstance(probe := bench.probe(side.launch, Order(census=True)), ChildError):
+        side = attempt("new", Side(build, variant, Selection([model]).cases()[0]), workspace)
+        if side.launch and isinstance(probe := workspace.probe(side.launch, Order(census=True)), ChildError):
             side.fail(probe)
         elif side.launch:
             side.ready = Ready(side.launch, probe)
@@ -193,7 +192,7 @@ def test_a_cluster_refuses_files_that_its_workers_would_lack(preparer):
         plan_variants(Request(Selection(["relu.onnxtxt"])), ["fused", "ours"], "current") as plan,
         pytest.raises(InputError, match=r"variant.ours cannot run on a cluster, whose workers lack toy.py"),
     ):
-        order_plan(plan, Packer(preparer))
+        Sender(preparer).builds_of(plan)
 
 
 def test_bound_inputs_and_outputs_give_the_same_answers(try_side):
