@@ -108,6 +108,7 @@ class _Drafter:
         if self._feeder.settings.dynamic:
             yield from self._sizes()
         yield from self._landmarks(LANDMARKS)
+        yield from self._ends_of_tables()
 
     def following(self, shared: Sequence[Check]) -> Iterator[_Draft]:
         """The other side's checks, and then those for the values that this side's graph tests for."""
@@ -156,6 +157,20 @@ class _Drafter:
         if name in feeder.given or name in feeder.settings.ranges or is_mask(name) or is_length(name):
             return False
         return feeder.dtypes[name].kind in "fi" and not feeder.role(name, self._timed).is_index
+
+    def _ends_of_tables(self) -> Iterator[_Draft]:
+        """An index that is off by one shows there, and in a large table a draw hardly ever gets there."""
+        feeder, ends = self._feeder, {}
+        for name, items in self._feed.items.items():
+            rows, dtype = feeder.role(name, self._timed).table_rows, feeder.dtypes[name]
+            is_free = name not in feeder.given and name not in feeder.settings.ranges and not is_switch(name)
+            if rows and is_free and dtype.kind in "iu" and not is_mask(name) and not is_length(name):
+                last = min(rows - 1, np.iinfo(dtype).max)
+                ends[name] = [
+                    np.where(np.arange(each.size).reshape(each.shape) % 3 == 2, 0, last) for each in items
+                ]
+        if ends:
+            yield _Draft("the ends of tables", "values", self._feed.items | ends)
 
     def _paddings(self) -> Iterator[_Draft]:
         if not (padded := [name for name in self._feed.items if self._takes_padding(name)]):

@@ -121,7 +121,7 @@ def test_a_slowdown_gets_a_red_comment_which_the_fix_turns_green(forge, tmp_path
         comment.get_by_text("Rate table", exact=True).click()
         assert comment.locator("details td:first-child:visible").all_inner_texts() == ["encoder", "decoder"]
 
-    project.update({"encoder.onnxtxt": HEADER + busy_graph(20)}, "Restore the encoder")
+    project.update({"encoder.onnxtxt": HEADER + busy_graph(19)}, "Make the encoder shallow again")
     project.measure(status=0)
     green = project.post()
     assert green["id"] == red["id"]

@@ -247,6 +247,16 @@ def test_an_output_that_small_values_cancel_may_keep_the_rounding_of_its_terms(j
     assert judge(centred("a = Add(c, one) y = Sub(a, one)"), centred("y = Identity(c)")).accuracy == "passed"
 
 
+def test_a_wrong_last_row_of_a_large_table_fails(judge):
+    def look_up(last):
+        model = model_of("g (int64[4] ids) => (float[4] y) { y = Gather(table, ids) }")
+        table = np.append(np.linspace(1, 2, 49_999), last).astype(np.float32)
+        model.graph.initializer.append(onnx.numpy_helper.from_array(table, "table"))
+        return model
+
+    assert failed_on(judge(look_up(2), look_up(0))) == "the ends of tables"
+
+
 def test_in_half_precision_a_compiler_is_held_to_the_accuracy_that_it_had(judge):
     assert judge(halved(product()), halved(product(1.001))).accuracy == "passed"
     assert judge(halved(product()), halved(product(1.006))).accuracy == "failed"
