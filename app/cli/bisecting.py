@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from fusewatch.app.cli import options
-from fusewatch.app.cli.measuring import request_from, open_executor
+from fusewatch.app.cli.measuring import open_executor, request_from
 from fusewatch.app.cli.messages import say
 from fusewatch.app.tables import text
 

@@ -11,8 +11,8 @@ from fusewatch.app.cli.measuring import (
     VerdictError,
     exit_by_verdict,
     measure,
-    request_from,
     open_executor,
+    request_from,
     upload_run,
 )
 from fusewatch.db.errors import InputError, JobError

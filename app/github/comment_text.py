@@ -135,7 +135,7 @@ def render_night(run: Run, alerts: Sequence[Alert], max_bytes: int) -> str:
         *(Piece(_PARAGRAPHS, Rank.CAUTION, f"> {prose(line)}") for line in report.cautions),
         *_alerts([alert for alert in alerts if alert.state in ("open", "acknowledged")]),
         *(
-            Piece(rates, Rank.NIGHT_ROW, rates_line(row.test + row.pair, row))
+            Piece(rates, Rank.NIGHT_ROW, rates_line(row.with_pair(row.test), row))
             for table in report.tables
             for row in table.rows
         ),
@@ -196,7 +196,7 @@ def _flagged(run: Run, report: Report, rows: list[Row]) -> Iterator[Piece]:
     table = Section(f"### Flagged rows\n\n{RATES_HEAD}\n", _units(run))
     for row in sorted(rows, key=lambda row: severity(row.comparison)):
         if row.comparison.verdict != "ok":
-            yield Piece(table, Rank.FLAGGED_ROW, rates_line(row.test + row.pair, row))
+            yield Piece(table, Rank.FLAGGED_ROW, rates_line(row.with_pair(row.test), row))
     for finding in report.findings:
         if blocks := _explanation(finding):
             title = _line(f"{finding.label}: {finding.status.word}")
@@ -223,7 +223,7 @@ def _explanation(finding: Finding) -> list[str]:
 def _known(rows: list[Row]) -> Iterator[str]:
     for row in rows:
         if row.comparison.accuracy == "known" and not row.comparison.doubt:
-            yield f"{row.label}{row.pair}: {row.tolerance_sentence}"
+            yield f"{row.with_pair(row.label)}: {row.tolerance_sentence}"
 
 
 def _listed(heading: str, rank: Rank, lines: Iterable[str]) -> list[Piece]:
@@ -236,12 +236,12 @@ def _folded(run: Run, report: Report, rows: list[Row]) -> Iterator[Piece]:
     for row in rows:
         unflagged = Rank.SAME_ROW if row.comparison.speed == "same" else Rank.NOTABLE_ROW
         rank = unflagged if row.comparison.verdict == "ok" else Rank.FLAGGED_ROW_AGAIN
-        yield Piece(rates, rank, rates_line(row.test + row.pair, row))
+        yield Piece(rates, rank, rates_line(row.with_pair(row.test), row))
     tolerance = _fold("Tolerance lines")
     for row in rows:
         rank = Rank.PASSED_TOLERANCE if row.comparison.accuracy == "passed" else Rank.NOTABLE_TOLERANCE
         yield Piece(
-            tolerance, rank, f"- {row.tolerance.mark} {_line(tolerance_line(row.label + row.pair, row))}"
+            tolerance, rank, f"- {row.tolerance.mark} {_line(tolerance_line(row.with_pair(row.label), row))}"
         )
     setting = _fold("What was measured")
     sides = [line for table in report.tables for line in (f"New: {table.new}", f"Old: {table.old}")]

@@ -211,6 +211,11 @@ class HistoryReader:
         later = (_c.series_new_id == series.c.id, _c.dated_at >= since, _c.kind.in_(_JUDGED_KINDS))
         return set(self._connection.scalars(select(series.c.id).where(select(_c.id).where(*later).exists())))
 
+    def first_nights(self, of: Collection[Series]) -> dict[Series, datetime]:
+        own = (_c.series_new_id.in_([each.id for each in of]), _c.kind.in_(HISTORY_KINDS))
+        query = select(_c.series_new_id, func.min(_c.dated_at)).where(*own).group_by(_c.series_new_id)
+        return {self.series[id_]: at for id_, at in self._connection.execute(query)}
+
     def machine_kinds(self) -> list[tuple[str, int | None, str]]:
         """The case, batch and kind of machine of each series, the latest to be measured first."""
         latest = select(func.max(_c.dated_at)).where(_c.series_new_id == series.c.id).scalar_subquery()

@@ -29,7 +29,7 @@ _PARTIAL_KINDS = ("confirm", "yardstick", "explain", "bisect")
 RUNS_LOOKED_BACK = 50
 
 # Text is `object`, so that what is unknown is None, never NaN.
-_LIST_COLUMNS = {
+LIST_COLUMNS = {
     "run": "object",
     "kind": "object",
     "state": "object",
@@ -273,7 +273,7 @@ def list_runs(connection: Connection, limit: int, offset: int) -> "pd.DataFrame"
     for some in in_batches(run_ids):
         found, verdicts = runs_without_rows(connection, some), row_verdicts(connection, some)
         summaries += [_summary(found[run_id], verdicts[run_id]) for run_id in some]
-    return pd.DataFrame(summaries, columns=list(_LIST_COLUMNS), dtype=object).astype(_LIST_COLUMNS)
+    return pd.DataFrame(summaries, columns=list(LIST_COLUMNS), dtype=object).astype(LIST_COLUMNS)
 
 
 def _summary(run: Run, verdicts: Counter[Standing]) -> dict[str, object]:

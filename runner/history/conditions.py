@@ -179,8 +179,8 @@ def _take(mark: _Mark, faults: Sequence[_Fault]) -> bool:
             fault.cure = mark
         return True
     if mark.bad and not own:
-        own = [fault for fault in faults if mark.machine not in fault.well and not fault.alert.expired][-1:]
-    for fault in own:
+        own = [fault for fault in faults if mark.machine not in fault.well and not fault.alert.expired]
+    for fault in own[-1:]:
         fault.failing[mark.machine] = mark.run.at
     return bool(own) or not mark.bad
 

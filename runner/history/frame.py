@@ -179,7 +179,7 @@ class History:
         found: dict[Series, Series] = {}
         for name, own in self.cases.items():
             if any(series.case != name for series in own):
-                found |= _continued(name, own)
+                found |= _continued(name, own, self.reader.first_nights(own))
         return found
 
     def _repaired(self, frame: pd.DataFrame) -> pd.DataFrame:
@@ -239,25 +239,20 @@ class History:
         return self._repaired(self.reader.points(self.reader.between("yardstick"), metrics=METRICS.values()))
 
 
-def _continued(name: str, own: Sequence[Series]) -> dict[Series, Series]:
-    """Under each earlier name, the latest series goes on as the first like it under the next name.
+def _continued(
+    name: str, own: Sequence[Series], first_nights: dict[Series, datetime]
+) -> dict[Series, Series]:
+    """The last series under one name goes on as the first like it under the next.
 
     The model may differ, since its file is often renamed with the case.
     """
-    found: dict[Series, Series] = {}
-    alike = defaultdict(list)
-    for series in own:
-        workload = series.workload._replace(model_id=None)
-        alike[workload, series.variant, series.variant_id, series.machine_kind].append(series)
-    for group in alike.values():
-        by_name = defaultdict(list)
-        for series in group:
-            by_name[series.case].append(series)
-        heir = by_name.pop(name, [None])[0]
-        for earlier in reversed(by_name.values()):
-            found |= {series: dataclasses.replace(series, case=name) for series in earlier}
-            found[earlier[-1]] = heir or found[earlier[-1]]
-            heir = found[earlier[0]]
+    found = {series: dataclasses.replace(series, case=name) for series in own if series.case != name}
+    later: dict[tuple[object, ...], Series] = {}
+    for series in sorted(first_nights, key=first_nights.__getitem__, reverse=True):
+        key = series.workload._replace(model_id=None), series.variant, series.variant_id, series.machine_kind
+        if (heir := later.get(key)) and heir.case != series.case:
+            found[series] = found.get(heir, heir)
+        later[key] = series
     return found
 
 

@@ -47,6 +47,10 @@ class Fall:
 def judge_metrics(case: CaseHistory) -> None:
     """Adds to the case's alerts, and changes them."""
     with_news = case.with_news
+    for alert in case.alerts:
+        # After a rename that was taken back, its last good night is another case's.
+        if alert.levels and alert.last_good and alert.last_good.at >= case.since:
+            alert.withdrawn |= all(point.run.document.run != alert.last_good.run for point in case.points)
     for series, metric in itertools.product(with_news, METRICS.values()):
         for track in case.tracks[series, metric.name]:
             _judge(track, case)

@@ -61,6 +61,8 @@ RECENT_NIGHTS, RECENT_STEP_NIGHTS = 80, 30
 SHORTEST_REST = 30
 # A stay of up to so many nights is chance if the level has so many visits within so many nights of it.
 LONGEST_HOP, FEWEST_HOPS, HOP_NIGHTS = 15, 4, 40
+# Noise alone makes such visits to a level that is nearer than this.
+SMALLEST_HOP = math.log(1.1)
 
 
 @dataclass(frozen=True)
@@ -231,7 +233,7 @@ def find_changes(values: Sequence[float], threshold_pct: float) -> list[Change]:
             100 * math.expm1(each.after - each.before),
         )
         for each in replay.shifts
-        if not _is_a_hop(each, replay.shifts, logs)
+        if abs(each.after - each.before) < SMALLEST_HOP or not _is_a_hop(each, replay.shifts, logs)
     ]
 
 

@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fusewatch.db.document.comparison import TIMED
-from fusewatch.runner.accuracy.magnitude import Magnitudes
-from fusewatch.runner.accuracy.tolerance import Limits, check_outputs
+from fusewatch.runner.accuracy.tolerance import Limits, Magnitudes, check_outputs
 from fusewatch.runner.measure.probing import REPEATS, Order, Probe, repadded
 from fusewatch.runner.measure.sides import Attempt
 from fusewatch.runner.measure.workspace import Workspace

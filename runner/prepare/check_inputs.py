@@ -174,7 +174,7 @@ class _Drafter:
             rows, dtype = feeder.role(name, self._timed).table_rows, feeder.dtypes[name]
             is_free = name not in feeder.given and name not in feeder.settings.ranges and not is_switch(name)
             if rows and is_free and dtype.kind in "iu" and not is_mask(name) and not is_length(name):
-                last = min(rows - 1, np.iinfo(dtype).max)
+                last = min(rows, 2 ** (8 * dtype.itemsize - (dtype.kind == "i"))) - 1
                 ends[name] = [
                     np.where(np.arange(each.size).reshape(each.shape) % 3 == 2, 0, last) for each in items
                 ]

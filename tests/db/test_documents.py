@@ -13,7 +13,8 @@ from fusewatch.db import InputError, Run
 from fusewatch.db.columns import BATCH_SIZE
 from fusewatch.db.document import Machine, Shard
 from fusewatch.db.document.base import Record
-from support.runs import STARTED_AT, make_row, make_run
+from fusewatch.db.document.metrics import MetricChange
+from support.runs import STARTED_AT, make_result, make_row, make_run
 
 TEXT = st.text(st.sampled_from("\0\\'\"%_é\n") | st.characters(codec="utf-8"), max_size=6)
 OFFSETS = st.integers(-720, 840).map(lambda minutes: timezone(timedelta(minutes=minutes)))
@@ -171,3 +172,16 @@ def test_a_list_stops_at_its_first_fault():
     with pytest.raises(ValidationError) as raised:
         Run.model_validate(document)
     assert [fault["loc"] for fault in raised.value.errors()] == [("rows", 0, "notes", 0)]
+
+
+def test_a_row_has_its_metrics_and_keeps_those_that_it_is_given(db):
+    given = MetricChange(old=1, new=3, unit="J", diff_pct=200, threshold_pct=5, verdict="worse")
+    sides = {"old": make_result(compile_s=1), "new": make_result(compile_s=2)}
+    row = make_row(metrics={"energy": given, "rate": given}, speed="slower", **sides)
+    assert {name: (each.new, each.unit, each.verdict) for name, each in row.metrics.items()} == {
+        "rate": (101, "samples/s", "worse"),
+        "compile_time": (2, "s", "unsure"),
+        "energy": (3, "J", "worse"),
+    }
+    db.add_runs([make_run([row])])
+    assert db.run().rows == [row] == [type(row).model_validate_json(row.model_dump_json())]

@@ -1,11 +1,13 @@
+import random
 import sqlite3
 import traceback
 
 import pytest
-from sqlalchemy import Pool, event
+from sqlalchemy import Pool, event, update
 
 from fusewatch.db import Database, JobError
 from fusewatch.db.document import Shard
+from fusewatch.db.schema import details
 from support.postgres import postgres_server
 from support.runs import make_result, make_row, make_run
 
@@ -26,7 +28,9 @@ def test_a_full_disk_is_named_and_earlier_rows_stay(tmp_path, small_disk):
     with Database(tmp_path / "results.db") as db:
         with pytest.raises(JobError, match="disk is full"), db.recording(make_run(), SHARD) as recorder:
             recorder.add(make_row(case="small"))
-            recorder.add(make_row(case="large", new=make_result(log="x" * 1_000_000)))
+            recorder.add(
+                make_row(case="large", new=make_result(log=random.Random(0).randbytes(500_000).hex()))
+            )
         assert [row.case for row in db.run().rows] == ["small"]
         assert db.run().state == "interrupted"
 
@@ -62,10 +66,20 @@ def test_a_truncated_file_is_named_as_damaged(tmp_path):
         Database(path)
 
 
-def test_a_value_from_a_newer_release_is_named(db, sql):
+def test_a_value_from_a_newer_release_is_named(db, connections):
     db.add_runs([make_run([make_row()])])
-    sql("""UPDATE details SET document = replace(document, '"same"', '"warp"')""")
+    with connections.writing() as connection:
+        connection.execute(
+            update(details).values(document=make_row().model_dump_json().replace('"same"', '"warp"'))
+        )
     with pytest.raises(JobError, match=r"Comparison\.speed.*newer Fusewatch"):
+        db.run()
+
+
+def test_a_damaged_row_is_named(db, sql):
+    db.add_runs([make_run([make_row()])])
+    sql("UPDATE details SET document = substr(document, 2)")
+    with pytest.raises(JobError, match="damaged"):
         db.run()
 
 

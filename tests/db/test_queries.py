@@ -4,7 +4,7 @@ import pytest
 
 from fusewatch.db import InputError
 from fusewatch.db.document import PullRequest, Shard
-from fusewatch.db.queries import run_list
+from fusewatch.db.queries import runs as run_queries
 from support.runs import STARTED_AT, make_row, make_run
 
 
@@ -13,7 +13,7 @@ def test_an_empty_database_says_what_to_run(db):
         db.run()
     assert db.run_count() == 0
     assert db.runs().empty
-    assert list(db.runs().columns) == list(run_list.COLUMNS)
+    assert list(db.runs().columns) == list(run_queries.LIST_COLUMNS)
 
 
 def test_a_run_is_found_by_its_id_or_a_unique_prefix(db):

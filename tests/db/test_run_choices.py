@@ -4,7 +4,7 @@ import pytest
 
 from fusewatch.db import InputError
 from fusewatch.db.document import Machine
-from support.runs import STARTED_AT, make_row, make_run
+from support.runs import STARTED_AT, make_run
 
 
 def on_day(day, run, rows=(), **fields):
@@ -34,13 +34,3 @@ def test_the_run_before_is_one_like_it(db):
     db.add_runs([*runs, tonight := on_day(2, "tonight"), on_day(3, "later")])
     assert db.run_before(tonight).run == "like"
     assert db.run_before(runs[0]) is None
-
-
-def test_recent_rates_are_a_window_that_ends_at_the_run(db):
-    db.add_runs(
-        on_day(day, f"night{day}", [make_row(rate_old=2, rate_new=1 + day)], kind="nightly")
-        for day in range(40)
-    )
-    history = db.recent_rates("night35")
-    assert list(history.rate) == list(range(7, 37))
-    assert list(history.ratio) == [rate / 2 for rate in range(7, 37)]

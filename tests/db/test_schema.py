@@ -55,6 +55,6 @@ def test_a_series_can_be_read_without_the_details(db, sql):
     )
     db.add_runs([make_run([row], kind="nightly")])
     assert sql(
-        "SELECT kind, build, rate_old, rate_new, compile_s_old, compile_s_new, tolerance_used "
+        "SELECT kind, build, rate_old, rate_new, metrics, tolerance_used "
         "FROM comparisons JOIN builds ON builds.id = build_old_id"
-    ) == [("nightly", "git:yardstick", 100, 101, 0.5, 0.75, 0.5)]
+    ) == [("nightly", "git:yardstick", 100, 101, '{"compile_time":[0.5,0.75]}', 0.5)]

@@ -105,8 +105,7 @@ def test_triage_needs_the_token(database):
 
 def test_a_reader_gets_a_link_to_log_in_and_no_form(database, monkeypatch):
     assert find(shown(database), "form")
-    for module in (alerts, alerts.cards):
-        monkeypatch.setattr(module, "may_write", lambda: False)
+    monkeypatch.setattr(alerts, "may_write", lambda: False)
     page = shown(database, state="all")
     assert not find(page, "form")
     assert "/login?next=%2Falerts%3Fstate%3Dall" in links(page).values()

@@ -4,9 +4,10 @@ from urllib.parse import parse_qs, parse_qsl, urlsplit
 import pytest
 
 from fusewatch.app.dashboard.pages import case
+from fusewatch.app.dashboard.pages.case import read_case
 from fusewatch.db import Database, InputError
-from fusewatch.runner.history.case_view import case_view
 from support.browser import chromium, dashboard, visit
+from support.charts import drawn_values, traces
 from support.runs import make_row, make_run
 from support.trees import drawn, find, links
 from synthetic_history import nightly_id, write_history
@@ -29,32 +30,41 @@ def ids(view):
 
 def test_the_window_is_the_latest_nights_or_those_around_a_run(history):
     database, _, slowed, _ = history
-    everything = ids(case_view(database, slowed.name, None, 1000, None))
-    latest = case_view(database, slowed.name, None, 10, None)
+    everything = ids(read_case(database, slowed.name, None, 1000, None))
+    latest = read_case(database, slowed.name, None, 10, None)
     assert (ids(latest), latest.has_earlier, latest.has_later) == (everything[-10:], True, False)
-    assert ids(case_view(database, slowed.name, None, 10, everything[-2])) == everything[-10:]
-    middle = case_view(database, slowed.name, None, 10, everything[20])
+    assert ids(read_case(database, slowed.name, None, 10, everything[-2])) == everything[-10:]
+    middle = read_case(database, slowed.name, None, 10, everything[20])
     assert (ids(middle), middle.has_earlier, middle.has_later) == (everything[15:25], True, True)
 
 
 def test_the_step_shows_in_ratios_that_a_moved_yardstick_and_a_slow_night_do_not_move(history):
     database, story, slowed, _ = history
-    step, view = story.steps[-1], case_view(database, slowed.name, slowed.batch, 120, None)
-    lines = [line for line in view.lines if line.series.variant == step.variants[0]]
-    ratios = {
-        point.night.run: ratio
-        for line in lines
-        for part in line.ratios
-        for point, ratio in zip(*part, strict=True)
-    }
+    step, view = story.steps[-1], read_case(database, slowed.name, slowed.batch, 120, None)
+    ratios = drawn_values(database, {"name": slowed.name}, step.variants[0])
 
     def jump(night):
         return ratios[nightly_id(night)] / ratios[nightly_id(night - 1)]
 
     assert jump(step.night) == pytest.approx(1 / (1 + step.added_share), abs=0.03)
     assert median([jump(story.yardstick_moves), jump(story.slow_night)]) == pytest.approx(1, abs=0.02)
-    assert nightly_id(step.night) in [found.first_bad.night.run for line in lines for found in line.steps()]
+    assert nightly_id(step.night) in [found.first_bad.night.run for found in view.steps(step.variants[0])]
     assert nightly_id(step.night) in [alert.first_bad.run for alert in view.alerts]
+
+
+def test_a_change_of_machine_is_no_fall_and_imports_are_drawn_beside_the_nights(history):
+    database, story, _, _ = history
+    query = {"name": "synthetic-llama-1"}
+    ratios = drawn_values(database, query, "fused")
+    before, after = (ratios[nightly_id(story.cpu_changes + step)] for step in (-1, 0))
+    assert after / before == pytest.approx(1, abs=0.03)
+    lines = [trace for trace in traces(database, query) if "error_y" in trace]
+    assert {(trace["line"]["dash"], trace["hovertemplate"].count("CPU A")) for trace in lines} == {
+        ("dot", 1),
+        ("solid", 0),
+    }
+    [imported] = (trace for trace in traces(database, query) if trace["yaxis"] == "y2")
+    assert imported["customdata"] == [f"synthetic-import-{days}" for days in (3, 2, 1)]
 
 
 def test_without_nightlies_both_variants_of_plain_runs_show_and_names_stay_text(tmp_path):
@@ -63,11 +73,11 @@ def test_without_nightlies_both_variants_of_plain_runs_show_and_names_stay_text(
     row.new.variant = name
     with Database(tmp_path / "results.db") as database:
         database.add_runs([make_run([row])])
-        view = case_view(database, "resnet", None, 30, None)
+        view = read_case(database, "resnet", None, 30, None)
         (figure,) = [
             part for part in case.page(database, {"name": "resnet"}) if type(part).__name__ == "Figure"
         ]
-    assert {line.series.variant: line.points[0].rate_new for line in view.lines} == {
+    assert {point.series.variant: point.new for point in view.points} == {
         "unfused": 100,
         name: 150,
     }

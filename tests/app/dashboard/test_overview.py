@@ -50,12 +50,12 @@ def test_without_history_it_shows_the_latest_run_and_how_to_start_nights(databas
     ("row", "about", "verdict", "said"),
     [
         ({}, {}, "✅ ok", "No alert is open. On the latest night nothing got slower or began to fail."),
-        ({"rate_new": 45}, {}, "🟡 check", "1 row got slower."),
+        ({"rate_new": 45}, {}, "🟡 check", "1 row ran slower than lately."),
         (
             {"accuracy": "failed"},
             {},
             "🔴 regressed",
-            "1 alert is open. On the latest night 1 row began to fail.",
+            "1 alert is open. When last measured, 1 row began to fail.",
         ),
         ({}, {"state": "interrupted", "complete": False}, "🟡 check", "It was interrupted."),
         ({}, {"shard_count": 3, "complete": False}, "🟡 check", "It lacks 2 of its 3 shards."),
@@ -66,6 +66,43 @@ def test_the_verdict_is_about_alerts_and_the_latest_night(nights, row, about, ve
     nights.play(1, nightly_row(0.5, speed="slower", **row), **about)
     assert headline(nights.database).startswith(verdict)
     assert headline(nights.database).endswith(said)
+
+
+@pytest.mark.parametrize(
+    ("story", "named"),
+    [
+        pytest.param([("X", 1), ("Y", 1)] * 4 + [("X", 0.5), ("Y", 1)], "fused -50.0% on X", id="one of two"),
+        pytest.param([("X", 1)] * 9 + [("X", 0.82)] * 3, "fused -18.0%", id="three nights"),
+    ],
+)
+def test_a_drop_that_has_no_alert_yet_is_no_pass(nights, story, named):
+    for cpu, ratio in story:
+        nights.play(1, nightly_row(ratio), cpus=cpu)
+    assert headline(nights.database).startswith("🟡 check No alert is open")
+    assert f"Slower: resnet, {named}" in words(shown(nights.database))
+
+
+@pytest.mark.parametrize(
+    ("row", "verdict"),
+    [
+        ({"accuracy": "known"}, "🟡 check"),
+        ({"accuracy": "known", "rate_new": None, "speed": "skipped"}, "🟡 check"),
+        ({"accuracy": "unstable"}, "🟡 check"),
+        ({"accuracy": "skipped"}, "🟡 check"),
+        ({"accuracy": "known", "excused": True}, "✅ ok"),
+    ],
+)
+def test_a_model_that_was_never_right_is_no_pass_unless_it_is_excused(nights, row, verdict):
+    nights.play(3, nightly_row(**row))
+    assert headline(nights.database).startswith(verdict)
+
+
+def test_nights_that_the_alerts_have_not_seen_are_no_pass(nights):
+    nights.play(2, nightly_row())
+    nights.store(nightly_row())
+    assert headline(nights.database).startswith("🟡 check")
+    nights.update()
+    assert headline(nights.database).startswith("✅ ok")
 
 
 def test_an_old_night_is_no_pass(database):
@@ -116,7 +153,8 @@ def test_absurd_rates_and_nights_without_rows_are_drawn(nights):
     nights.store()
     assert "no results to judge" in headline(nights.database)
     assert "no result for absent" in words(shown(nights.database, variant="absent"))
-    assert find(drawn(fusion.page(nights.database, {"run": "night-2"})), "circle")
+    assert find(drawn(fusion.page(nights.database, {"run": "night-1"})), "circle")
+    assert find(drawn(fusion.page(nights.database, {"run": "night-2"})), "table")
 
 
 @pytest.mark.parametrize("query", [{"nights": "1000000"}, {"against": "x"}, {"cases": "x"}])

@@ -25,7 +25,7 @@ class Archive:
 
     def runs(self):
         with self.database.snapshot() as snapshot:
-            return [run for run, _ in snapshot.runs()]
+            return [run for run, _ in snapshot.runs]
 
     def rows(self):
         return [row for run in self.runs() for row in run.rows]

@@ -86,8 +86,8 @@ def test_a_damaged_export_is_refused(filled, archive):
         ([*lines[:2], lines[2][:99]], "line 3: the export is cut short"),
         (lines[:3] + lines, "line 4: the export before this one is cut short"),
         (lines[1:], "line 1: an export must start with its header"),
-        (lines[:1] + lines[2:], "written with 6 runs and 1 alerts, but holds 5"),
-        ([lines[0].replace("1", "2"), *lines[1:]], "version 2"),
+        (lines[:1] + lines[2:], "written with 6 runs, 0 edits and 1 alerts, but holds 5"),
+        ([lines[0].replace("2", "3"), *lines[1:]], "version 3"),
         ([lines[0], lines[1].replace("skipped", "fine"), *lines[2:]], "line 2: .*rows.0.speed"),
         ([lines[0], *lines[-2:]], "line 2: Alert 'a1' is about run 'night'"),
     ]

@@ -47,7 +47,7 @@ def test_imported_history_that_has_recovered_is_no_news(nights):
     for ratio in (1, 0.8, 1):
         for _ in range(30):
             nights.store(row(ratio, yardstick=None, accuracy="skipped"), kind="import")
-    assert nights.update() == News([], [])
+    assert nights.update() == News([], [], [])
     assert nights.found() == [("rate", "c29", "c30", "recovered")]
 
 
@@ -81,7 +81,7 @@ def test_a_step_that_is_fitted_to_another_night_is_the_same_alert(nights, monkey
     nights.play(10, row())
     nights.play(6, row(0.95))
     change = Change("step", 9 + moved, 10 + moved, 1, 0.952, -4.8)
-    monkeypatch.setattr("fusewatch.runner.history.figures.find_changes", lambda *_: [change])
+    monkeypatch.setattr("fusewatch.runner.history.regressions.find_changes", lambda *_: [change])
     nights.play(1, row(0.95))
     assert nights.found() == [("rate", "c9", "c10", "open")]
 
@@ -89,13 +89,13 @@ def test_a_step_that_is_fitted_to_another_night_is_the_same_alert(nights, monkey
 def test_an_update_reads_only_as_far_back_as_it_needs(nights, monkeypatch):
     monkeypatch.setattr("fusewatch.runner.history.alerts.LOOKBACK", 5)
     nights.play(20, row())
-    read, points = [], HistoryReader._points
+    read, points = [], HistoryReader.points
 
     def recorded(*arguments, **parameters):
-        read.extend(found := points(*arguments, **parameters))
-        return found
+        read.extend((frame := points(*arguments, **parameters))["id"])
+        return frame
 
-    monkeypatch.setattr(HistoryReader, "_points", recorded)
+    monkeypatch.setattr(HistoryReader, "points", recorded)
     nights.update()
     assert len(read) == 0
     nights.play(1, row())
@@ -151,7 +151,7 @@ def test_alerts_move_to_another_database_with_their_triage(nights, tmp_path):
         with pytest.raises(InputError, match="A link must be"):
             add_alerts(other, [alerts[0], alerts[1].model_copy(update={"link": "javascript:0"})])
         assert (add_alerts(other, alerts), add_alerts(other, alerts)) == (2, 0)
-        assert update_alerts(other) == News([], [])
+        assert update_alerts(other) == News([], [], [])
         assert other.alerts() == alerts
         triage(other, alerts[0].id, "dismissed")
         assert add_alerts(other, alerts) == 0

@@ -43,6 +43,9 @@ def test_a_failure_is_one_alert_across_kinds_of_machine(nights):
     nights.play(3, row(), cpus="XYZ")
     nights.play(4, row(accuracy="failed"), cpus="XYZ")
     nights.play(1, row(), cpus="W")
+    nights.play(2, row(), cpus="XYZ")
+    assert nights.found() == [("tolerance", "c2", "c3", "open")]
+    nights.play(1, row(), cpus="XYZ")
     assert (nights.found(), nights.alarms) == ([("tolerance", "c2", "c3", "recovered")], [3])
 
 
@@ -98,3 +101,40 @@ def test_another_machine_or_download_is_not_missing(nights):
     nights.play(3, row(new={"model_id": "sha256:1"}), cpus="XYZ")
     nights.play(9, row(0.5, batch=2, new={"model_id": "sha256:2"}), cpus="X")
     assert nights.found() == []
+
+
+def play(nights, story, night_by_night):
+    """A capital is a night on that machine that passes, and a small letter one that fails."""
+    for letter in story:
+        nights.store(row(accuracy="passed" if letter.isupper() else "failed"), cpu=letter.upper())
+        if night_by_night:
+            nights.update()
+    nights.update()
+
+
+@pytest.mark.parametrize("night_by_night", [True, False])
+@pytest.mark.parametrize(
+    ("story", "found"),
+    [
+        ("ABAaB", [("c2", "c3", "open")]),
+        ("ABAaBA", [("c2", "c3", "recovered")]),
+        ("AaBab", [("c0", "c1", "open"), ("c2", "c4", "open")]),
+        ("AaBabB", [("c0", "c1", "open"), ("c2", "c4", "recovered")]),
+        ("Aa" + "B" * 12, [("c0", "c1", "open")]),
+        ("Aa" + "B" * 16, [("c0", "c1", "expired")]),
+        ("Aa" + "b" * 16, [("c0", "c1", "open")]),
+        ("Aa" + "B" * 16 + "c", [("c0", "c1", "expired"), ("c17", "c18", "open")]),
+        ("Aa" + "B" * 16 + "aa", [("c0", "c1", "expired"), ("c17", "c18", "open")]),
+    ],
+)
+def test_a_failure_lasts_until_its_machines_are_well_or_gone(nights, story, found, night_by_night):
+    play(nights, story, night_by_night)
+    assert nights.found() == [("tolerance", *each) for each in found]
+
+
+def test_a_filter_misses_only_the_cases_that_it_had(nights):
+    nights.play(2, row(), row(case="bert"))
+    nights.play(2, row(), filter="resnet")
+    assert nights.found() == []
+    nights.play(1, row(case="resnet-2"), filter="resnet")
+    assert nights.found() == [("missing", "c3", "c4", "open")]

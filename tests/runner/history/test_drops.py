@@ -1,6 +1,6 @@
 import pytest
 
-from fusewatch.runner.history.drops import Drop, drops_tonight
+from fusewatch.runner.history.alerts import Drop, drops_tonight
 from support.nights import nightly_row as row
 
 

@@ -4,11 +4,12 @@ from statistics import median
 
 import pytest
 
+from fusewatch.app.tables.report import build_report
 from fusewatch.db import Database, InputError
 from fusewatch.db.document import Machine, OutputCheck
-from fusewatch.runner.measure.stored_row import YARDSTICK_PROFILE
-from fusewatch.runner.measure.stored_runs import compare_runs
+from fusewatch.runner.history.compare import compare_runs
 from support.runs import STARTED_AT, make_result, make_row, make_run
+from synthetic_history import commit_of, nightly_id, write_history
 
 PASSED = OutputCheck(name="y", passed=True, rms_error=0)
 FAILED = OutputCheck(name="y", passed=False, fault="values", rms_error=0.2)
@@ -87,7 +88,7 @@ def test_other_machines_are_refused_unless_told(compare, difference):
 
 
 def test_a_declared_known_failure_stays_known(compare):
-    excused = row(100).model_copy(update={"outputs": [FAILED], "accuracy": "known", "message": "reported"})
+    excused = row(100).model_copy(update={"outputs": [FAILED], "accuracy": "known", "excused": True})
     assert compare([row(100)], [excused]).rows[0].accuracy == "known"
 
 
@@ -173,7 +174,7 @@ def test_a_good_night_without_a_profile_borrows_the_yardsticks(compare):
     profiles = ({"Conv": 8, "Relu": 2}, {"Conv": 8, "Relu": 12})
     (found,) = compare([night(1)], [night(0.5, profiles=profiles)], kind="nightly").rows
     assert found.reasons == ["A call takes 10.0 ms more, in Relu (2.00 ms → 12.0 ms)."]
-    assert YARDSTICK_PROFILE in found.notes
+    assert found.yardstick_profile
 
 
 def test_namesakes_of_another_precision_keep_their_own_rows(compare):
@@ -216,3 +217,66 @@ def test_rows_that_kept_their_machines_compare_whatever_the_runs_say(compare):
     run = compare(rows, rows, machine=Machine(cpu="Two"))
     assert len(run.notes) == 1
     assert [each.machine.cpu for each in run.rows] == ["One", "Two"]
+
+
+@pytest.fixture(scope="module")
+def synthetic(tmp_path_factory):
+    with Database(tmp_path_factory.mktemp("synthetic") / "results.db") as database:
+        story = write_history(database, cases=8, nights=90)
+
+        def between(old, new):
+            return compare_runs(database, database.run(nightly_id(new)), database.run(nightly_id(old)), False)
+
+        yield story, between
+
+
+def test_a_step_shows_across_a_moved_yardstick_and_a_slow_night(synthetic):
+    story, between = synthetic
+    rows = {(each.case, each.new.variant): each for each in between(story.slow_night, 89).rows}
+    found = rows["synthetic-resnet-1", "fused"]
+    assert (found.speed, found.diff_pct) == ("slower", pytest.approx(-13.8, abs=2))
+    sides = f"--old git:{commit_of(story.slow_night):.12} --new git:{commit_of(89):.12}"
+    assert found.reproduce == f"fusewatch compare synthetic-resnet-1 {sides} --variant fused"
+
+
+def test_quiet_nights_are_the_same(synthetic):
+    assert {each.speed for each in synthetic[1](88, 89).rows} == {"same"}
+
+
+@pytest.mark.parametrize("step", [-1, 1])
+def test_what_an_interrupted_night_lacks_is_not_measured_and_named(synthetic, step):
+    story, between = synthetic
+    run = between(*sorted([story.interrupted, story.interrupted + step]))
+    report, absent = build_report(run), [case.name for case in story.cases[4:]]
+    assert {each.case for each in run.rows if each.unmeasured} == set(absent)
+    assert {row.compare.word for table in report.tables for row in table.rows} == {"same", "not measured"}
+    assert f"Run {nightly_id(story.interrupted)} did not measure {', '.join(absent)}." in report.cautions
+    assert run.verdict == "check"
+
+
+def test_a_case_that_is_gone_stays_in_the_tables_of_the_others(synthetic):
+    story, between = synthetic
+    run = between(story.goes_missing - 1, story.goes_missing)
+    assert [each.speed for each in run.rows].count("removed") == len(build_report(run).tables) == 3
+
+
+def test_an_unsure_row_is_not_told_to_spend_more_budget(compare):
+    [finding] = build_report(compare([row(100)], [row(94)])).findings
+    assert finding.status.word == "unsure"
+    assert "budget" not in " ".join(finding.reasons)
+
+
+def test_swapped_variants_give_the_reciprocal_and_stay_paired(tmp_path):
+    fused = make_row(rate_new=200, diff_pct=100, low_pct=60, high_pct=150, speed="faster")
+    run = make_run([fused, make_row(id="plus", new=make_result(variant="fused-plus"), rate_old=900)])
+    with Database(tmp_path / "results.db") as database:
+        database.add_runs([run])
+        swapped = compare_runs(database, run, run, False, ("fused", "unfused"))
+    [found] = swapped.rows
+    assert (swapped.paired, found.speed, found.rate_old, found.rate_new) == (True, "slower", 200, 100)
+    assert (found.diff_pct, found.low_pct, found.high_pct) == pytest.approx((-50, -60, -37.5))
+    assert found.reproduce == "fusewatch run resnet --variants fused,unfused"
+
+
+def test_no_command_is_offered_for_a_build_that_cannot_be_had_again(compare):
+    assert compare([row(100)], [row(50)]).rows[0].reproduce is None

@@ -1,5 +1,10 @@
+import random
+
 import pytest
 
+from fusewatch.db import Database
+from fusewatch.runner.history.steps import find_changes
+from support.nights import Nights
 from support.nights import nightly_row as row
 
 
@@ -53,7 +58,7 @@ def test_creep_is_one_alert_however_long_it_goes_on(nights):
     for night in range(60):
         nights.play(1, row(1 - 0.0015 * night))
     (alert,) = nights.database.alerts()
-    assert (alert.kind, alert.levels.figure, alert.state) == ("creep", "rate", "open")
+    assert (alert.kind, alert.levels.metric, alert.state) == ("creep", "rate", "open")
     assert alert.diff_pct < -5
 
 
@@ -142,3 +147,38 @@ def test_repairing_outputs_that_were_quick_and_wrong_is_no_slowdown(nights):
     nights.play(10, row(2, accuracy="failed"))
     nights.play(10, row())
     assert nights.found() == [("tolerance", "c9", "c10", "recovered")]
+
+
+def test_an_alert_expires_while_its_machine_is_gone(nights):
+    nights.play(10, row())
+    nights.play(6, row(0.9))
+    nights.play(13, row(), cpus="Y")
+    assert nights.found() == [("rate", "c9", "c10", "open")]
+    nights.play(1, row(), cpus="Y")
+    assert nights.found() == [("rate", "c9", "c10", "expired")]
+    nights.play(1, row(0.9))
+    assert nights.found() == [("rate", "c9", "c10", "open")]
+
+
+@pytest.mark.parametrize(("loss", "first", "last"), [(0.00015, 200, 290), (0, None, None)])
+def test_creep_too_slow_for_the_lookback_alerts_once_it_passes_the_threshold(tmp_path, loss, first, last):
+    with Database(tmp_path / "results.db") as database:
+        nights = Nights(database, noise=0.005)
+        for night in range(600):
+            nights.store(row(1 - loss * night))
+            if night % 10 == 9:
+                nights.update()
+        alerts = database.alerts()
+    assert [(alert.kind, alert.state) for alert in alerts] == [("creep", "open")] * bool(loss)
+    assert all(first <= night <= last for night in nights.alarms)
+    assert all(alert.diff_pct == pytest.approx(-8.7, abs=0.7) for alert in alerts)
+
+
+@pytest.mark.parametrize(("later", "steps"), [(1, 0), (0.4, 1)])
+def test_unnamed_machines_of_two_speeds_make_no_step_and_hide_none(later, steps):
+    found = []
+    for chance in map(random.Random, range(60)):
+        rates = [chance.gauss(1, 0.01) * (2 if chance.random() < 0.25 else 1) for _ in range(160)]
+        rates[120:] = [later * rate for rate in rates[120:]]
+        found.append(sum(change.diff_pct < 0 for change in find_changes(rates, 3)))
+    assert found.count(steps) >= 58

@@ -1,14 +1,15 @@
 import pytest
 
-from fusewatch.db import InputError
-from fusewatch.runner.history.lines import percent, power
-from fusewatch.runner.history.overview import NO_ZOO, read_overview
+from fusewatch.app.dashboard.pages.overview import NO_ZOO, read_overview
+from fusewatch.db import Database, InputError
+from fusewatch.runner.history.tracks import percent, power
 from support.nights import Nights, nightly_row
 
 
 @pytest.fixture
-def exact(nights):
-    return Nights(nights.database, noise=0)
+def exact(tmp_path):
+    with Database(tmp_path / "results.db") as database:
+        yield Nights(database, noise=0)
 
 
 def overview(nights, zoo=None, variant=None, until=None, count=30):
@@ -31,7 +32,7 @@ def cases(lines):
 def test_a_standing_diff_to_the_yardstick_is_no_news_but_a_drop_in_any_variant_is(exact):
     for plus in (1, 1, 0.9):
         exact.store(nightly_row(0.5), nightly_row(plus, variant="fused-plus"))
-    assert [line.series.variant for line in overview(exact).last_night.slower] == ["fused-plus"]
+    assert [each.point.series.variant for each in overview(exact).latest.slower] == ["fused-plus"]
     assert means(exact) == [0.5] * 3
 
 
@@ -54,10 +55,10 @@ def test_what_cannot_be_compared_makes_no_step(exact, other):
 
 
 @pytest.mark.parametrize("on_y", [1.8, 2], ids=["on both", "on one"])
-def test_a_step_is_news_once_where_machines_take_turns(exact, on_y):
+def test_where_machines_take_turns_each_is_held_to_its_own_last_night(exact, on_y):
     for ratio, cpu in zip((1, 2, 0.9, on_y, 0.9, on_y), "XYXYXY", strict=True):
         exact.store(nightly_row(ratio), cpu=cpu)
-    assert changes(exact) == [None, None, -10, 0, 0, 0]
+    assert changes(exact) == [None, None, -10, round(50 * on_y - 100, 1), 0, 0]
 
 
 def test_a_missing_new_or_wrong_case_does_not_move_the_mean(exact):
@@ -79,9 +80,9 @@ def test_absolute_rates_are_averaged_only_where_there_are_no_ratios(exact):
 def test_a_drop_that_was_not_confirmed_is_no_news(exact):
     exact.store(nightly_row(1))
     exact.store(nightly_row(0.9))
-    assert overview(exact).last_night.slower
+    assert overview(exact).latest.slower
     exact.confirm(1, "same")
-    assert not overview(exact).last_night.slower
+    assert not overview(exact).latest.slower
 
 
 def test_the_worst_cases_come_first(exact):
@@ -102,7 +103,7 @@ def test_the_worst_cases_come_first(exact):
             )
         )
     assert cases(overview(exact).window.lines) == list(story)[::-1]
-    assert cases(overview(exact).last_night.newly_failing) == ["fails"]
+    assert cases(each.point for each in overview(exact).latest.newly_failing) == ["fails"]
 
 
 def test_a_case_stays_one_line_when_its_batch_is_unknown_or_its_id_changes(exact):
@@ -120,7 +121,7 @@ def test_windows_lead_to_each_other_and_the_verdict_stays_with_the_latest_night(
     window = middle.window
     assert [night.document.commit for night in window.nights] == ["c2", "c3", "c4"]
     assert (window.earlier.document.run, window.later.document.run) == ("night-1", "night-7")
-    assert middle.last_night.run is window.later
+    assert middle.latest.night is window.later
     assert overview(exact, until="night-1", count=3).window.earlier is None
     assert overview(exact, count=3).window.later is None
 
