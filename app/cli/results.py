@@ -38,9 +38,12 @@ def report(
     with Database(db, create=False) as database:
         shown = database.run(run)
         if against is not None:
-            from fusewatch.runner.history.compare import compare_runs
+            from fusewatch.runner.history.compare import UnlikeRunsError, compare_runs
 
-            shown = compare_runs(database, shown, database.run(against), any_machine)
+            try:
+                shown = compare_runs(database, shown, database.run(against), any_machine)
+            except UnlikeRunsError as error:
+                raise InputError(f"{error} Pass --any-machine to do so anyway.") from error
     if html is not None:
         from fusewatch.app.dashboard.markup.standalone import write_standalone
 

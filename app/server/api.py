@@ -27,7 +27,7 @@ from fusewatch.db.document.metrics import COSTS, METRICS
 from fusewatch.db.errors import InputError, JobError
 from fusewatch.db.queries.history import SIDES, Series, Span
 from fusewatch.runner.history.alerts import update_alerts
-from fusewatch.runner.history.compare import compare_runs
+from fusewatch.runner.history.compare import UnlikeRunsError, compare_runs
 
 Json = dict[str, object]
 Limit = Annotated[int, Field(ge=1, le=1000)]
@@ -100,8 +100,8 @@ def reading_routes(database: Database) -> Blueprint:
         new, old = stored_run(sides.new), stored_run(sides.old)
         try:
             return _document(compare_runs(database, new, old, sides.any_machine))
-        except InputError as error:
-            raise BadRequest(str(error).replace("--any-machine", "any_machine=true")) from error
+        except UnlikeRunsError as error:
+            raise BadRequest(f"{error} Pass any_machine=true to do so anyway.") from error
 
     @routes.get("/series")
     def all_series() -> Json:

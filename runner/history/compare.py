@@ -39,6 +39,10 @@ CASES_NAMED = 24
 _MOST_SCALE = 1000
 
 
+class UnlikeRunsError(InputError):
+    """The runs differ in their machines or threads, and `any_machine` was not given."""
+
+
 class Drift(NamedTuple):
     """The standard deviation of the logarithm's move between two runs, and its degrees of freedom."""
 
@@ -164,9 +168,7 @@ class Comparer:
         notes = []
         if differences := _differences(self._new, self._old, joined):
             if not any_machine:
-                raise InputError(
-                    f"The runs cannot be compared: {differences}. Pass --any-machine to do so anyway."
-                )
+                raise UnlikeRunsError(f"The runs cannot be compared: {differences}.")
             notes.append(f"The runs differ in more than their builds: {differences}.")
         for side, (run, other) in enumerate([(self._old, self._new), (self._new, self._old)]):
             if run.run in self._history.reader.repairs.excluded:

@@ -16,6 +16,7 @@ from fusewatch.runner.builds.build import START_TIMEOUT_S, Build, StandingBuild,
 from fusewatch.runner.builds.commits import settings_for
 from fusewatch.runner.builds.git import ask_git, head_commit, is_tracked
 from fusewatch.runner.builds.resolve import open_at_commit, open_build
+from fusewatch.runner.builds.steps import StepError
 from fusewatch.runner.config.schema import Config, Variant
 from fusewatch.runner.measure.plan import PlannedRow, listed_variants
 from fusewatch.runner.measure.row import measure_row
@@ -161,7 +162,7 @@ def describe(pin: Pin) -> str:
 
 
 def _lost(name: str, previous: Pin | None, error: Exception) -> Yardstick:
-    cause = str(error).partition("\n")[0].removesuffix(" The end of its log:")
+    cause = f"{error.cause}." if isinstance(error, StepError) else str(error).partition("\n")[0]
     return Yardstick(previous, None, (f"The yardstick {name} could not be had: {cause} {_ABSOLUTE}",))
 
 

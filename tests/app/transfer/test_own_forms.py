@@ -159,5 +159,7 @@ def test_the_commands(tmp_path):
     assert (tmp_path / "all.csv").read_text().startswith("case,batch")
     refusal = fusewatch("export", "-o", ".fusewatch/results.db", cwd=tmp_path, status=2)
     assert "was not overwritten" in refusal.stderr
-    assert fusewatch("export", "--format", "json", cwd=tmp_path).stdout.endswith('"runs":1,"alerts":0}\n')
+    assert fusewatch("export", "--format", "json", cwd=tmp_path).stdout.endswith(
+        '"runs":1,"alerts":0,"edits":0}\n'
+    )
     assert "absent.csv: it cannot be read" in fusewatch("import", "absent.csv", cwd=tmp_path, status=2).stderr
