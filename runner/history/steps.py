@@ -2,9 +2,6 @@
 
 The nights are replayed in order, and each is judged by itself and earlier ones alone. So a change that is
 found once is found on every later night, in the same place, unless later nights show that it was a hop.
-
-The nights are replayed in order, and each is judged by itself and earlier ones alone. So a change that is
-found once is found on every later night, in the same place, unless later nights show that it was a hop.
 """
 
 import itertools
