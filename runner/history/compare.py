@@ -119,10 +119,12 @@ class Comparer:
             rows.append(with_reasons(row))
         if by_ratios:
             anchor = "yardstick" if new.kind == "nightly" else "variant"
-            share = "every row" if by_ratios == len(rows) else f"{by_ratios:,} of {len(rows):,} rows"
-            notes.append(
-                f"In {share}, though, both sides were timed in turns with a {anchor}, "
-                "and the diff is of their ratios to it, which cancels that drift."
+            diffs = sum(row.diff_pct is not None for row in rows)
+            share = "every row" if by_ratios == diffs else f"{by_ratios:,} of {diffs:,} rows"
+            notes.insert(
+                0,
+                f"In {share} with a diff, though, both sides were timed in turns with a {anchor}, "
+                "and the diff is of their ratios to it, which cancels that drift.",
             )
         complete = new.complete and old.complete and not any(row.unmeasured == "absent" for row in rows)
         return new.model_copy(update={"rows": rows, "paired": False, "complete": complete, "notes": notes})

@@ -20,8 +20,8 @@ DATES = 6
 SHADES = (1, 2, 5)
 
 _KEY = (
-    ("down2", "▼", "slower"),
-    ("up2", "▲", "faster"),
+    ("down2", "▼", "rate fell"),
+    ("up2", "▲", "rate rose"),
     ("flat", "", "within the threshold"),
     ("fails", "✕", "out of tolerance"),
     ("fails", "!", "does not run"),

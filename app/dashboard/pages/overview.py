@@ -239,17 +239,17 @@ def _change(latest: Latest) -> str:
 def _doubts(latest: Latest, now: datetime) -> list[str]:
     run, doubts = latest.night.document, []
     if run.state != "finished":
-        doubts.append("It is still running." if run.state == "running" else "It was interrupted.")
+        doubts.append("is still running." if run.state == "running" else "was interrupted.")
     if run.shards and len(run.shards) < run.shard_count:
-        doubts.append(f"It lacks {run.shard_count - len(run.shards):,} of its {run.shard_count:,} shards.")
+        doubts.append(f"lacks {run.shard_count - len(run.shards):,} of its {run.shard_count:,} shards.")
     if not doubts and not run.complete:
-        doubts.append("It is incomplete.")
+        doubts.append("is incomplete.")
     if (age := now - latest.night.at) >= OLD:
         question = ": is the nightly job still running?" if run.kind == "nightly" else "."
-        doubts.append(f"It is {age.days:,} days old{question}")
+        doubts.append(f"is {age.days:,} days old{question}")
     if latest.is_unjudged and run.state != "running":
-        doubts.append("The alerts do not account for it yet. `fusewatch alerts list` updates them.")
-    return doubts
+        doubts.append("has not been searched for alerts yet, which `fusewatch alerts list` does.")
+    return [f"{'It' if number else 'The latest night'} {doubt}" for number, doubt in enumerate(doubts)]
 
 
 def _named(title: str, found: list[Finding], night: DatedRun) -> Node:
@@ -418,7 +418,7 @@ def _trend(window: Window) -> list[Node]:
     if len(values) - values.count(None) < 2:
         return []
     cases = text.count(len(window.averaged), "case")
-    fixed = f"Over the same {cases} on every night: one that is missing or fails keeps its last figure."
+    fixed = f"Over the same {cases} on every night: one that is missing or fails keeps its last value."
     if window.averaged[0].is_ratio:
         title, spell = "Geometric mean of the rates, against the yardstick", _as_diff
         if left_out := sum(bool(line.levels) and not line.is_ratio for line in window.lines):

@@ -57,8 +57,8 @@ def test_without_history_it_shows_the_latest_run_and_how_to_start_nights(databas
             "🔴 regressed",
             "1 alert is open. When last measured, 1 row began to fail.",
         ),
-        ({}, {"state": "interrupted", "complete": False}, "🟡 check", "It was interrupted."),
-        ({}, {"shard_count": 3, "complete": False}, "🟡 check", "It lacks 2 of its 3 shards."),
+        ({}, {"state": "interrupted", "complete": False}, "🟡 check", "The latest night was interrupted."),
+        ({}, {"shard_count": 3, "complete": False}, "🟡 check", "The latest night lacks 2 of its 3 shards."),
     ],
 )
 def test_the_verdict_is_about_alerts_and_the_latest_night(nights, row, about, verdict, said):
@@ -109,7 +109,7 @@ def test_an_old_night_is_no_pass(database):
     Nights(database).play(2, nightly_row())
     days = (datetime.now(UTC) - STARTED_AT).days - 1
     assert headline(database).startswith("🟡 check")
-    assert f"It is {days:,} days old" in headline(database)
+    assert f"The latest night is {days:,} days old" in headline(database)
 
 
 def test_cells_are_marked_and_linked_and_the_map_is_one_tab_stop(nights):

@@ -137,7 +137,7 @@ def test_the_yardstick_cancels_the_machines_drift(compare, ratio, machine, speed
     assert found.high_pct - found.low_pct < 4
     assert found.rate_old == pytest.approx(100 * machine)
     assert found.old.samples_ms == [pytest.approx(10 / machine)]
-    assert "ratios" in run.notes[-1]
+    assert "ratios" in run.notes[0]
 
 
 @pytest.mark.parametrize(("kind", "yardstick"), [("nightly", "y2"), ("compare", "y1")])
