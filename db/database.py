@@ -13,16 +13,17 @@ from fusewatch.db.engines import Connections, not_a_database, parse_address
 from fusewatch.db.errors import InputError, JobError
 from fusewatch.db.migrations import upgrade, upgrade_is_due
 from fusewatch.db.queries.alerts import AlertGroups, read_alerts
+from fusewatch.db.queries.edits import read_edits
 from fusewatch.db.queries.runs import (
     RunFilter,
     RunLines,
     all_runs,
     find_run,
     find_run_or_commit,
+    find_run_to_repair,
     latest_of_kind,
     latest_run,
     list_runs,
-    read_edits,
     read_run,
     run_before,
     run_choices,
@@ -172,6 +173,11 @@ class Database:
     def snapshot(self) -> Iterator[Snapshot]:
         with self._connections.reading() as connection:
             yield Snapshot(all_runs(connection), read_edits(connection), read_alerts(connection))
+
+    def run_to_repair(self, name: str) -> str:
+        """The id of the one run that an id or a commit means."""
+        with self._connections.reading() as connection:
+            return find_run_to_repair(connection, name)
 
     def edit_history(self, edits: Iterable[Edit]) -> None:
         """Stores all of them or none."""

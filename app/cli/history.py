@@ -52,7 +52,7 @@ def _set_runs(db: str, names: list[str], action: Literal["exclude", "include"]) 
     from fusewatch.db.document.edit import Edit
 
     with Database(db, create=False) as database:
-        runs = dict.fromkeys(database.run_or_commit(name).run for name in names)
+        runs = dict.fromkeys(map(database.run_to_repair, names))
         database.edit_history([Edit(action=action, subject=run, at=datetime.now(UTC)) for run in runs])
         for run in runs:
             say(f"{action.capitalize()}d run {run}.")

@@ -51,7 +51,7 @@ class Alert(Record):
     recovered: Night | None = None
     # The case is measured elsewhere now, and no longer in the series or on the machines that showed it.
     expired: bool = False
-    # It rested on a run that was excluded, or on a case's earlier name.
+    # What it rested on no longer holds, as when a run was excluded.
     withdrawn: bool = False
     levels: Levels | None = None
     diff_pct: float | None = None

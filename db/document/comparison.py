@@ -231,6 +231,13 @@ class Comparison(Record):
             self.set_metrics(self.own_metrics)
         return self
 
+    def add_costs(self, changes: dict[str, MetricChange]) -> None:
+        """Records the metrics other than the rate, and lists those that changed under `costs` too."""
+        for name, change in changes.items():
+            if change.verdict in ("worse", "better"):
+                self.costs.append(CostChange(cost=name, **change.model_dump(exclude={"unit", "verdict"})))
+        self.set_metrics(changes)
+
     def set_metrics(self, metrics: dict[str, MetricChange]) -> None:
         """Keeps what the other keys do not say, so that the row equals itself after a trip through JSON."""
         implied = self._implied_metrics()

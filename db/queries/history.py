@@ -14,11 +14,11 @@ from sqlalchemy import ColumnElement, Connection, Select, bindparam, func, liter
 from fusewatch.db.columns import Moment, from_json, in_batches
 from fusewatch.db.document import Comparison, Run
 from fusewatch.db.document.alert import Alert
-from fusewatch.db.document.edit import Repairs
 from fusewatch.db.document.metrics import RATE, Metric
 from fusewatch.db.document.run import HISTORY_KINDS
 from fusewatch.db.queries.alerts import read_alerts, read_progress
-from fusewatch.db.queries.runs import NEWEST_FIRST, find_run, read_edits, read_run, runs_without_rows
+from fusewatch.db.queries.edits import read_repairs
+from fusewatch.db.queries.runs import NEWEST_FIRST, find_run, read_run, runs_without_rows
 from fusewatch.db.schema import METRIC_KEYS, alerts, builds, comparisons, details, runs, series, shards
 
 # With those that say how to read the nights.
@@ -75,6 +75,11 @@ class Series:
     def batch(self) -> int | None:
         return self.workload.batch
 
+    @property
+    def setup(self) -> tuple[str, int | None]:
+        """The kind of machine and the threads, either of which a fault may depend on."""
+        return self.machine_kind, self.workload.threads
+
 
 @dataclass(frozen=True, eq=False)
 class DatedRun:
@@ -109,7 +114,7 @@ class Backlog:
     """What has been stored since the alerts were last updated."""
 
     revision: int
-    # The time of the earliest run with a new row, if there is one.
+    # The time of the earliest run with a new row or a new confirmation, if there is one.
     since: datetime | None
     last_id: int
 
@@ -121,7 +126,7 @@ class HistoryReader:
         self._connection = connection
         self._runs: dict[int, DatedRun] = {}
         self._builds: dict[int, Build] = {}
-        self.repairs = Repairs(read_edits(connection))
+        self.repairs = read_repairs(connection)
         unfinished = select(runs.c.id).join(shards).where(shards.c.state == "running")
         self._running = {
             (run.id, shard.index)
@@ -199,8 +204,13 @@ class HistoryReader:
             if (run_id, shard) in self._running:
                 held_back.append(first_id - 1)
             elif kind in _JUDGED_KINDS:
-                times.append(dated_at)
+                times += [dated_at, *(self._confirmed_at(run_id) if kind == "confirm" else ())]
         return Backlog(revision, min(times, default=None), min([max(ends), *held_back]))
+
+    def edited_since(self, since: datetime) -> Sequence[datetime]:
+        """The times, from that one on, of the runs that were ever excluded."""
+        edited = runs.c.run.in_(self.repairs.edited)
+        return self._connection.scalars(select(runs.c.dated_at).where(edited, runs.c.dated_at >= since)).all()
 
     def has_backlog(self) -> bool:
         later = _c.id > read_progress(self._connection)[1]
@@ -272,6 +282,11 @@ class HistoryReader:
         query = select(_c.series_old_id, _c.series_new_id).where(_c.run_id.in_([run.id for run in of_runs]))
         pairs = self._connection.execute(query.distinct())
         return {(self.series[old].variant, self.series[new].variant) for old, new in pairs}
+
+    def _confirmed_at(self, run_id: int) -> Sequence[datetime]:
+        """The time of the night that a run confirms, if that is stored yet."""
+        night = self._dated([run_id])[0].document.confirms or ""
+        return self._connection.scalars(select(runs.c.dated_at).where(runs.c.run == night)).all()
 
     def _counted(self, kinds: Collection[str]) -> list[ColumnElement[bool]]:
         return [runs.c.kind.in_(kinds), runs.c.run.not_in(self.repairs.excluded)]

@@ -10,10 +10,11 @@ from sqlalchemy import ColumnElement, Connection, func, literal, select
 
 from fusewatch.db.columns import Label, Moment, Name, Number, escape, from_json, in_batches
 from fusewatch.db.document import Comparison, Run, RunKind, RunState, Shard, Standing, run_verdict
-from fusewatch.db.document.edit import Edit, Repairs
+from fusewatch.db.document.edit import Repairs
 from fusewatch.db.errors import InputError
 from fusewatch.db.liveness import is_alive
-from fusewatch.db.schema import comparisons, details, edits, runs, series, shards
+from fusewatch.db.queries.edits import REPAIRED_KINDS, read_edits
+from fusewatch.db.schema import comparisons, details, runs, series, shards
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -150,6 +151,19 @@ def find_run_or_commit(connection: Connection, name: str) -> int:
     if meanings > 1:
         raise InputError(f"Several runs or commits start with {name!r}. Give more of it.")
     return _latest_where(connection, starts) or find_run(connection, name)
+
+
+def find_run_to_repair(connection: Connection, name: str) -> str:
+    """As `find_run_or_commit`, but refuses a commit that history has measured more than once."""
+    found = connection.execute(select(runs).where(runs.c.id == find_run_or_commit(connection, name))).one()
+    if found.run.startswith(name):
+        return str(found.run)
+    kinds = [kind for kind in REPAIRED_KINDS if kind not in _PARTIAL_KINDS]
+    own = _newest(connection, RUNS_LOOKED_BACK, runs.c.commit == found.commit, runs.c.kind.in_(kinds))
+    if len(own) > 1:
+        listed = "".join(f"\n  {run.run}  {run.kind}, {run.machine.cpu or 'unknown CPU'}" for run in own)
+        raise InputError(f"The commit {name} has {len(own)} runs. Name those that you mean:{listed}")
+    return own[0].run if own else str(found.run)
 
 
 def _latest_where(connection: Connection, condition: ColumnElement[bool]) -> int | None:
@@ -295,12 +309,6 @@ def _summary(run: Run, verdicts: Counter[Standing]) -> dict[str, object]:
         "regressed": verdicts["regressed"],
         "check": verdicts["check"],
     }
-
-
-def read_edits(connection: Connection) -> list[Edit]:
-    return [
-        from_json(Edit, each) for each in connection.scalars(select(edits.c.document).order_by(edits.c.id))
-    ]
 
 
 def all_runs(connection: Connection) -> Iterator[tuple[Run, datetime]]:

@@ -4,11 +4,16 @@ from sqlalchemy import ColumnElement, Connection, func, insert, select
 
 from fusewatch.db.columns import to_json
 from fusewatch.db.document.edit import Edit, Repairs
-from fusewatch.db.document.run import HISTORY_KINDS
 from fusewatch.db.errors import InputError
 from fusewatch.db.queries.alerts import read_progress
-from fusewatch.db.queries.runs import read_edits
-from fusewatch.db.schema import comparisons, edits, runs, series
+from fusewatch.db.queries.edits import (
+    REPAIRED_KINDS,
+    night_with_both_names,
+    of_cases,
+    read_edits,
+    read_repairs,
+)
+from fusewatch.db.schema import comparisons, edits, runs
 from fusewatch.db.writes.alerts import set_progress
 
 _c = comparisons.c
@@ -36,7 +41,7 @@ def _rows_of_run(connection: Connection, run: str) -> ColumnElement[bool]:
     found = connection.execute(select(runs.c.id, runs.c.kind).where(runs.c.run == run)).first()
     if found is None:
         raise InputError(f"No run has the id {run!r}.")
-    if found.kind not in (*HISTORY_KINDS, "confirm", "yardstick", "run"):
+    if found.kind not in REPAIRED_KINDS:
         raise InputError(f"Run {run!r} is of the kind {found.kind!r}, which is no part of history.")
     return _c.run_id == int(found.id)
 
@@ -44,37 +49,14 @@ def _rows_of_run(connection: Connection, run: str) -> ColumnElement[bool]:
 def _rows_of_rename(
     connection: Connection, edit: Edit, before: Repairs, after: Repairs
 ) -> ColumnElement[bool]:
-    names = set(connection.scalars(select(series.c.case).distinct()))
-    if edit.subject not in names:
+    if not connection.scalar(select(_c.id).where(of_cases(before.names_of(edit.subject))).limit(1)):
         raise InputError(f"No case is named {edit.subject!r}.")
-    joined = [name for name in names if after.name_of(name) == after.name_of(edit.subject)]
-    return _of_cases(
-        {*joined, *(name for name in names if before.name_of(name) == before.name_of(edit.subject))}
-    )
+    return of_cases(before.names_of(edit.subject) | after.names_of(edit.subject))
 
 
 def refuse_two_cases(connection: Connection, edit: Edit) -> None:
     """Refuses a rename where one night measured both names."""
-    if edit.new_name in (None, edit.subject):
-        return
-    repairs, names = (
-        Repairs(read_edits(connection)),
-        connection.scalars(select(series.c.case).distinct()).all(),
-    )
-    ends = {repairs.name_of(edit.subject), repairs.name_of(edit.new_name or "")}
-    is_measured = (_c.kind.in_(HISTORY_KINDS), _c.rate_new.is_not(None))
-    nights = (
-        select(_c.run_id).where(
-            _of_cases({name for name in names if repairs.name_of(name) == end}), *is_measured
-        )
-        for end in ends
-    )
-    query = select(runs.c.run).where(*map(runs.c.id.in_, nights)).order_by(runs.c.dated_at).limit(1)
-    if len(ends) == 2 and (run := connection.scalar(query)):
+    if run := night_with_both_names(connection, read_repairs(connection), edit):
         raise InputError(
             f"Run {run} measured both {edit.subject!r} and {edit.new_name!r}, so they are two cases."
         )
-
-
-def _of_cases(names: set[str]) -> ColumnElement[bool]:
-    return _c.series_new_id.in_(select(series.c.id).where(series.c.case.in_(names)))

@@ -23,6 +23,10 @@ class CaseHistory:
 
     def __init__(self, history: History, name: str, since: datetime, alerts: list[Alert]) -> None:
         self.history, self.since, self.alerts = history, since, alerts
+        # The series with a row from `since` on, even an excluded one, which were read with the lookback.
+        self.touched: set[Series] = set()
+        # The ids of the alerts that are withdrawn unless this update finds them again.
+        self.doubted: set[str] = set()
         self._series = {each.fingerprint: history.continuation(each) for each in history.cases[name]}
         # With their rates, in order of time.
         self.points: list[Point] = []
@@ -30,9 +34,19 @@ class CaseHistory:
 
     @property
     def with_news(self) -> list[Series]:
-        return sorted(
-            {point.series for point in self.points if point.run.at >= self.since}, key=lambda each: each.id
-        )
+        """The series to judge, which are all that were touched if an alert is in doubt."""
+        found = {point.series for point in self.points if point.run.at >= self.since}
+        return sorted(found | (self.touched if self.doubted else set()), key=lambda each: each.id)
+
+    def doubt(self, alert: Alert) -> None:
+        if not alert.withdrawn:
+            alert.withdrawn = True
+            self.doubted.add(alert.id)
+
+    def may_stand_for(self, known: Alert, found: Alert) -> bool:
+        """An alert that an earlier update withdrew comes back only for the very night that raised it."""
+        is_its_night = known.id == found.id or known.first_bad.run == found.first_bad.run
+        return not known.withdrawn or known.id in self.doubted or is_its_night
 
     def series_of(self, alert: Alert) -> Series:
         return self._series[alert.series]
@@ -69,7 +83,8 @@ def case_histories(
         }
         spans = []
         for series in (series for name in cases for series in history.cases[name]):
-            if history.continuation(series) in with_news:
+            if (current := history.continuation(series)) in with_news:
+                cases[current.case].touched.add(current)
                 spans += [Span(series, until=since, last=lookback), Span(series, since=since)]
             else:
                 spans.append(Span(series, until=since, last=LOOKBACK_WHEN_IDLE))
@@ -112,5 +127,13 @@ def new_alert(
 def reinstate(withdrawn: Alert, found: Alert) -> None:
     """Gives an alert that holds after all the range and size that were found, and keeps its id and triage."""
     withdrawn.withdrawn = False
-    for name in ("last_good", "first_bad", "row", "recovered", "levels", "diff_pct"):
+    for name in ("last_good", "first_bad", "row", "recovered", "levels", "diff_pct", "confirmed"):
         setattr(withdrawn, name, getattr(found, name))
+
+
+def narrow(known: Alert, found: Alert) -> None:
+    """Takes over the range of `found` where nights have turned up inside the known one."""
+    if not (known.last_good and found.last_good):
+        return
+    if known.last_good.at <= found.last_good.at and found.first_bad.at <= known.first_bad.at:
+        known.last_good, known.first_bad = found.last_good, found.first_bad

@@ -12,7 +12,7 @@ from scipy.special import stdtrit
 
 from fusewatch.db.document import Comparison, Result, Run
 from fusewatch.db.document.base import fingerprint
-from fusewatch.db.document.metrics import RATE
+from fusewatch.db.document.metrics import RATE, metric_named
 from fusewatch.db.document.run import HISTORY_KINDS
 from fusewatch.db.errors import InputError
 from fusewatch.runner.history.frame import History, Point, points_of
@@ -27,7 +27,7 @@ from fusewatch.runner.history.stored import (
 )
 from fusewatch.runner.history.tracks import Track, tracks_of
 from fusewatch.runner.timing.statistics import Estimate
-from fusewatch.runner.timing.stopping import judge_stored, judge_without_interval
+from fusewatch.runner.timing.stopping import judge_stored, judge_without_interval, stored_change
 
 if TYPE_CHECKING:
     from fusewatch.db import Database
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 RUNS_READ, RUNS_TO_LEARN_FROM = 30, 8
 LEAST_DRIFT_SD = 0.005
 CASES_NAMED = 24
-# No machine's speed changes by more than this factor, and scaled figures must stay floats.
+# No machine's speed or model's cost changes by more than this factor, and what is derived must stay finite.
 _MOST_SCALE = 1000
 
 
@@ -48,11 +48,15 @@ class Drift(NamedTuple):
 
     sd: float
     freedom: float = math.inf
+    why: str = ""
 
 
 # On a shared VM, until history says better. A ratio is left with the bias of each pair of processes.
 DEFAULT_RATE_DRIFT, DEFAULT_RATIO_DRIFT = Drift(0.06), Drift(0.01)
 NO_DRIFT = Drift(0)
+_BORROWED_MOVE = "The interval allows for a move of the yardstick that only another kind of machine measured."
+# Between runs, a cost varies by up to so many times its bias between two processes of one run.
+COST_DRIFT = 6
 
 
 class _Scaling(NamedTuple):
@@ -113,6 +117,7 @@ class Comparer:
             row.id, row.position = fingerprint(*key), position
             if before and after:
                 by_ratios += self._judge_speed(row, before, after, len(joined))
+                _judge_costs(row, new, len(joined))
             elif _lacks_cases(*((old, new) if after else (new, old))):
                 row.speed, row.unmeasured = "skipped", "absent"
                 row.message = row.message if after else "The new run did not get to this case."
@@ -264,7 +269,9 @@ class Comparer:
                 for each in (old, new)
             )
             scale = next(filter(None, scales), None)
-            return _Scaling(new.old / old.old / scale) if scale else None
+            # Another kind of machine measured the move, and here it may have been nothing or twice as much.
+            doubt = Drift(abs(math.log(scale)) / 2, why=_BORROWED_MOVE) if scale else NO_DRIFT
+            return _Scaling(new.old / old.old * scale, doubt) if scale else None
         # The yardstick's own gain from one variant to the other is the same every night, but for the drift.
         olds = {point.run: point.new / point.value for point in self._tracks[old.track].points}
         gains = [
@@ -294,6 +301,24 @@ class Comparer:
         sd = math.sqrt(2) * noise_sd(track.values if of_ratios else [each.new for each in track.points])
         # Differences between neighbours overlap, and are worth about two thirds as many independent ones.
         return Drift(max(sd, LEAST_DRIFT_SD), 2 * (len(track.points) - 1) / 3)
+
+
+def _judge_costs(row: Comparison, run: Run, rows: int) -> None:
+    changes = {}
+    for name, change in row.metrics.items() if row.diff_pct is not None else ():
+        metric = metric_named(name)
+        if (
+            metric is not RATE
+            and change.old
+            and change.new
+            and 1 / _MOST_SCALE < change.new / change.old < _MOST_SCALE
+        ):
+            error = COST_DRIFT * metric.bias_sd
+            found = Estimate(math.log(change.old), math.log(change.new), error, math.inf, rounds=1)
+            if metric.matters(change.old, change.new, threshold_pct := run.threshold_of(metric)):
+                changes[name] = stored_change(metric, found, threshold_pct, rows)
+    if changes:
+        row.add_costs(changes)
 
 
 def _lacks_cases(run: Run, other: Run) -> bool:
@@ -349,6 +374,8 @@ def _ratio_variance(row: Comparison) -> float | None:
 
 
 def _interval_note(drift: Drift) -> str:
+    if drift.why:
+        return drift.why
     if math.isfinite(drift.freedom):
         return "The interval allows for the variation between this case's stored runs."
     return (

@@ -14,11 +14,13 @@ from typing import NamedTuple
 
 from fusewatch.db.document.alert import Alert, Night
 from fusewatch.db.queries.history import DatedRun
-from fusewatch.runner.history.cases import CaseHistory, new_alert, reinstate
+from fusewatch.runner.history.cases import CaseHistory, narrow, new_alert, reinstate
 from fusewatch.runner.history.frame import Point, is_gone
 
+# A kind of machine, with a number of threads.
+_Machine = tuple[str, int | None]
 # A missing case is missing whatever the machine.
-_ANY_MACHINE = ""
+_ANY_MACHINE: _Machine = ("", None)
 
 
 class _Mark(NamedTuple):
@@ -27,7 +29,7 @@ class _Mark(NamedTuple):
     run: DatedRun
     # Of a night that lacks the case, an earlier night's.
     point: Point
-    machine: str
+    machine: _Machine
 
     @property
     def night(self) -> Night:
@@ -42,9 +44,9 @@ class _Mark(NamedTuple):
 class _Fault:
     alert: Alert
     # The kinds of machine that have it, each with the time at which it was last seen.
-    failing: dict[str, datetime]
+    failing: dict[_Machine, datetime]
     # Those that were well since it began, on which a failure is another fault.
-    well: set[str] = field(default_factory=set)
+    well: set[_Machine] = field(default_factory=set)
     cure: _Mark | None = None
     expired: bool = False
 
@@ -74,10 +76,10 @@ def judge_conditions(case: CaseHistory, complete_nightlies: Sequence[DatedRun]) 
 def _faults(kind: str, timeline: Sequence[Point], known: Sequence[Alert]) -> Iterator[_Mark]:
     """`known` means "as the yardstick", which is bad after `fixed`, and no cure for a case that was well."""
     runs = {point.run.document.run for point in timeline}
-    last_good: dict[str, str] = {}
-    are_bad: dict[str, bool] = {}
+    last_good: dict[_Machine, str] = {}
+    are_bad: dict[_Machine, bool] = {}
     for point in timeline:
-        machine, bad = point.series.machine_kind, None
+        machine, bad = point.series.setup, None
         if point.accuracy == "known" and point.ran == (kind == "tolerance"):
             was_well = are_bad.get(machine) and last_good.get(machine) != "known"
             if last_good.get(machine) == "fixed":
@@ -120,10 +122,16 @@ def _absences(
         if point.speed != "removed" or point.run.document.complete
     ]
     present = {point.run for point in in_zoo}
-    for run in complete:
-        if _zoo_of(run) == zoo and run not in present and run.at > in_zoo[0].run.at:
+    had_it = {run.document.machine.kind for run in present}
+    first_without: dict[str, datetime] = {}
+    for run in (run for run in complete if run not in present and _zoo_of(run) == zoo):
+        machine = run.document.machine.kind
+        since = first_without.setdefault(machine, run.at)
+        if run.at > in_zoo[0].run.at:
             last = in_zoo[bisect.bisect_left(in_zoo, run.at, key=lambda point: point.run.at) - 1]
-            marks.append(_Mark(True, run, last, _ANY_MACHINE))
+            # A machine that did without the case while others ran it, as one with no GPU does, never had it.
+            if machine in had_it or since > last.run.at:
+                marks.append(_Mark(True, run, last, _ANY_MACHINE))
     return sorted(marks, key=lambda mark: mark.run.at)
 
 
@@ -157,7 +165,7 @@ def _carried_over(
     faults = [
         _Fault(
             alert,
-            {_ANY_MACHINE if kind == "missing" else case.series_of(alert).machine_kind: alert.first_bad.at},
+            {_ANY_MACHINE if kind == "missing" else case.series_of(alert).setup: alert.first_bad.at},
         )
         for alert in sorted(known, key=lambda alert: alert.first_bad.at)
         if alert.first_bad.at < case.since and not alert.withdrawn
@@ -202,10 +210,13 @@ def _stored_alert(
         alert
         for alert in unmatched
         if alert.first_bad.run not in starts
+        and case.may_stand_for(alert, found)
         and (found.last_good is None or found.last_good.at < alert.first_bad.at)
         if end is None or alert.first_bad.at < end
     ]
-    same = [alert for alert in unmatched if alert.first_bad.run == found.first_bad.run]
+    same = [
+        alert for alert in unmatched if found.id == alert.id or alert.first_bad.run == found.first_bad.run
+    ]
     known = min(same or within, key=lambda alert: alert.first_bad.at, default=None)
     if known is None:
         case.alerts.append(found)
@@ -213,6 +224,7 @@ def _stored_alert(
     unmatched.remove(known)
     if known.withdrawn:
         reinstate(known, found)
+    narrow(known, found)
     return known
 
 

@@ -13,10 +13,17 @@ import numpy as np
 from fusewatch.db.document.alert import Alert, Night
 from fusewatch.db.document.metrics import METRICS, RATE, Metric
 from fusewatch.db.queries.history import Series, Span
-from fusewatch.runner.history.cases import CaseHistory, new_alert, reinstate
+from fusewatch.runner.history.cases import CaseHistory, narrow, new_alert, reinstate
 from fusewatch.runner.history.frame import UNFUSED, Point, is_gone, points_of
-from fusewatch.runner.history.steps import SIGNIFICANT, Change, find_changes, noise_sd
-from fusewatch.runner.history.tracks import RECENT_NIGHTS, Track, gain_track, recent_level, tracks_of
+from fusewatch.runner.history.steps import SIGNIFICANT, Change, changes_and_hops, noise_sd
+from fusewatch.runner.history.tracks import (
+    RECENT_NIGHTS,
+    Track,
+    earlier_values,
+    gain_track,
+    recent_level,
+    tracks_of,
+)
 
 # The points read before the first new one. The earlier half only gives the later its level and noise.
 LOOKBACK = 180
@@ -47,10 +54,6 @@ class Fall:
 def judge_metrics(case: CaseHistory) -> None:
     """Adds to the case's alerts, and changes them."""
     with_news = case.with_news
-    for alert in case.alerts:
-        # After a rename that was taken back, its last good night is another case's.
-        if alert.levels and alert.last_good and alert.last_good.at >= case.since:
-            alert.withdrawn |= all(point.run.document.run != alert.last_good.run for point in case.points)
     for series, metric in itertools.product(with_news, METRICS.values()):
         for track in case.tracks[series, metric.name]:
             _judge(track, case)
@@ -71,31 +74,14 @@ def judge_metrics(case: CaseHistory) -> None:
 def fall_at(track: Track, index: int, case: CaseHistory) -> Fall | None:
     """Whether that night's rate is below the recent level, which starts afresh with every alert."""
     tonight = track.points[index]
-    earlier = track.since_last_alert(index, case.alerts_on(track.series, RATE))
-    if not earlier and tonight.yardstick:
-        earlier = _from_other_machines(track, tonight, case)
+    others = (other for (_, name), own in case.tracks.items() if name == RATE.name for other in own)
+    earlier = earlier_values(case.history, track, index, others, lambda each: case.alerts_on(each, RATE))
     level, least = recent_level(tonight, earlier), SHARE_OF_THRESHOLD * track.threshold
     if level is None or track.loss(level, track.values[index]) < least:
         return None
     good = [point for point, value in earlier if track.loss(level, value) < least]
     right = [point for point in good if point.accuracy != "failed" or tonight.accuracy == "failed"]
     return Fall(level, (right or good)[-1])
-
-
-def _from_other_machines(track: Track, tonight: Point, case: CaseHistory) -> list[tuple[Point, float]]:
-    """The ratios of the kind of machine that was seen last."""
-    spells = [
-        [
-            (point, value / scale * (track.scale(tonight.yardstick) or 1))
-            for point, value in other.since_last_alert(
-                other.place(tonight.night), case.alerts_on(series, RATE)
-            )
-        ]
-        for series in case.history.on_other_machines(track.series)
-        for other in case.tracks[series, RATE.name]
-        if (scale := other.scale(tonight.yardstick))
-    ]
-    return max(filter(None, spells), key=lambda spell: spell[-1][0].run.at, default=[])
 
 
 def _has_ended(series: Series, points: Sequence[Point]) -> bool:
@@ -116,7 +102,7 @@ def _judge(track: Track, case: CaseHistory) -> None:
     if track.metric is RATE:
         for alert in _confirmed(track, case):
             _raise_once(alert, track, case)
-    for change in _worsenings(track, case.since):
+    for change in _worsenings(track, case):
         if _is_large_enough(change, track) and not _undoes_wrong_outputs(change, track):
             _raise_once(_alert_on(change, track), track, case)
 
@@ -124,27 +110,34 @@ def _judge(track: Track, case: CaseHistory) -> None:
 def _judge_gain(fused: Track, unfused: Track, case: CaseHistory) -> None:
     if gain := gain_track(fused, unfused):
         _notice_recoveries(gain, case)
-        for change in _worsenings(gain, case.since):
+        for change in _worsenings(gain, case):
             alert = _alert_on(change, gain)
             if not _rates_explain(alert, change, gain, unfused, case):
                 _raise_once(alert, gain, case)
 
 
-def _worsenings(track: Track, since: datetime) -> list[Change]:
-    first_new = bisect.bisect_left(track.points, since, key=lambda point: point.run.at)
-    if first_new == len(track.points):
-        return []
-    return [
-        change
-        for change in find_changes(track.values, track.threshold_pct)
-        if track.loss(change.before, change.after) > 0 and change.first_bad >= first_new - LOOKBACK // 2
-    ]
+def _worsenings(track: Track, case: CaseHistory) -> Iterator[Change]:
+    """Also withdraws the alert on a step that has turned out to be a hop."""
+    first_new = bisect.bisect_left(track.points, case.since, key=lambda point: point.run.at)
+    if first_new == len(track.points) and not case.doubted:
+        return
+    for change in changes_and_hops(track.values, track.threshold_pct):
+        if track.loss(change.before, change.after) <= 0 or change.first_bad < first_new - LOOKBACK // 2:
+            continue
+        if change.kind != "hop":
+            yield change
+            continue
+        for alert in case.alerts_on(track.series, track.metric):
+            is_about_it = alert.first_bad.run == track.points[change.first_bad].run.document.run
+            alert.withdrawn = is_about_it and not (alert.confirmed or alert.recovered)
 
 
 def _confirmed(track: Track, case: CaseHistory) -> Iterator[Alert]:
     for index, point in enumerate(track.points):
         again = point.confirmation
-        if again is None or again.speed != "slower" or again.at < case.since or math.isnan(again.ratio):
+        if again is None or again.speed != "slower" or math.isnan(again.ratio):
+            continue
+        if again.at < case.since and not case.doubted:
             continue
         if fall := fall_at(track, index, case):
             last_good, before = fall.last_good, fall.recent_level
@@ -281,15 +274,20 @@ def _grow(creep: Alert, found: Alert) -> None:
 
 def _raise_once(found: Alert, track: Track, case: CaseHistory) -> None:
     found.recovered = _recovery_of(found, track)
-    own = sorted(
-        case.alerts_on(track.series, track.metric, withdrawn_too=True), key=lambda alert: alert.withdrawn
-    )
+    own = [
+        alert
+        for alert in case.alerts_on(track.series, track.metric, withdrawn_too=True)
+        if case.may_stand_for(alert, found)
+    ]
+    own.sort(key=lambda alert: alert.withdrawn)
     known = next((alert for alert in own if _is_same(alert, found, track)), None)
     if known is None:
         case.alerts.append(found)
     elif known.withdrawn:
         reinstate(known, found)
-    elif known.recovered is None and known.levels:
+    elif "creep" not in (known.kind, found.kind) and not found.confirmed:
+        narrow(known, found)
+    if known and known.recovered is None and known.levels:
         if track.in_own_unit(known.levels) is None:
             # It goes on in this track, which is where its recovery will show.
             known.levels, known.recovered = found.levels, found.recovered
@@ -306,13 +304,17 @@ def _is_same(known: Alert, found: Alert, track: Track) -> bool:
         return False
     apart = _nights_apart(known, found, track)
     old, new = track.in_own_unit(known.levels), track.in_own_unit(found.levels)
-    if old is None or new is None or known.withdrawn:
-        # Seen once in ratios and once in absolute values, or with other nights, so only the time can tell.
+    if old is None or new is None:
+        # Seen once in ratios and once in absolute values, so only the time can tell.
         return apart <= 0
+    if known.withdrawn:
+        # Else a real drop right after a broken machine's nights would take over their alert and its triage.
+        return apart <= 0 and abs(track.loss(old[1], new[1])) < max(track.threshold, track.loss(*old) / 4)
+    if known.kind == found.kind == "creep":
+        # A long creep is seen again from further down, as its start leaves the lookback.
+        return apart <= NEAR or (not known.recovered and track.loss(new[0], old[1]) > track.threshold / 2)
     if apart > NEAR:
         return False
-    if known.kind == found.kind == "creep":
-        return True
     sizes = [track.loss(*old), track.loss(*new)]
     shared = min(*sizes, track.loss(old[0], new[1]), track.loss(new[0], old[1]))
     if shared <= min(sizes) / 2:

@@ -29,7 +29,7 @@ from fusewatch.runner.history.fits import (
     without_outliers,
 )
 
-Kind = Literal["step", "creep"]
+Kind = Literal["step", "creep", "hop"]
 
 # In standard errors. It is high because every night of every series is another look.
 SIGNIFICANT = 5.0
@@ -215,6 +215,11 @@ def noise_sd(values: Sequence[float]) -> float:
 
 def find_changes(values: Sequence[float], threshold_pct: float) -> list[Change]:
     """The significant changes of at least the threshold, up or down, in the order of their nights."""
+    return [change for change in changes_and_hops(values, threshold_pct) if change.kind != "hop"]
+
+
+def changes_and_hops(values: Sequence[float], threshold_pct: float) -> list[Change]:
+    """A hop passed for a step until later nights showed what it was."""
     logs = _logarithms(values)
     if len(logs) < CONFIRMING_NIGHTS:
         return []
@@ -222,7 +227,7 @@ def find_changes(values: Sequence[float], threshold_pct: float) -> list[Change]:
     replay.play()
     return [
         Change(
-            each.kind,
+            "hop" if _is_a_hop(each, replay.shifts, logs) else each.kind,
             each.last_good,
             each.first_bad,
             math.exp(each.before),
@@ -230,7 +235,6 @@ def find_changes(values: Sequence[float], threshold_pct: float) -> list[Change]:
             100 * math.expm1(each.after - each.before),
         )
         for each in replay.shifts
-        if abs(each.after - each.before) < SMALLEST_HOP or not _is_a_hop(each, replay.shifts, logs)
     ]
 
 
@@ -239,17 +243,21 @@ def _is_a_hop(shift: Shift, shifts: Sequence[Shift], logs: Floats) -> bool:
 
     So it is where unnamed machines of two speeds take turns by chance.
     """
+    size = abs(shift.after - shift.before)
+    if shift.kind != "step" or size < SMALLEST_HOP:
+        return False
     steps = [0, *(each.first_bad for each in shifts), len(logs)]
     at = shifts.index(shift) + 1
-    stays = ((steps[at - 1], steps[at], shift.before), (steps[at], steps[at + 1], shift.after))
-    for start, stop, level in stays if shift.kind == "step" else ():
-        is_there = np.abs(logs - level) < abs(shift.after - shift.before) / 4
-        around = np.concatenate(
-            [is_there[max(start - HOP_NIGHTS, 0) : start], is_there[stop : stop + HOP_NIGHTS]]
-        )
-        visits = np.count_nonzero(around[1:] & ~around[:-1])
+    before, after = (np.abs(logs - level) < size / 4 for level in (shift.before, shift.after))
+    for start, stop, here, there in (
+        (steps[at - 1], steps[at], before, after),
+        (steps[at], steps[at + 1], after, before),
+    ):
+        around = np.r_[max(start - HOP_NIGHTS, 0) : start, stop : min(stop + HOP_NIGHTS, len(logs))]
+        # A visit comes from the other level. Noise on a third level nearby is none.
+        visits = np.count_nonzero(here[around[1:]] & there[around[:-1]])
         has_ended = stop < len(logs)
-        if has_ended and stop - start <= LONGEST_HOP and visits >= FEWEST_HOPS and around.mean() < 0.5:
+        if has_ended and stop - start <= LONGEST_HOP and visits >= FEWEST_HOPS and here[around].mean() < 0.5:
             return True
     return False
 

@@ -14,7 +14,7 @@ from fusewatch.db.document.metrics import FUSION_GAIN, RATE, Metric
 from fusewatch.db.queries.history import DatedRun, Series
 from fusewatch.runner.history.frame import NO_TRACK, History, Point
 
-RECENT_NIGHTS = 7
+RECENT_NIGHTS, LEVEL_NIGHTS = 7, 14
 # Far beyond any measurement, and far enough inside a float to take the power of.
 _LARGEST_LOG = 200
 
@@ -112,12 +112,39 @@ def gain_track(fused: Track, unfused: Track) -> Track | None:
     return gain if gain.points else None
 
 
+def earlier_values(
+    history: History,
+    track: Track,
+    index: int,
+    others: Iterable[Track],
+    alerts_on: Callable[[Series], Iterable[Alert]],
+) -> list[tuple[Point, float]]:
+    """What a night is held against: its track since the last alert, or else the machine seen last."""
+    tonight = track.points[index]
+    if (own := track.since_last_alert(index, alerts_on(track.series))) or not tonight.yardstick:
+        return own
+    elsewhere = history.on_other_machines(track.series)
+    spells = [
+        [
+            (point, value / scale * (track.scale(tonight.yardstick) or 1))
+            for point, value in other.since_last_alert(other.place(tonight.night), alerts_on(other.series))
+        ]
+        for other in others
+        if other.series in elsewhere and (scale := other.scale(tonight.yardstick))
+    ]
+    return max(filter(None, spells), key=lambda spell: spell[-1][0].run.at, default=[])
+
+
 def recent_level(tonight: Point, earlier: Sequence[tuple[Point, float]]) -> float | None:
-    """The median of the last few of the `earlier` values, against which a night has dropped or not."""
+    """The rate against which a night has dropped or not.
+
+    It is the higher median of one week and of two, lest a drop become the level before it alerts.
+    """
     if tonight.accuracy != "failed":
         # Wrong outputs can come faster than right ones.
         earlier = [each for each in earlier if each[0].accuracy != "failed"] or earlier
-    return statistics.median(value for _, value in earlier[-RECENT_NIGHTS:]) if earlier else None
+    values = [value for _, value in earlier[-LEVEL_NIGHTS:]]
+    return max(statistics.median(values), statistics.median(values[-RECENT_NIGHTS:])) if values else None
 
 
 class Level(NamedTuple):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fusewatch.db.document import Comparison, CostChange, Speed
+from fusewatch.db.document import Comparison, Speed
 from fusewatch.db.document.metrics import METRICS, MetricChange
 from fusewatch.runner.measure.changed_models import judge_row
 from fusewatch.runner.measure.checking import Checker
@@ -86,7 +86,12 @@ def measure_sides(
         comparison.rate_old, comparison.rate_new = math.exp(timing.rate.old), math.exp(timing.rate.new)
         comparison.diff_pct = timing.rate.diff_pct
         comparison.low_pct, comparison.high_pct = timing.rate.interval_pct()
-    _add_costs(comparison, timing.costs if timing else _costs_without_a_pair(old, new))
+    costs = timing.costs if timing else _costs_without_a_pair(old, new)
+    for name, change in costs.items():
+        if key := METRICS[name].result_key:
+            setattr(comparison.old, key, change.old)
+            setattr(comparison.new, key, change.new)
+    comparison.add_costs(costs)
     if not new.rounds:
         comparison.unmeasured = "untimed"
     elif row.must_differ and comparison.verdict != "regressed" and _are_the_same(old, new, workspace):
@@ -104,16 +109,6 @@ def _costs_without_a_pair(old: Attempt, new: Attempt) -> dict[str, MetricChange]
         name: MetricChange(old=before.get(name), new=after.get(name), unit=METRICS[name].unit)
         for name in before | after
     }
-
-
-def _add_costs(comparison: Comparison, costs: dict[str, MetricChange]) -> None:
-    for name, change in costs.items():
-        if key := METRICS[name].result_key:
-            setattr(comparison.old, key, change.old)
-            setattr(comparison.new, key, change.new)
-        if change.verdict in ("worse", "better"):
-            comparison.costs.append(CostChange(cost=name, **change.model_dump(exclude={"unit", "verdict"})))
-    comparison.set_metrics(costs)
 
 
 def _are_the_same(old: Attempt, new: Attempt, workspace: Workspace) -> bool:

@@ -37,17 +37,8 @@ class Rule:
     def change(self, metric: Metric, values: Sequence[tuple[float, float]]) -> MetricChange:
         """`values` are the old and the new side's in each round."""
         found = estimate([Observation(math.log(old), math.log(new)) for old, new in values], metric.bias_sd)
-        threshold_pct, (low, high) = self.cost_thresholds[metric.name], found.interval_pct()
-        return MetricChange(
-            old=math.exp(found.old),
-            new=math.exp(found.new),
-            unit=metric.unit,
-            diff_pct=found.diff_pct,
-            low_pct=low,
-            high_pct=high,
-            threshold_pct=threshold_pct,
-            verdict=self._judge(metric, found, threshold_pct),
-        )
+        threshold_pct = self.cost_thresholds[metric.name]
+        return _change(metric, found, threshold_pct, self._judge(metric, found, threshold_pct))
 
     def _judge(self, metric: Metric, found: Estimate, threshold_pct: float) -> MetricVerdict:
         if found.rounds < MIN_ROUNDS:
@@ -70,9 +61,30 @@ def judge_stored(rate: Estimate, threshold_pct: float, rows: int) -> Speed:
     return SPEEDS[_judge(RATE, rate, threshold_pct, error_rate)]
 
 
+def stored_change(metric: Metric, found: Estimate, threshold_pct: float, rows: int) -> MetricChange:
+    """Judges another metric than the rate between two stored runs."""
+    return _change(
+        metric, found, threshold_pct, _judge(metric, found, threshold_pct, TABLE_ERROR_RATE / rows)
+    )
+
+
 def judge_without_interval(diff_pct: float, threshold_pct: float) -> Speed:
     """For another tool's rates, whose noise is unknown."""
     return "same" if abs(diff_pct) <= threshold_pct else SPEEDS[_direction(RATE, diff_pct)]
+
+
+def _change(metric: Metric, found: Estimate, threshold_pct: float, verdict: MetricVerdict) -> MetricChange:
+    low, high = found.interval_pct()
+    return MetricChange(
+        old=math.exp(found.old),
+        new=math.exp(found.new),
+        unit=metric.unit,
+        diff_pct=found.diff_pct,
+        low_pct=low,
+        high_pct=high,
+        threshold_pct=threshold_pct,
+        verdict=verdict,
+    )
 
 
 def _judge(metric: Metric, found: Estimate, threshold_pct: float, error_rate: float) -> MetricVerdict:

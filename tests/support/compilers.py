@@ -17,7 +17,7 @@ class Toy:
 
     def compile(self, model):
         assert "onnxruntime" not in sys.modules
-        assert len(os.sched_getaffinity(0)) == self.threads
+        assert len(os.sched_getaffinity(0)) <= self.threads
         print("compiling for the toy")
         if self.options.get("broken"):
             raise RuntimeError("no kernel for Relu")

@@ -35,10 +35,18 @@ from fusewatch.db.document.metrics import RATE
 from fusewatch.db.document.run import HISTORY_KINDS
 from fusewatch.db.errors import InputError
 from fusewatch.db.queries.alerts import OpenAlerts
-from fusewatch.db.queries.history import DatedRun
+from fusewatch.db.queries.history import DatedRun, HistoryReader
 from fusewatch.runner.history.frame import History, Point, is_gone, points_of
 from fusewatch.runner.history.groups import Group, groups_of, worst_first
-from fusewatch.runner.history.tracks import RECENT_NIGHTS, by_case, percent, power, recent_level, tracks_of
+from fusewatch.runner.history.tracks import (
+    LEVEL_NIGHTS,
+    by_case,
+    earlier_values,
+    percent,
+    power,
+    recent_level,
+    tracks_of,
+)
 
 # One late night is forgiven.
 OLD = timedelta(days=2)
@@ -46,8 +54,8 @@ ROWS_NAMED = 3
 GROUPS_SHOWN = 5
 # Nights read before those that are shown, so that the first has an earlier one on its kind of machine.
 LOOKBACK = 4
-# The nights among which each kind of machine's latest is sought.
-NIGHTS_SEARCHED = 60
+# The nights among which each kind of machine's latest is sought. Where a day has many, a month of them.
+NIGHTS_SEARCHED, MOST_NIGHTS_SEARCHED = 60, 1000
 # Stands for the nights that name no zoo, as imported ones do not.
 NO_ZOO = "(no zoo)"
 
@@ -68,9 +76,11 @@ class Latest:
     """The latest result of each row on each kind of machine that is still in use."""
 
     night: DatedRun
+    # The latest that `-k` did not filter.
+    whole_night: DatedRun
     rows: int
-    # The rows that have an earlier rate to be compared with.
-    compared: int
+    # The rows of the night that have no earlier rate to be compared with.
+    uncompared: list[Finding]
     # The largest change first.
     slower: list[Finding]
     faster: list[Finding]
@@ -106,7 +116,7 @@ def read_overview(
         read = reader.up_to(HISTORY_KINDS, zoos[zoo], end, nights + LOOKBACK)
         if end and end not in read:
             raise InputError(f"The run {end.document.run!r} is no night of the zoo {zoo!r}.")
-        history, recent = History(reader), reader.up_to(HISTORY_KINDS, zoos[zoo], None, NIGHTS_SEARCHED)
+        history, recent = History(reader), _recent_nights(reader, zoos[zoo])
         points = points_of(history.frame(_last_on_each_machine(recent)))
         variants = sorted(
             {point.series.variant for point in points}
@@ -117,9 +127,19 @@ def read_overview(
             zoo=zoo,
             zoos=sorted(zoos),
             variants=sorted({*variants, variant}),
-            latest=_latest(history, points, recent[-1]),
+            latest=_latest(history, points, recent),
             window=read_window(history, read, nights, variant),
         )
+
+
+def _recent_nights(reader: HistoryReader, zoo: str | None) -> list[DatedRun]:
+    nights = reader.up_to(HISTORY_KINDS, zoo, None, NIGHTS_SEARCHED)
+    since = nights[-1].at - timedelta(days=NIGHTS_SEARCHED / 2)
+    if len(nights) < NIGHTS_SEARCHED or nights[0].at <= since:
+        return nights
+    return [
+        night for night in reader.up_to(HISTORY_KINDS, zoo, None, MOST_NIGHTS_SEARCHED) if night.at > since
+    ]
 
 
 def _last_on_each_machine(nights: Sequence[DatedRun]) -> list[DatedRun]:
@@ -130,35 +150,46 @@ def _last_on_each_machine(nights: Sequence[DatedRun]) -> list[DatedRun]:
         night
         for own in by_machine.values()
         if not is_gone(own[-1].at, [other.at for other in nights if other.at > own[-1].at])
-        for night in own[-RECENT_NIGHTS - 1 :]
+        for night in own[-LEVEL_NIGHTS - 1 :]
     ]
 
 
-def _latest(history: History, points: Sequence[Point], night: DatedRun) -> Latest:
+def _latest(history: History, points: Sequence[Point], recent: Sequence[DatedRun]) -> Latest:
     """A standing diff to the yardstick is no news, so each rate is held against its own recent level."""
-    spells = defaultdict(list)
+    night, spells = recent[-1], defaultdict(list)
     for number, own in enumerate(by_case(points)):
         for point in own.values():
-            spells[number, point.series.machine_kind].append(point)
+            spells[number, point.series.setup].append(point)
     latest = {own[-1].id: own[-1] for own in spells.values()}
     alerts = defaultdict(list)
     for alert in history.reader.alerts(since=points[0].run.at) if points else ():
         if alert.levels and alert.levels.metric == RATE.name and not alert.withdrawn:
             alerts[alert.series].append(alert)
-    changes = []
-    for track in tracks_of(history, points):
+    changes, tracks = [], tracks_of(history, points)
+    for track in (track for track in tracks if track.points[-1].id in latest):
         last = track.points[-1]
-        earlier = track.since_last_alert(len(track.points) - 1, alerts[track.series.fingerprint])
-        if last.id in latest and not last.fails and (level := recent_level(last, earlier)):
+        earlier = earlier_values(
+            history, track, len(track.points) - 1, tracks, lambda of: alerts[of.fingerprint]
+        )
+        if not last.fails and (level := recent_level(last, earlier)):
             changes.append(Finding(last, percent(-RATE.loss(level, last.value))))
+    compared = {each.point.id for each in changes}
+    tonight = [point for point in latest.values() if point.run is night]
     moved = [each for each in changes if abs(each.diff_pct or 0) > each.point.threshold_pct]
     moved.sort(key=lambda each: -abs(each.diff_pct or 0))
     failing = [(Finding(own[-1]), len(own) > 1 and own[-2].fails) for own in spells.values() if own[-1].fails]
     known = history.reader.whole_rows([point.id for point in latest.values() if point.accuracy == "known"])
     return Latest(
         night=night,
-        rows=sum(point.run is night for point in latest.values()),
-        compared=len(changes),
+        whole_night=next((each for each in reversed(recent) if each.document.filter is None), night),
+        rows=len(tonight),
+        uncompared=[
+            Finding(point)
+            for point in tonight
+            if point.ran and not (point.id in compared or point.fails or point.is_refuted)
+            # It was looked at all the same, if it keeps up with the yardstick.
+            if not (point.yardstick and point.speed in ("same", "faster"))
+        ],
         slower=[each for each in moved if (each.diff_pct or 0) < 0],
         faster=[each for each in moved if (each.diff_pct or 0) > 0],
         newly_failing=[each for each, failed_before in failing if not failed_before],
@@ -181,7 +212,9 @@ def verdict_card(latest: Latest, alerts: OpenAlerts, now: datetime) -> list[Node
     run = latest.night.document
     doubts = _doubts(latest, now)
     news = latest.slower or latest.newly_failing or latest.still_failing or latest.doubtful or not latest.rows
-    verdict = VERDICT["regressed" if alerts.count else "check" if news or doubts else "ok"]
+    verdict = VERDICT[
+        "regressed" if alerts.count else "check" if news or latest.uncompared or doubts else "ok"
+    ]
     counted = f"{text.count(alerts.count, 'alert')} {'is' if alerts.count == 1 else 'are'} open"
     headline = node(
         "p",
@@ -204,6 +237,7 @@ def verdict_card(latest: Latest, alerts: OpenAlerts, now: datetime) -> list[Node
         "Slower": latest.slower,
         "Still failing": latest.still_failing,
         "Wrong or unchecked": latest.doubtful,
+        "Not compared": latest.uncompared,
         "Faster": latest.faster,
     }
     named = (_named(title, found, latest.night) for title, found in kinds.items() if found)
@@ -226,14 +260,13 @@ def _change(latest: Latest) -> str:
         "still failed": latest.still_failing,
         "ran slower than lately": latest.slower,
         "had wrong or unchecked outputs": latest.doubtful,
+        "had no earlier rate to be compared with": latest.uncompared,
     }
     if parts := [f"{text.count(len(rows), 'row')} {what}" for what, rows in found.items() if rows]:
         return f"When last measured, {' and '.join(parts)}."
     if not latest.rows:
         return "The latest night has no results to judge."
-    if latest.compared:
-        return "On the latest night nothing got slower or began to fail."
-    return "The latest night has no earlier rates to be compared with."
+    return "On the latest night nothing got slower or began to fail."
 
 
 def _doubts(latest: Latest, now: datetime) -> list[str]:
@@ -247,6 +280,8 @@ def _doubts(latest: Latest, now: datetime) -> list[str]:
     if (age := now - latest.night.at) >= OLD:
         question = ": is the nightly job still running?" if run.kind == "nightly" else "."
         doubts.append(f"is {age.days:,} days old{question}")
+    if (age := latest.night.at - latest.whole_night.at) >= OLD:
+        doubts.append(f"was filtered with `-k`, and the whole zoo was measured {age.days:,} days before it.")
     if latest.is_unjudged and run.state != "running":
         doubts.append("has not been searched for alerts yet, which `fusewatch alerts list` does.")
     return [f"{'It' if number else 'The latest night'} {doubt}" for number, doubt in enumerate(doubts)]

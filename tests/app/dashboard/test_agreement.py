@@ -89,9 +89,14 @@ def test_all_agree_with_each_other_and_with_the_truth(tmp_path, seed):
                     [truth[new][0] / truth[old][0]] * len(changes),
                     rel=0.006 if (old, new) in alerts else 1e-4,
                 )
-            elif truth[old][1][0] != truth[new][1][0]:
+                continue
+            if truth[old][1][0] != truth[new][1][0]:
                 with pytest.raises(InputError, match="cannot be compared"):
                     compare_runs(*sides, False)
+            # Across machines, or a move that another machine measured, ratios are right if there are any.
+            [compared] = (row for row in compare_runs(*sides, True).rows if row.case == "resnet")
+            if compared.rate_old != next(row.rate_new for row in sides[2].rows if row.case == "resnet"):
+                assert 1 + compared.diff_pct / 100 == pytest.approx(truth[new][0] / truth[old][0])
 
 
 def test_the_generated_histories_have_alerts_to_agree_with(tmp_path):

@@ -4,6 +4,7 @@ import pytest
 
 from fusewatch.app.dashboard.pages import fusion, overview
 from fusewatch.db import Database, InputError
+from fusewatch.db.document import Machine
 from fusewatch.db.document.base import fingerprint
 from support.nights import Nights, nightly_row
 from support.runs import STARTED_AT, make_row, make_run
@@ -73,6 +74,12 @@ def test_the_verdict_is_about_alerts_and_the_latest_night(nights, row, about, ve
     [
         pytest.param([("X", 1), ("Y", 1)] * 4 + [("X", 0.5), ("Y", 1)], "fused -50.0% on X", id="one of two"),
         pytest.param([("X", 1)] * 9 + [("X", 0.82)] * 3, "fused -18.0%", id="three nights"),
+        pytest.param(
+            [("X", 1)] * 12 + [("X", 0.82), ("X", 0.82), ("X", 1)] * 2 + [("X", 0.82)],
+            "fused -18.0%",
+            id="most nights",
+        ),
+        pytest.param([("X", 1)] * 5 + [("Y", 0.6)], "fused -40.0%", id="a new machine"),
     ],
 )
 def test_a_drop_that_has_no_alert_yet_is_no_pass(nights, story, named):
@@ -187,3 +194,30 @@ def test_fusion_says_that_a_nightly_does_not_pair_its_variants(nights):
     assert "not with the other variants" in words(page)
     assert words(find(find(page, "article")[0], "h3")[0]) == "🟡 looks slower resnet, fused"
     assert "+100.00%" in words(find(page, "tbody")[0])
+
+
+@pytest.mark.parametrize(("row", "verdict"), [({"yardstick": None}, "🟡 check"), ({}, "✅ ok")])
+def test_a_rate_that_was_held_against_nothing_is_no_pass(nights, row, verdict):
+    nights.play(2, nightly_row())
+    nights.play(1, nightly_row(), nightly_row(case="new", **row))
+    assert headline(nights.database).startswith(verdict)
+
+
+def test_nights_with_a_filter_do_not_vouch_for_the_whole_zoo(nights):
+    nights.play(1, nightly_row(), nightly_row(case="other"))
+    nights.play(2, nightly_row(), filter="resnet")
+    assert headline(nights.database).startswith("🟡 check")
+    assert "the whole zoo was measured 2 days before it" in headline(nights.database)
+
+
+def test_a_busy_machine_does_not_hide_the_drop_of_a_quiet_one(database):
+    def night(hours_ago, cpu, ratio):
+        at = datetime.now(UTC) - timedelta(hours=hours_ago)
+        about = {"run": f"{cpu}-{hours_ago}", "kind": "nightly", "started_at": at, "finished_at": None}
+        return make_run([nightly_row(ratio)], machine=Machine(cpu=cpu), **about)
+
+    database.add_runs(
+        [night(120, "Y", 1), night(96, "Y", 0.5), *(night(70 - at, "X", 1) for at in range(70))]
+    )
+    Nights(database).update()
+    assert "Slower: resnet, fused -50.0% on Y" in words(shown(database))

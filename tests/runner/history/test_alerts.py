@@ -81,7 +81,7 @@ def test_a_step_that_is_fitted_to_another_night_is_the_same_alert(nights, monkey
     nights.play(10, row())
     nights.play(6, row(0.95))
     change = Change("step", 9 + moved, 10 + moved, 1, 0.952, -4.8)
-    monkeypatch.setattr("fusewatch.runner.history.regressions.find_changes", lambda *_: [change])
+    monkeypatch.setattr("fusewatch.runner.history.regressions.changes_and_hops", lambda *_: [change])
     nights.play(1, row(0.95))
     assert nights.found() == [("rate", "c9", "c10", "open")]
 

@@ -8,6 +8,7 @@ from fusewatch.app.tables.report import build_report
 from fusewatch.db import Database, InputError
 from fusewatch.db.document import Machine, OutputCheck
 from fusewatch.runner.history.compare import compare_runs
+from support.nights import nightly_row
 from support.runs import STARTED_AT, make_result, make_row, make_run
 from synthetic_history import commit_of, nightly_id, write_history
 
@@ -82,7 +83,7 @@ def test_a_download_that_changed_is_never_a_regression(compare):
 
 @pytest.mark.parametrize("difference", [{"machine": Machine(cpu="Another CPU")}, {"threads": 4}])
 def test_other_machines_are_refused_unless_told(compare, difference):
-    with pytest.raises(InputError, match="--any-machine"):
+    with pytest.raises(InputError, match="cannot be compared"):
         compare([row(100)], [row(50)], **difference)
     assert "differ in more than" in compare([row(100)], [row(50)], any_machine=True, **difference).notes[1]
 
@@ -280,3 +281,12 @@ def test_swapped_variants_give_the_reciprocal_and_stay_paired(tmp_path):
 
 def test_no_command_is_offered_for_a_build_that_cannot_be_had_again(compare):
     assert compare([row(100)], [row(50)]).rows[0].reproduce is None
+
+
+def test_a_cost_that_doubled_between_two_nights_is_listed(nights):
+    for memory in (200, 400):
+        nights.store(nightly_row(new={"peak_memory_mb": memory, "compile_s": 1}))
+    database = nights.database
+    [found] = compare_runs(database, database.run("night-1"), database.run("night-0"), False).rows
+    assert [(each.cost, each.diff_pct) for each in found.costs] == [("peak_memory", pytest.approx(100))]
+    assert [found.metrics[name].verdict for name in ("peak_memory", "compile_time")] == ["worse", "same"]

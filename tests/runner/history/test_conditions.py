@@ -138,3 +138,19 @@ def test_a_filter_misses_only_the_cases_that_it_had(nights):
     assert nights.found() == []
     nights.play(1, row(case="resnet-2"), filter="resnet")
     assert nights.found() == [("missing", "c3", "c4", "open")]
+
+
+def test_a_night_with_other_threads_does_not_end_a_fault(nights):
+    for _ in range(3):
+        nights.play(1, row(accuracy="failed"), threads=4)
+        nights.play(1, row(), threads=1)
+    assert nights.found() == [("tolerance", None, "c0", "open")]
+
+
+def test_a_case_is_not_missing_on_a_machine_that_never_had_it(nights):
+    for _ in range(3):
+        nights.play(1, row(), cpus="X")
+        nights.play(1, row(), row(case="gpu"), cpus="Y")
+    assert nights.found() == []
+    nights.play(1, row(), cpus="Y")
+    assert nights.found() == [("missing", "c5", "c6", "open")]

@@ -64,3 +64,10 @@ def test_a_new_kind_of_machine_borrows_ratios_but_no_absolute_rates(nights):
     assert nights.found() == [("rate", "c3", "c4", "open")]
     nights.play(3, row(), row(case="bert", yardstick=None), cpus="Y")
     assert nights.found() == [("rate", "c3", "c4", "recovered")]
+
+
+def test_a_confirmation_counts_though_the_alerts_were_updated_before_it_came(nights):
+    nights.play(10, row())
+    nights.play(1, row(0.9))
+    nights.confirm(0.9, "slower")
+    assert [alert.confirmed for alert in nights.update().new] == [True]

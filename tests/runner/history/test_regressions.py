@@ -182,3 +182,20 @@ def test_unnamed_machines_of_two_speeds_make_no_step_and_hide_none(later, steps)
         rates[120:] = [later * rate for rate in rates[120:]]
         found.append(sum(change.diff_pct < 0 for change in find_changes(rates, 3)))
     assert found.count(steps) >= 58
+
+
+def test_a_step_that_turns_out_to_be_a_hop_is_withdrawn(nights):
+    for speed in "FFsssssFsFsFFssFsssFss":
+        nights.play(1, row(1 if speed == "F" else 0.6, yardstick=None))
+    assert nights.found() == [("rate", "c1", "c2", "withdrawn")]
+
+
+def test_a_creep_that_outlasts_the_lookback_stays_one_alert(tmp_path):
+    with Database(tmp_path / "results.db") as database:
+        nights = Nights(database, noise=0.01)
+        for night in range(330):
+            nights.store(row(0.9997**night, yardstick=None))
+            if night % 15 == 14:
+                nights.update()
+        [alert] = database.alerts()
+    assert (alert.kind, alert.diff_pct) == ("creep", pytest.approx(-9, abs=1.5))

@@ -93,3 +93,78 @@ def test_only_a_run_of_history_can_be_excluded(nights):
     nights.store(row(), kind="pr")
     with pytest.raises(InputError, match="no part of history"):
         edit(nights, "exclude", "night-0")
+
+
+def dismiss_all(nights):
+    for alert in nights.database.alerts():
+        with nights.database.writing_alerts() as writer:
+            writer.triage(alert.id, "dismissed", None, None)
+
+
+@pytest.mark.parametrize(
+    ("broken", "real"),
+    [({"ratio": 0.5}, {"ratio": 0.85}), ({"ratio": 0.8},) * 2, ({"accuracy": "failed"},) * 2],
+)
+def test_a_fault_right_after_excluded_runs_does_not_inherit_their_dismissal(nights, broken, real):
+    nights.play(10, row())
+    nights.play(5, row(**broken))
+    dismiss_all(nights)
+    edit(nights, "exclude", *night_ids(*range(10, 15)))
+    nights.play(6, row(**real))
+    assert [each[1:] for each in nights.found()] == [("c9", "c10", "dismissed"), ("c9", "c15", "open")]
+    assert len(nights.alarms) == 2
+
+
+def test_an_alert_goes_with_the_nights_that_showed_it_and_with_no_others(nights):
+    nights.play(15, row())
+    nights.play(6, row(0.9))
+    edit(nights, "exclude", "night-20")
+    assert nights.found() == [("rate", "c14", "c15", "open")]
+    edit(nights, "exclude", *night_ids(16, 17, 18, 19))
+    assert nights.found() == [("rate", "c14", "c15", "withdrawn")]
+    assert len(edit(nights, "include", *night_ids(16, 17, 18, 19)).new) == 1
+
+
+def test_an_alert_goes_with_the_move_of_the_yardstick_that_caused_it(nights):
+    nights.play(10, row())
+    nights.tie("y1", "y2", 0.8)
+    nights.play(6, row(yardstick="y2"))
+    assert len(edit(nights, "exclude", "tie-10").withdrawn) == 1
+
+
+def test_a_confirmed_alert_goes_with_its_confirmation_and_with_no_other_run(nights):
+    nights.play(10, row())
+    nights.store(row(0.9))
+    nights.confirm(0.9, "slower")
+    nights.play(1, row(0.9))
+    assert edit(nights, "exclude", "night-5", "night-11").withdrawn == []
+    assert len(edit(nights, "exclude", "confirm-11").withdrawn) == 1
+
+
+@pytest.mark.parametrize("fault", [{"ratio": 0.8}, {"accuracy": "failed"}])
+def test_including_runs_narrows_the_range_again(nights, fault):
+    nights.play(10, row())
+    nights.play(10, row(**fault))
+    for action, commits in (("exclude", ("c7", "c12")), ("include", ("c9", "c10"))):
+        edit(nights, action, *night_ids(8, 9, 10, 11))
+        assert [each[1:] for each in nights.found()] == [(*commits, "open")]
+
+
+def test_a_commit_that_two_machines_measured_does_not_say_which_run_to_exclude(nights):
+    nights.store(row(), commit="abc", cpu="X")
+    nights.confirm(1, "same")
+    assert nights.database.run_to_repair("ab") == "night-0"
+    nights.store(row(), commit="abc", cpu="Y")
+    with pytest.raises(InputError, match=r"has 2 runs.*\n  night-1  nightly, Y\n  night-0  nightly, X"):
+        nights.database.run_to_repair("ab")
+    assert nights.database.run_to_repair("night-0") == "night-0"
+
+
+def test_names_that_a_later_night_measures_together_are_two_cases_again(nights):
+    nights.play(2, row(case="a"))
+    edit(nights, "rename", "a", new_name="b")
+    edit(nights, "rename", "b", new_name="c")
+    for rows, name in (([row(case="c")], "c"), ([row(case="a"), row(case="b")], "a")):
+        nights.play(1, *rows)
+        with nights.database.reading_history() as reader:
+            assert reader.repairs.name_of("a") == name

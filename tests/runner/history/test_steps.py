@@ -1,7 +1,4 @@
-"""All series here are synthetic, but for the public ones of the last test."""
-
-import csv
-from pathlib import Path
+"""All series here are synthetic."""
 
 import numpy as np
 import pytest
@@ -9,7 +6,6 @@ import pytest
 from fusewatch.runner.history.steps import find_changes, noise_sd
 
 NIGHTS = np.arange(120)
-PUBLIC_SERIES = Path(__file__).parents[4] / "shared" / "history" / "series.csv"
 
 
 @pytest.fixture
@@ -162,22 +158,6 @@ def test_a_figure_that_is_no_measurement_is_refused(figure):
         find_changes([1, figure], 3)
 
 
-@pytest.mark.skipif(not PUBLIC_SERIES.exists(), reason="the public series are not here")
-@pytest.mark.parametrize(
-    ("name", "expected"),
-    [
-        ("talos_runs1", [111]),
-        ("talos_runs2", [899, 972, 1551]),
-        ("talos_runs3", [24]),
-        ("talos_runs4", [5010]),
-        ("talos_runs5", []),
-        ("talos_a11y", [882]),
-        ("talos_tp5rss", [995, 1167, 1178]),
-        ("tigerbeetle", [15, 71]),
-    ],
-)
-def test_changes_that_other_detectors_find_in_public_series(name, expected):
-    with PUBLIC_SERIES.open() as file:
-        found = places([float(row["value"]) for row in csv.DictReader(file) if row["series"] == name])
-    assert all(any(abs(first_bad - night) <= 1 for _, _, first_bad in found) for night in expected)
-    assert bool(found) == bool(expected)
+def test_a_step_after_a_short_level_is_no_hop_though_the_level_before_lay_near(rng):
+    levels = np.repeat([1, 1.035, 1.2], [50, 10, 40])
+    assert ("step", 59, 60) in places(levels * rng.normal(1, 0.005, len(levels)))

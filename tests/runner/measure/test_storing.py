@@ -1,3 +1,4 @@
+import random
 import shlex
 import tempfile
 from pathlib import Path
@@ -14,7 +15,7 @@ from support.runs import make_result, make_row, make_run
 SHARD = Shard(state="running", planned_rows=3)
 RUN = make_run(state="running", complete=False, shards=[])
 SMALL = make_row(case="small", position=0)
-LARGE = make_row(case="large", position=1, new=make_result(log="x" * 1_000_000))
+LARGE = make_row(case="large", position=1, new=make_result(log=random.Random(0).randbytes(1_000_000).hex()))
 
 
 class Disk:

@@ -125,6 +125,6 @@ def test_a_variants_secret_reaches_no_result_and_no_database(tmp_path, key, code
     done = fusewatch("run", "relu.onnxtxt", *options, cwd=tmp_path, status=None)
     assert "refused [hidden]" in done.stdout
     assert "using [hidden]" in done.stdout
-    stored = b"".join(path.read_bytes() for path in (tmp_path / ".fusewatch").glob("results.db*"))
+    stored = fusewatch("export", cwd=tmp_path).stdout.encode()
     assert b"refused [hidden]" in stored
     assert b"hunter2" not in stored + done.stdout.encode() + done.stderr.encode()
