@@ -282,11 +282,11 @@ class Comparer:
         if not gains:
             return None
         gain = statistics.median(gains)
-        doubt = Drift(DEFAULT_RATE_DRIFT.sd / math.sqrt(len(gains)))
-        if len(gains) >= RUNS_TO_LEARN_FROM:
-            # The standard error of a median, from the median distance to it.
-            spread = 1.86 * statistics.median(abs(each - gain) for each in gains)
-            doubt = Drift(spread / math.sqrt(len(gains)), len(gains) / 3)
+        # What the standard error of a median is for one value, from the median distance to it.
+        spread, root = 1.86 * statistics.median(abs(each - gain) for each in gains), math.sqrt(len(gains))
+        doubt = Drift(spread / root, len(gains) / 3)
+        if len(gains) < RUNS_TO_LEARN_FROM:
+            doubt = Drift(max(spread, DEFAULT_RATE_DRIFT.sd) / root)
         return _Scaling(factor / math.exp(gain), doubt)
 
     def _drift(self, point: Point | None, of_ratios: bool) -> Drift | None:
@@ -347,6 +347,8 @@ def _differences(new: Run, old: Run, joined: Joined) -> str:
 
 
 def _why_incomparable(old: Stored, new: Stored, before: Point | None, after: Point | None) -> str | None:
+    if old.rate and new.rate and not _MOST_SCALE**-30 < new.rate / old.rate < _MOST_SCALE**30:
+        return "The rates are too far apart for both to be measurements."
     if any(point and point.is_refuted for point in (before, after)):
         return "One side's rate is a drop that a second measurement did not find again."
     if before and after and before.series is after.series:

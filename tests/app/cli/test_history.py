@@ -25,6 +25,7 @@ def test_an_import_raises_its_alerts_by_the_threshold_of_the_flag_or_the_configu
     again = fusewatch("import", "rates.csv", "--threshold", "2", cwd=tmp_path)
     assert again.stdout == "Updated 40 rows.\n"
     assert "net, fused: rate -2.4" in again.stderr
+    assert "Withdrawn" in fusewatch("import", "rates.csv", "--threshold", "5", cwd=tmp_path).stderr
     (tmp_path / "fusewatch.toml").write_text("threshold = 2")
     assert "rate -2.4" in fusewatch("import", "rates.csv", "--db", "other.db", cwd=tmp_path).stderr
 
@@ -45,3 +46,12 @@ def test_repairs_change_the_alerts_delete_nothing_and_travel_in_an_export(tmp_pa
         "No run has an id or a commit"
         in fusewatch("history", "include", "absent", cwd=tmp_path, status=2).stderr
     )
+
+
+def test_runs_of_two_machines_are_compared_only_on_request(tmp_path):
+    sheet = "case,rate,commit,date,machine\nnet,100,a,2026-01-01,X\nnet,50,b,2026-01-02,Y"
+    (tmp_path / "rates.csv").write_text(sheet)
+    fusewatch("import", "rates.csv", cwd=tmp_path)
+    sides = "report", "import-20260102", "--against", "import-20260101"
+    assert "X and Y. Pass --any-machine" in fusewatch(*sides, cwd=tmp_path, status=2).stderr
+    assert fusewatch_json(*sides, "--any-machine", cwd=tmp_path)["rows"][0]["diff_pct"] == -50
