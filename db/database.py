@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from datetime import datetime
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Self
 
@@ -37,7 +38,7 @@ from fusewatch.db.writes.runs import add_runs
 if TYPE_CHECKING:
     import pandas as pd
 
-    from fusewatch.db.queries.history import HistoryReader
+    from fusewatch.db.queries.history import HistoryReader, KeptPoints
 
 
 def no_run_yet(name: str) -> InputError:
@@ -186,13 +187,19 @@ class Database:
                 refuse_two_cases(connection, edit)
                 add_edit(connection, edit)
 
+    @cached_property
+    def _kept_points(self) -> "KeptPoints":
+        from fusewatch.db.queries.history import KeptPoints
+
+        return KeptPoints()
+
     @contextmanager
     def reading_history(self) -> Iterator["HistoryReader"]:
         # Commands that read no history should not wait for pandas.
         from fusewatch.db.queries.history import HistoryReader
 
         with self._connections.reading() as connection:
-            yield HistoryReader(connection)
+            yield HistoryReader(connection, self._kept_points)
 
     @contextmanager
     def reading_run_lines(self) -> Iterator[RunLines]:

@@ -42,7 +42,10 @@ class Row:
     figures: tuple[str, ...]
     compare: Status
     tolerance: Status
-    tolerance_sentence: str
+
+    @property
+    def tolerance_sentence(self) -> str:
+        return tolerance_sentence(self.comparison)
 
     def with_pair(self, name: str) -> str:
         return f"{name} ({self.pair})" if self.pair else name
@@ -182,7 +185,6 @@ def _row(row: Comparison, test: str, name_is_shared: bool, pair: str) -> Row:
         ),
         compare=compare_status(row),
         tolerance=tolerance_status(row),
-        tolerance_sentence=tolerance_sentence(row),
     )
 
 

@@ -110,9 +110,8 @@ def _short_build(result: Result) -> str:
 def side(results: list[Result]) -> str:
     """One side of a table. A row that never started does not know its runtime, so all are asked."""
     runtimes = dict.fromkeys(result.runtime for result in results if result.runtime)
-    commits = dict.fromkeys(
-        f"commit {text.short_commit(result.commit)}" for result in results if result.commit
-    )
+    hashes = dict.fromkeys(result.commit for result in results if result.commit)
+    commits = dict.fromkeys(f"commit {text.short_commit(commit)}" for commit in hashes)
     return text.inert(", ".join([results[0].variant, *runtimes, f"build {results[0].build}", *commits]))
 
 

@@ -7,6 +7,7 @@ from typing import Annotated, TypeVar
 from pydantic import BaseModel, ConfigDict, FailFast
 
 T = TypeVar("T")
+_SORTED = json.JSONEncoder(sort_keys=True)
 
 # A list that stops at its first fault. Collecting the faults of millions of items would take gigabytes.
 Items = Annotated[list[T], FailFast()]
@@ -22,4 +23,4 @@ class Record(BaseModel):
 
 def fingerprint(*parts: object) -> str:
     """A short, stable name for JSON-like values. Stored data depends on it, so it must never change."""
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+    return hashlib.sha256(_SORTED.encode(parts).encode()).hexdigest()[:16]

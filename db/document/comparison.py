@@ -129,19 +129,19 @@ class Result(Record):
     model_id: str | None = None
     variant_id: str | None = None
     # The model's free dimensions: those that this side compiled as free, and those that it got pinned.
-    free_dims: Items[str] = []
-    pinned_dims: Items[str] = []
+    free_dims: Items[str] = Field(default_factory=list)
+    pinned_dims: Items[str] = Field(default_factory=list)
     # A hash of the model's contents.
     model_digest: str | None = None
     p50_ms: float | None = None
     p95_ms: float | None = None
     compile_s: float | None = None
     peak_memory_mb: float | None = None
-    samples_ms: Items[float] = []
-    round_rates: Items[PositiveFloat] = []
+    samples_ms: Items[float] = Field(default_factory=list)
+    round_rates: Items[PositiveFloat] = Field(default_factory=list)
     graph_id: str | None = None
     # Milliseconds per call by op type, from a separate profiled pass.
-    op_times_ms: dict[str, float] = {}
+    op_times_ms: dict[str, float] = Field(default_factory=dict)
     failure: str | None = None
     failed_step: FailedStep | None = None
     log: str | None = None
@@ -164,7 +164,7 @@ class Comparison(Record):
     case: str
     batch: int | None = None
     precision: str | None = None
-    shapes: dict[str, Items[int]] = {}
+    shapes: dict[str, Items[int]] = Field(default_factory=dict)
     old: Result
     new: Result
     rate_old: PositiveFloat | None = None
@@ -175,12 +175,12 @@ class Comparison(Record):
     threshold_pct: float = 3
     speed: Speed
     accuracy: Accuracy
-    outputs: Items[OutputCheck] = []
+    outputs: Items[OutputCheck] = Field(default_factory=list)
     message: str | None = None
     ops_old: dict[str, int] | None = None
     ops_new: dict[str, int] | None = None
-    reasons: Items[str] = []
-    culprits: Items[str] = []
+    reasons: Items[str] = Field(default_factory=list)
+    culprits: Items[str] = Field(default_factory=list)
     reproduce: str | None = None
     between: Between = "builds"
     # Lines of Python that load the model without the culprits.
@@ -188,10 +188,10 @@ class Comparison(Record):
     # A maintainer has accepted that this row is slower, for this commit.
     accepted: bool = False
     rounds: int = 0
-    outputs_old: Items[OutputCheck] = []
-    costs: Items[CostChange] = []
+    outputs_old: Items[OutputCheck] = Field(default_factory=list)
+    costs: Items[CostChange] = Field(default_factory=list)
     # What a reader should know beside the figures, such as which free dimensions were filled in.
-    notes: Items[str] = []
+    notes: Items[str] = Field(default_factory=list)
     # The row's place in the whole table, and the shard that measured it.
     position: int = 0
     shard: int = 1
@@ -200,18 +200,20 @@ class Comparison(Record):
     # Of a decoder with a cache, which has a row for each.
     phase: Phase | None = None
     # The names of the checks that the new side's outputs went through.
-    checks: Items[str] = []
+    checks: Items[str] = Field(default_factory=list)
     loss: Loss | None = None
     doubt: Doubt | None = None
     unmeasured: Unmeasured | None = None
     # The MODEL and the flags that select this case again, with the same settings.
-    arguments: Items[str] = []
+    arguments: Items[str] = Field(default_factory=list)
     # The accuracy is `known` because the case has a `known_failure`.
     excused: bool = False
     # Between two nights: the old side's times by op are the yardstick's.
     yardstick_profile: bool = False
     # Those of `metrics` that do not follow from the other keys.
-    own_metrics: dict[str, MetricChange] = Field(default={}, validation_alias="metrics", exclude=True)
+    own_metrics: dict[str, MetricChange] = Field(
+        default_factory=dict, validation_alias="metrics", exclude=True
+    )
 
     @model_validator(mode="after")
     def _complete(self) -> Self:

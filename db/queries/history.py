@@ -1,14 +1,16 @@
 """The one query for points, which reads the narrow columns into a frame, and finding windows of nights."""
 
 import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache, cached_property
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
 import pandas as pd
 import pydantic_core
+from numpy.typing import NDArray
 from sqlalchemy import ColumnElement, Connection, Select, bindparam, func, literal, select, tuple_
 
 from fusewatch.db.columns import Moment, from_json, in_batches
@@ -47,6 +49,7 @@ _COLUMNS = {
     "rate_high_pct": _c.high_pct,
     "rate_threshold_pct": _c.threshold_pct,
 }
+_INTEGERS = ["id", "run", "series", "old_series", "build", "old_build", "position"]
 _FLOATS = ["tolerance_used", *(f"{RATE.name}_{key}" for key in METRIC_KEYS)]
 
 
@@ -119,11 +122,30 @@ class Backlog:
     last_id: int
 
 
+Columns = dict[str, NDArray[Any]]
+
+
+class KeptPoints(dict[object, Columns]):
+    """The points of the runs that were read last, since every page asks for the same few nights."""
+
+    MOST_POINTS = 100_000
+    _points = 0
+
+    def add(self, key: object, columns: Columns) -> Columns:
+        # A run weighs as much as a dozen points.
+        self._points += len(columns["id"]) + 12
+        if self._points > self.MOST_POINTS:
+            self.clear()
+            self._points = 0
+        self[key] = columns
+        return columns
+
+
 class HistoryReader:
     """Serves one transaction. It leaves out a shard that is still running, which is judged when it ends."""
 
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+    def __init__(self, connection: Connection, kept: KeptPoints) -> None:
+        self._connection, self._kept = connection, kept
         self._runs: dict[int, DatedRun] = {}
         self._builds: dict[int, Build] = {}
         self.repairs = read_repairs(connection)
@@ -157,20 +179,14 @@ class HistoryReader:
         NAME_high_pct and NAME_threshold_pct.
         """
         costs = [metric.name for metric in metrics if metric is not RATE]
-        rows: list[Sequence[Any]] = []
-        for some in in_batches([run.id for run in of_runs]):
-            query = _select_points(bool(costs)).where(_c.run_id.in_(some))
-            if variants is not None:
-                # As a subquery for each row, which keeps the planner from walking a series through all time.
-                query = query.where(_variant_of(_c.series_new_id).in_(variants))
-            rows += self._finished(query)
+        parts, rows = list(self._of_runs(of_runs, variants, bool(costs))), list[Sequence[Any]]()
         for span in spans:
             bounds = {"since": span.since or _EARLIEST, "until": span.until or _LATEST}
             query = _select_span(bool(costs), span.kinds, span.side, span.last is not None)
             rows += self._finished(
                 query, series=span.series.id, count=span.last or span.first or 2**30, **bounds
             )
-        return self._frame(rows, costs)
+        return self._frame([*parts, _as_columns(rows, bool(costs))], costs)
 
     def whole_rows(self, ids: Sequence[int]) -> dict[int, Comparison]:
         return {
@@ -291,30 +307,48 @@ class HistoryReader:
     def _counted(self, kinds: Collection[str]) -> list[ColumnElement[bool]]:
         return [runs.c.kind.in_(kinds), runs.c.run.not_in(self.repairs.excluded)]
 
-    def _finished(self, query: Select[Any], **parameters: object) -> Sequence[Sequence[Any]]:
+    def _finished(self, query: Select[*tuple[Any, ...]], **parameters: object) -> Sequence[Sequence[Any]]:
         if self._running:
             # In SQL, so that they do not count towards a limit.
             query = query.where(tuple_(_c.run_id, _c.shard).not_in(self._running))
         return self._connection.execute(query, parameters).all()
 
-    def _frame(self, rows: Sequence[Sequence[Any]], costs: Sequence[str]) -> pd.DataFrame:
-        found = {run.id: run for run in self._dated(list({row[1] for row in rows}))}
-        order = {
-            run.id: place
-            for place, run in enumerate(sorted(found.values(), key=lambda run: (run.at, run.id)))
+    def _of_runs(
+        self, of_runs: Collection[DatedRun], variants: Collection[str] | None, with_costs: bool
+    ) -> Iterator[Columns]:
+        query = _select_points(with_costs).where(_c.run_id == bindparam("run"))
+        if variants is not None:
+            # As a subquery for each row, which keeps the planner from walking a series through all time.
+            query = query.where(_variant_of(_c.series_new_id).in_(variants))
+        for some in in_batches([run.id for run in of_runs]):
+            # Rows are only added, or replaced by an import, which also moves the alerts' revision on.
+            revision, wanted = read_progress(self._connection)[0], variants and frozenset(variants)
+            sizes = select(_c.run_id, func.count(), func.max(_c.id)).where(_c.run_id.in_(some))
+            for run_id, *size in self._finished(sizes.group_by(_c.run_id)):
+                key = (run_id, *size, revision, wanted, with_costs)
+                if (columns := self._kept.get(key)) is None:
+                    columns = self._kept.add(key, _as_columns(self._finished(query, run=run_id), with_costs))
+                yield columns
+
+    def _frame(self, parts: Sequence[Columns], costs: Sequence[str]) -> pd.DataFrame:
+        columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        found = sorted(self._dated(pd.unique(columns["run"]).tolist()), key=lambda run: (run.at, run.id))
+        places = _looked_up(columns["run"], {run.id: place for place, run in enumerate(found)}, int)
+        # Spans may overlap.
+        once = np.unique(columns["id"], return_index=True)[1]
+        order = once[np.lexsort((columns["position"][once], places[once]))]
+        columns = {name: each[order] for name, each in columns.items()}
+        self._load_builds(set(np.union1d(columns["build"], columns["old_build"]).tolist()))
+        objects: dict[str, dict[int, Any]] = {
+            "run": self._runs,
+            "series": self.series,
+            "old_series": self.series,
         }
-        rows = sorted({row[0]: row for row in rows}.values(), key=lambda row: (order[row[1]], row[9], row[0]))
-        values: dict[str, Sequence[Any]] = dict.fromkeys([*_COLUMNS, "metrics"], ())
-        values.update(zip(list(values), zip(*rows, strict=True), strict=False))
-        self._load_builds({*values["build"], *values["old_build"]})
-        objects: dict[str, dict[int, Any]] = {"run": found, "series": self.series, "old_series": self.series}
         for name, known in (objects | {"build": self._builds, "old_build": self._builds}).items():
-            values[name] = [*map(known.__getitem__, values[name])]
-        packed = values.pop("metrics")
-        frame = {
-            name: pd.Series(each, dtype=float if name in _FLOATS else object) for name, each in values.items()
-        }
-        return pd.DataFrame(frame | _unpacked(packed, costs), copy=False)
+            columns[name] = _looked_up(columns[name], known, object)
+        unpacked = _unpacked(columns.pop("metrics").tolist(), costs) if costs else {}
+        frame = {name: pd.Series(each, dtype=each.dtype, copy=False) for name, each in columns.items()}
+        return pd.DataFrame(frame | unpacked, copy=False)
 
     def _found(self, ids: Select[Any]) -> list[DatedRun]:
         return self._dated(self._connection.scalars(ids).all())
@@ -348,6 +382,19 @@ def _select_span(with_costs: bool, kinds: tuple[str, ...], side: str, backwards:
     )
     order = (_c.dated_at.desc(), _c.id.desc()) if backwards else (_c.dated_at, _c.id)
     return query.order_by(*order).limit(bindparam("count"))
+
+
+def _as_columns(rows: Sequence[Sequence[Any]], with_costs: bool) -> Columns:
+    names = [*_COLUMNS, *["metrics"] * with_costs]
+    return {
+        name: np.array(each, dtype=float if name in _FLOATS else int if name in _INTEGERS else object)
+        for name, each in zip(names, zip(*rows, strict=True) if rows else [()] * len(names), strict=True)
+    }
+
+
+def _looked_up(ids: NDArray[Any], known: Mapping[int, object], dtype: type) -> NDArray[Any]:
+    codes, distinct = pd.factorize(ids)
+    return np.fromiter((known[each] for each in distinct.tolist()), dtype, len(distinct))[codes]
 
 
 def _unpacked(packed: Sequence[str | None], names: Sequence[str]) -> dict[str, "pd.Series[float]"]:

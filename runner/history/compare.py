@@ -1,22 +1,24 @@
 """Compares two stored runs, or two variants, whose sides were mostly not timed in turns with each other."""
 
 import math
-import statistics
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
 from scipy.special import stdtrit
 
 from fusewatch.db.document import Comparison, Result, Run
 from fusewatch.db.document.base import fingerprint
-from fusewatch.db.document.metrics import RATE, metric_named
+from fusewatch.db.document.metrics import COSTS, RATE
 from fusewatch.db.document.run import HISTORY_KINDS
 from fusewatch.db.errors import InputError
-from fusewatch.runner.history.frame import History, Point, points_of
-from fusewatch.runner.history.steps import noise_sd
+from fusewatch.runner.history.fits import Floats, median, noise_of
+from fusewatch.runner.history.frame import NO_TRACK, History, Point, points_of
 from fusewatch.runner.history.stored import (
     Stored,
     blank_side,
@@ -25,7 +27,6 @@ from fusewatch.runner.history.stored import (
     swapped_row,
     with_reasons,
 )
-from fusewatch.runner.history.tracks import Track, tracks_of
 from fusewatch.runner.timing.statistics import Estimate
 from fusewatch.runner.timing.stopping import judge_stored, judge_without_interval, stored_change
 
@@ -66,6 +67,27 @@ class _Scaling(NamedTuple):
     doubt: Drift = NO_DRIFT
 
 
+@dataclass
+class _Past:
+    """The logarithms of one track's values and rates, with the number of each one's run among `run_count`."""
+
+    run_count: int
+    runs: NDArray[Any]
+    values: Floats
+    rates: Floats
+
+    @cached_property
+    def yardstick_rates(self) -> Floats:
+        """By the number of the run, and NaN where the track lacks it."""
+        found = np.full(self.run_count, np.nan)
+        found[self.runs] = self.rates - self.values
+        return found
+
+    @cached_property
+    def noise_of_values(self) -> float:
+        return noise_of(self.values)
+
+
 Joined = dict[tuple[object, ...], tuple[Stored | None, Stored | None]]
 
 
@@ -74,7 +96,10 @@ def compare_runs(
 ) -> Run:
     """Each variant against itself, or else the old and the new of `variants`."""
     with database.reading_history() as reader:
-        return Comparer(History(reader), new, old).compare(variants, any_machine)
+        compared = Comparer(History(reader), new, old).compare(variants, any_machine)
+    for row in () if compared.paired else compared.rows:
+        _judge_costs(with_reasons(row), new, len(compared.rows))
+    return compared
 
 
 def sides_note(new: Run, old: Run) -> str:
@@ -88,7 +113,7 @@ class Comparer:
         self._history, self._new, self._old = history, new, old
 
     @cached_property
-    def points(self) -> list[Point]:
+    def frame(self) -> pd.DataFrame:
         """The points of both runs, and of the runs that led up to the later one."""
         reader = self._history.reader
         sides = sorted(
@@ -101,7 +126,7 @@ class Comparer:
             *reader.up_to(kinds, later.zoo, sides[-1], RUNS_READ),
             *(run for run in sides if run.document.kind in kinds),
         }
-        return points_of(self._history.frame(runs, each_side=not is_night))
+        return self._history.frame(runs, each_side=not is_night)
 
     def compare(self, variants: tuple[str, str] | None, any_machine: bool = True) -> Run:
         new, old = self._new, self._old
@@ -117,11 +142,10 @@ class Comparer:
             row.id, row.position = fingerprint(*key), position
             if before and after:
                 by_ratios += self._judge_speed(row, before, after, len(joined))
-                _judge_costs(row, new, len(joined))
             elif _lacks_cases(*((old, new) if after else (new, old))):
                 row.speed, row.unmeasured = "skipped", "absent"
                 row.message = row.message if after else "The new run did not get to this case."
-            rows.append(with_reasons(row))
+            rows.append(row)
         if by_ratios:
             anchor = "yardstick" if new.kind == "nightly" else "variant"
             diffs = sum(row.diff_pct is not None for row in rows)
@@ -192,16 +216,20 @@ class Comparer:
 
     @cached_property
     def _by_row(self) -> dict[tuple[str, str, str], Point]:
-        runs = (self._old.run, self._new.run)
-        return {
-            (run, point.row, point.series.variant): point
-            for point in self.points
-            if (run := point.run.document.run) in runs
-        }
+        runs = [self._history.reader.find(run.run) for run in (self._old, self._new)]
+        points = points_of(self.frame[self.frame["run"].isin(runs)])
+        return {(point.run.document.run, point.row, point.series.variant): point for point in points}
 
     @cached_property
-    def _tracks(self) -> dict[int, Track]:
-        return {track.points[0].track: track for track in tracks_of(self._history, self.points)}
+    def _tracks(self) -> dict[int, _Past]:
+        runs, distinct = pd.factorize(self.frame["run"])
+        values, rates = (np.log(self.frame[name].to_numpy()) for name in ("rate_value", "rate_new"))
+        places: dict[Any, Any] = self.frame.groupby("rate_track").indices
+        return {
+            track: _Past(len(distinct), runs[at], values[at], rates[at])
+            for track, at in places.items()
+            if track != NO_TRACK
+        }
 
     def _judge_speed(self, row: Comparison, old: Stored, new: Stored, rows: int) -> bool:
         """Says whether it went by the sides' ratios to what they were timed in turns with."""
@@ -225,9 +253,7 @@ class Comparer:
             variances = [_rate_variance(each.result.round_rates) for each in (old, new)]
         assert row.rate_old is not None
         row.diff_pct = 100 * (new.rate - row.rate_old) / row.rate_old
-        learnt = max(
-            filter(None, (self._drift(point, bool(scaling)) for point in (before, after))), default=None
-        )
+        learnt = self._drift((before, after), bool(scaling))
         if None in variances and learnt is None and not (scaling and scaling.doubt.sd):
             row.speed = judge_without_interval(row.diff_pct, row.threshold_pct)
             return bool(scaling)
@@ -273,50 +299,43 @@ class Comparer:
             doubt = Drift(abs(math.log(scale)) / 2, why=_BORROWED_MOVE) if scale else NO_DRIFT
             return _Scaling(new.old / old.old * scale, doubt) if scale else None
         # The yardstick's own gain from one variant to the other is the same every night, but for the drift.
-        olds = {point.run: point.new / point.value for point in self._tracks[old.track].points}
-        gains = [
-            math.log(point.new / point.value / olds[point.run])
-            for point in self._tracks[new.track].points
-            if point.run in olds
-        ]
-        if not gains:
+        gains = self._tracks[new.track].yardstick_rates - self._tracks[old.track].yardstick_rates
+        gains = gains[~np.isnan(gains)]
+        if not len(gains):
             return None
-        gain = statistics.median(gains)
+        gain = median(gains)
         # What the standard error of a median is for one value, from the median distance to it.
-        spread, root = 1.86 * statistics.median(abs(each - gain) for each in gains), math.sqrt(len(gains))
+        spread, root = 1.86 * median(np.abs(gains - gain)), math.sqrt(len(gains))
         doubt = Drift(spread / root, len(gains) / 3)
         if len(gains) < RUNS_TO_LEARN_FROM:
             doubt = Drift(max(spread, DEFAULT_RATE_DRIFT.sd) / root)
         return _Scaling(factor / math.exp(gain), doubt)
 
-    def _drift(self, point: Point | None, of_ratios: bool) -> Drift | None:
-        """Learnt from the point's track. A few real steps do not move it."""
-        track = self._tracks.get(point.track) if point else None
-        if (
-            track is None
-            or len(track.points) < RUNS_TO_LEARN_FROM
-            or (of_ratios and not track.points[0].yardstick)
-        ):
-            return None
-        sd = math.sqrt(2) * noise_sd(track.values if of_ratios else [each.new for each in track.points])
-        # Differences between neighbours overlap, and are worth about two thirds as many independent ones.
-        return Drift(max(sd, LEAST_DRIFT_SD), 2 * (len(track.points) - 1) / 3)
+    def _drift(self, points: Sequence[Point | None], of_ratios: bool) -> Drift | None:
+        """Learnt from the noisier of the points' tracks. A few real steps do not move it."""
+        drifts = []
+        for number in {point.track for point in points if point and (point.yardstick or not of_ratios)}:
+            track = self._tracks.get(number)
+            if track and len(track.runs) >= RUNS_TO_LEARN_FROM:
+                sd = math.sqrt(2) * (track.noise_of_values if of_ratios else noise_of(track.rates))
+                # Differences between neighbours overlap, and are worth two thirds as many independent ones.
+                drifts.append(Drift(max(sd, LEAST_DRIFT_SD), 2 * (len(track.runs) - 1) / 3))
+        return max(drifts, default=None)
 
 
 def _judge_costs(row: Comparison, run: Run, rows: int) -> None:
     changes = {}
-    for name, change in row.metrics.items() if row.diff_pct is not None else ():
-        metric = metric_named(name)
+    for metric in COSTS if row.diff_pct is not None else ():
+        old, new = (getattr(side, metric.result_key or "", None) for side in (row.old, row.new))
+        threshold_pct = run.threshold_of(metric)
         if (
-            metric is not RATE
-            and change.old
-            and change.new
-            and 1 / _MOST_SCALE < change.new / change.old < _MOST_SCALE
+            old
+            and new
+            and metric.matters(old, new, threshold_pct)
+            and 1 / _MOST_SCALE < new / old < _MOST_SCALE
         ):
-            error = COST_DRIFT * metric.bias_sd
-            found = Estimate(math.log(change.old), math.log(change.new), error, math.inf, rounds=1)
-            if metric.matters(change.old, change.new, threshold_pct := run.threshold_of(metric)):
-                changes[name] = stored_change(metric, found, threshold_pct, rows)
+            found = Estimate(math.log(old), math.log(new), COST_DRIFT * metric.bias_sd, math.inf, rounds=1)
+            changes[metric.name] = stored_change(metric, found, threshold_pct, rows)
     if changes:
         row.add_costs(changes)
 

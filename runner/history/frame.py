@@ -7,7 +7,7 @@ and the change between them is the ratio of their values, however many other nig
 import dataclasses
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fusewatch.db.document import Accuracy, Speed
+from fusewatch.db.document import Accuracy, Run, Speed
 from fusewatch.db.document.alert import Night
 from fusewatch.db.document.comparison import is_failure
 from fusewatch.db.document.metrics import METRICS, RATE, Metric
@@ -184,7 +184,7 @@ class History:
 
     def _repaired(self, frame: pd.DataFrame) -> pd.DataFrame:
         if excluded := self.reader.repairs.excluded:
-            frame = frame[np.array([run.document.run not in excluded for run in frame["run"]], dtype=bool)]
+            frame = frame[~_where_run(frame, lambda run: run.run in excluded)]
         if self._continuations:
             frame = frame.assign(
                 series=frame["series"].map(self.continuation),
@@ -258,7 +258,7 @@ def _continued(
 
 def _with_confirmations(frame: pd.DataFrame) -> pd.DataFrame:
     """Moves each row of a `confirm` run into the `confirmation` of the point that it measured again."""
-    confirms = np.array([run.document.kind == "confirm" for run in frame["run"].tolist()], dtype=bool)
+    confirms = _where_run(frame, lambda run: run.kind == "confirm")
     confirmations, refuted = (
         np.full(len(frame) - confirms.sum(), None),
         np.zeros(len(frame) - confirms.sum(), bool),
@@ -296,12 +296,17 @@ def _each_side(frame: pd.DataFrame, metrics: Collection[Metric]) -> pd.DataFrame
     return both.reset_index(drop=True).assign(**dict.fromkeys(unknown, np.nan))
 
 
-def _yardsticks(frame: pd.DataFrame) -> list[str | None]:
-    columns = (frame[name].tolist() for name in ("run", "old_series", "old_build", "rate_old"))
-    return [
-        (series.variant if run.document.kind == "run" else build.fingerprint) if rate > 0 else None
-        for run, series, build, rate in zip(*columns, strict=True)
-    ]
+def _where_run(frame: pd.DataFrame, holds: Callable[[Run], bool]) -> NDArray[np.bool_]:
+    codes, runs = pd.factorize(frame["run"].to_numpy())
+    return np.array([holds(run.document) for run in runs], dtype=bool)[codes]
+
+
+def _yardsticks(frame: pd.DataFrame) -> NDArray[Any]:
+    found = np.array([build.fingerprint for build in frame["old_build"].tolist()], dtype=object)
+    of_variants = _where_run(frame, lambda run: run.kind == "run")
+    found[of_variants] = [series.variant for series in frame["old_series"].to_numpy()[of_variants]]
+    found[~(frame["rate_old"].to_numpy() > 0)] = None
+    return found
 
 
 def _spells(series: NDArray[Any], is_ratio: NDArray[np.bool_]) -> NDArray[Any]:

@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from fusewatch.db.document import Accuracy, Comparison, Machine, OutputCheck, Result, Run, Speed
 from fusewatch.db.errors import InputError
@@ -12,8 +12,7 @@ from fusewatch.runner.reasons import reasons_for
 _OPPOSITES: dict[Speed, Speed] = {"slower": "faster", "faster": "slower"}
 
 
-@dataclass(frozen=True)
-class Stored:
+class Stored(NamedTuple):
     """One side of a stored row."""
 
     run: Run
@@ -41,7 +40,10 @@ class Stored:
 
 
 def variants_of(run: Run) -> list[str]:
-    return list(dict.fromkeys(stored.result.variant for stored in results_of(run)))
+    sides = (
+        [row.old] * (row.between == "variants") + [row.new] * (row.speed != "removed") for row in run.rows
+    )
+    return list(dict.fromkeys(side.variant for pair in sides for side in pair))
 
 
 def command_for(row: Comparison, command: str, *words: str) -> str:
@@ -57,20 +59,22 @@ def results_of(run: Run, variant: str | None = None) -> list[Stored]:
     """Every variant of a `run`, and else only the new side."""
     results = []
     for row, machine in run.rows_with_machines():
-        old, new = _both_sides(run, row, machine)
-        results += [old] * (row.between == "variants") + [new] * (row.speed != "removed")
-    chosen = [each for each in results if variant in (None, each.result.variant)]
-    if variant and not chosen:
+        if row.between == "variants" and variant in (None, row.old.variant):
+            results.append(_old_side(run, row, machine))
+        if row.speed != "removed" and variant in (None, row.new.variant):
+            results.append(_new_side(run, row, machine))
+    if variant and not results:
         has = ", ".join(variants_of(run)) or "none"
         raise InputError(f"Run {run.run} has no result of the variant {variant!r}. It has: {has}.")
-    return chosen
+    return results
 
 
-def _both_sides(run: Run, row: Comparison, machine: Machine) -> tuple[Stored, Stored]:
-    return (
-        Stored(run, row, machine, row.old, row.rate_old, row.ops_old, row.outputs_old),
-        Stored(run, row, machine, row.new, row.rate_new, row.ops_new, row.outputs),
-    )
+def _old_side(run: Run, row: Comparison, machine: Machine) -> Stored:
+    return Stored(run, row, machine, row.old, row.rate_old, row.ops_old, row.outputs_old)
+
+
+def _new_side(run: Run, row: Comparison, machine: Machine) -> Stored:
+    return Stored(run, row, machine, row.new, row.rate_new, row.ops_new, row.outputs)
 
 
 def blank_side(run: Run, variant: str | None) -> Result:
@@ -125,7 +129,7 @@ def with_reasons(row: Comparison) -> Comparison:
 
 
 def swapped_row(run: Run, row: Comparison, machine: Machine) -> Comparison:
-    new, old = _both_sides(run, row, machine)
+    old, new = _new_side(run, row, machine), _old_side(run, row, machine)
     swapped = row_between(old, new, (), (old.result.variant, new.result.variant))
     swapped.id, swapped.position, swapped.rounds = row.id, row.position, row.rounds
     if row.rate_old and row.rate_new:

@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import NamedTuple
 
 from fusewatch.db.document.alert import Alert, Levels, Night
 from fusewatch.db.document.metrics import FUSION_GAIN, RATE, Metric
@@ -147,14 +146,6 @@ def recent_level(tonight: Point, earlier: Sequence[tuple[Point, float]]) -> floa
     return max(statistics.median(values), statistics.median(values[-RECENT_NIGHTS:])) if values else None
 
 
-class Level(NamedTuple):
-    """Logarithms of rates."""
-
-    level: float
-    # Since the last night of its track. None on the first.
-    change: float | None
-
-
 @dataclass(frozen=True, eq=False)
 class Line:
     """One case and variant, with no step where the machine or the yardstick changed.
@@ -163,7 +154,10 @@ class Line:
     """
 
     points: dict[DatedRun, Point]
-    levels: dict[DatedRun, Level]
+    # Logarithms of rates.
+    levels: dict[DatedRun, float]
+    # Each level's change since the last night of its track. The first night of a track has none.
+    changes: dict[DatedRun, float]
     # The levels end at the latest ratio to a yardstick. Without one, they end at the latest rate.
     is_ratio: bool
 
@@ -227,16 +221,16 @@ def _line(points: dict[DatedRun, Point]) -> Line:
     """A new track starts at the level that the line has reached."""
     offsets: dict[int, float] = {}
     latest_of: dict[int, float] = {}
-    levels, latest = {}, 0.0
+    levels, changes, latest = {}, {}, 0.0
     right = [point for point in points.values() if point.track != NO_TRACK and not point.fails]
     for point in right:
-        log = math.log(point.value)
-        latest = log + offsets.setdefault(point.track, latest - log)
-        levels[point.run] = latest, latest - latest_of[point.track] if point.track in latest_of else None
-        latest_of[point.track] = latest
+        log, track = math.log(point.value), point.track
+        latest = levels[point.run] = log + offsets.setdefault(track, latest - log)
+        if track in latest_of:
+            changes[point.run] = latest - latest_of[track]
+        latest_of[track] = latest
     if not right:
-        return Line(points, {}, is_ratio=False)
+        return Line(points, {}, {}, is_ratio=False)
     last = next((point for point in reversed(right) if point.yardstick), right[-1])
-    shift = math.log(last.value) - levels[last.run][0]
-    shifted = {run: Level(level + shift, change) for run, (level, change) in levels.items()}
-    return Line(points, shifted, is_ratio=bool(last.yardstick))
+    shift = math.log(last.value) - levels[last.run]
+    return Line(points, {run: level + shift for run, level in levels.items()}, changes, bool(last.yardstick))

@@ -26,3 +26,18 @@ def test_a_window_of_nights_is_read_alike_on_both_engines(db):
     with db.reading_alert_groups() as reader:
         alerts = reader.newest_open(5)
         assert (alerts.count, alerts.group_count, alerts.newest[0].kind) == (1, 1, "tolerance")
+
+
+def test_points_that_were_read_before_follow_an_import_that_replaces_them(db):
+    nights = Nights(db, noise=0)
+    nights.play(1, nightly_row())
+
+    def thresholds():
+        with db.reading_history() as reader:
+            return reader.points(reader.latest("nightly", 1))["rate_threshold_pct"].tolist()
+
+    assert thresholds() == [3]
+    with db.importing() as importing:
+        importing.remove_rows("night-0", ["resnet/fused"])
+        importing.add_run(nights.latest.model_copy(update={"rows": [nightly_row(threshold_pct=5)]}))
+    assert thresholds() == [5]

@@ -51,6 +51,7 @@ class Scale:
         reach = 2 * max([LINEAR_PCT / 2, *(row.threshold_pct for row in rows)])
         held = [-reach, reach, *(row.diff_pct for row in rows if row.diff_pct is not None)]
         self._left, self._right = _stretched(min(held)) - _MARGIN, _stretched(max(held)) + _MARGIN
+        self._bands: dict[float, str] = {}
 
     def place(self, percent: float) -> float:
         share = (_stretched(percent) - self._left) / (self._right - self._left)
@@ -66,10 +67,16 @@ class Scale:
 
     def style(self, row: Comparison) -> str:
         """The CSS variables from which the style sheet draws the row."""
-        places = {"from": -row.threshold_pct, "zero": 0, "to": row.threshold_pct}
-        if row.diff_pct is not None:
-            ends = {"low": row.low_pct, "diff": row.diff_pct, "high": row.high_pct}
-            places |= {name: row.diff_pct if at is None else at for name, at in ends.items()}
+        if row.threshold_pct not in self._bands:
+            band = {"from": -row.threshold_pct, "zero": 0, "to": row.threshold_pct}
+            self._bands[row.threshold_pct] = self._variables(band)
+        if row.diff_pct is None:
+            return self._bands[row.threshold_pct]
+        ends = {"low": row.low_pct, "diff": row.diff_pct, "high": row.high_pct}
+        places = {name: row.diff_pct if at is None else at for name, at in ends.items()}
+        return f"{self._bands[row.threshold_pct]};{self._variables(places)}"
+
+    def _variables(self, places: dict[str, float]) -> str:
         return ";".join(f"--{name}:{self.place(percent)}%" for name, percent in places.items())
 
 

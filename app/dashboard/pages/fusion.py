@@ -2,10 +2,11 @@
 
 import math
 import statistics
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import pandas as pd
 from dash import html
 from dash.development.base_component import Component
 
@@ -33,9 +34,10 @@ from fusewatch.db.document.comparison import is_failure
 from fusewatch.db.errors import InputError
 from fusewatch.db.queries.history import DatedRun, HistoryReader
 from fusewatch.runner.history.compare import RUNS_READ, Comparer
-from fusewatch.runner.history.frame import UNFUSED, History, Point, points_of
+from fusewatch.runner.history.frame import UNFUSED, History, points_of
 from fusewatch.runner.history.stored import build_flag, command_for, variants_of
 from fusewatch.runner.history.tracks import lines_of, mean_levels, percent, power
+from fusewatch.runner.reasons import reasons_for
 
 CARDS_OPEN = 4
 CARDS_SHOWN = 100
@@ -92,8 +94,8 @@ def read_fusion(database: Database, run_id: str | None, variant: str | None) -> 
             raise InputError(f"The run {run.run!r} did not measure {wanted} against {UNFUSED}.")
         read = reader.up_to([run.kind], run.zoo, source, RUNS_READ + 1)
         past = read[-RUNS_READ:]
-        points = comparer.points if run.kind == "nightly" else points_of(history.frame(past, [variant]))
-        moves = _moves(points, variant, past)
+        frame = comparer.frame if run.kind == "nightly" else history.frame(past, [variant])
+        moves = _moves(frame, variant, past)
         gains = {}
         for row in filter(_has_gain, rows[variant]):
             own = moves.get((reader.repairs.name_of(row.case), row.batch), {})
@@ -161,22 +163,19 @@ def _rows_against_unfused(run: Run, comparer: Comparer) -> dict[str, list[Compar
     return {variant: rows for variant, rows in found.items() if rows}
 
 
-def _moves(points: Sequence[Point], variant: str, past: Sequence[DatedRun]) -> Gains:
+def _moves(frame: pd.DataFrame, variant: str, past: Sequence[DatedRun]) -> Gains:
     """The gains but for a constant. A night's follows two ratios to the yardstick, which do not drift."""
 
-    def levels(chosen: list[Point]) -> Gains:
-        return {
-            (line.series.case, line.series.batch): {
-                run: line.levels[run].level for run in past if run in line.levels
-            }
-            for line in lines_of(chosen)
-        }
-
-    if not past or past[-1].document.kind != "nightly":
-        return levels([point for point in points if point.yardstick == UNFUSED])
-    fused, unfused = (
-        levels([point for point in points if point.series.variant == name]) for name in (variant, UNFUSED)
-    )
+    is_nightly = bool(past) and past[-1].document.kind == "nightly"
+    levels: defaultdict[str, Gains] = defaultdict(dict)
+    chosen = [each for each in frame["series"].unique() if each.variant in (variant, UNFUSED)]
+    wanted = frame["series"].isin(chosen) if is_nightly else frame["yardstick"] == UNFUSED
+    for line in lines_of(points_of(frame[wanted])):
+        series = line.series
+        levels[series.variant][series.case, series.batch] = line.levels
+    fused, unfused = levels[variant], levels[UNFUSED]
+    if not is_nightly:
+        return fused
     return {
         case: {run: level - unfused[case][run] for run, level in own.items() if run in unfused[case]}
         for case, own in fused.items()
@@ -242,7 +241,7 @@ def _card(row: Comparison, run: Run) -> Node:
     return node(
         "article",
         node("h3", status(verdict), " ", name),
-        *(node("p", text.one_line(line)) for line in (what, *row.reasons)),
+        *(node("p", text.one_line(line)) for line in (what, *(row.reasons or reasons_for(row)))),
         command(
             text.inert(
                 command_for(

@@ -54,7 +54,7 @@ def read_window(history: History, read: list[DatedRun], count: int, variant: str
     ]
     measured = [line for line in lines if not shown.isdisjoint(line.levels)]
     averaged = [line for line in measured if line.is_ratio] or measured
-    levels = [{run: each.level for run, each in line.levels.items() if run in shown} for line in averaged]
+    levels = [{run: level for run, level in line.levels.items() if run in shown} for line in averaged]
     following = history.reader.after(HISTORY_KINDS, nights[-1], count)
     return Window(
         variant=variant,
@@ -77,14 +77,14 @@ def _rank(line: Line, nights: Sequence[DatedRun]) -> tuple[int, float]:
         return 1, net
     if any(point.fails for point in points):
         return 2, net
-    changes = [line.levels[night].change or 0 for night in nights if night in line.levels]
+    changes = [line.changes.get(night, 0) for night in nights]
     drop = percent(min(changes, default=0))
     return (3, drop) if drop < -threshold else (4, net)
 
 
 def net_change_pct(line: Line, nights: Sequence[DatedRun]) -> float | None:
     """From the first of the nights with a level to the last."""
-    levels = [line.levels[night].level for night in nights if night in line.levels]
+    levels = [line.levels[night] for night in nights if night in line.levels]
     return percent(levels[-1] - levels[0]) if len(levels) > 1 else None
 
 
@@ -135,14 +135,14 @@ def _row(
     line: Line, name: str, columns: Sequence[tuple[DatedRun, str, str]], against_start: bool, tab_index: int
 ) -> Node:
     series, nights = line.series, [night for night, _, _ in columns]
-    start = next((line.levels[night].level for night in nights if night in line.levels), 0)
+    start = next((line.levels[night] for night in nights if night in line.levels), 0)
     cells = []
     for night, night_name, href in columns:
         point, level = line.points.get(night), line.levels.get(night)
         if point is None:
             shade, mark, words = "absent", "", "not measured"
         else:
-            change = None if level is None else level.level - start if against_start else level.change
+            change = None if level is None else level - start if against_start else line.changes.get(night)
             shade, mark, words = _look(point, change, has_level=level is not None)
             # A fingerprint needs no quoting, and this is done for thousands of cells.
             href = f"{href}?row={point.row}"

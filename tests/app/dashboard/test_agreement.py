@@ -67,7 +67,7 @@ def test_all_agree_with_each_other_and_with_the_truth(tmp_path, seed):
         truth = generate(Nights(database, noise=0), chance)
         lines = drawn_lines(database, {"name": "resnet"}, "fused")
         [overview] = (
-            {run.document.run: math.exp(each.level) for run, each in line.levels.items()}
+            {run.document.run: math.exp(level) for run, level in line.levels.items()}
             for line in read_overview(database, None, None, None, 60).window.lines
             if line.series.case == "resnet"
         )

@@ -18,7 +18,7 @@ def overview(nights, zoo=None, variant=None, until=None, count=30):
 
 def changes(nights):
     [line] = overview(nights).window.lines
-    return [None if each.change is None else round(percent(each.change), 1) for each in line.levels.values()]
+    return [round(percent(line.changes[run]), 1) if run in line.changes else None for run in line.levels]
 
 
 def means(nights):
