@@ -124,9 +124,7 @@ def sparkline(logs: Sequence[float | None]) -> Node:
     known = [(index, log) for index, log in enumerate(logs) if log is not None]
     low, high = min(log for _, log in known), max(log for _, log in known)
     middle, span = (low + high) / 2, max(high - low, 4 * LEAST_SPAN)
-    points = (
-        f"{80 * index / (len(logs) - 1):.1f},{9 - 16 * (log - middle) / span:.1f}" for index, log in known
-    )
+    points = (f"{80 * index // (len(logs) - 1)},{9 - 16 * (log - middle) / span:.1f}" for index, log in known)
     return node("svg", node("polyline", points=" ".join(points)), className="spark", aria_hidden=True)
 
 

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy.special import stdtrit
 
 from fusewatch.db.document import Comparison, Result, Run
 from fusewatch.db.document.base import fingerprint
@@ -27,7 +26,7 @@ from fusewatch.runner.history.stored import (
     swapped_row,
     with_reasons,
 )
-from fusewatch.runner.timing.statistics import Estimate
+from fusewatch.runner.timing.statistics import Estimate, t_quantile
 from fusewatch.runner.timing.stopping import judge_stored, judge_without_interval, stored_change
 
 if TYPE_CHECKING:
@@ -391,7 +390,7 @@ def _ratio_variance(row: Comparison) -> float | None:
     if row.low_pct is None or row.high_pct is None or not -100 < row.low_pct <= row.high_pct:
         return None
     margin = (math.log(100 + row.high_pct) - math.log(100 + row.low_pct)) / 2
-    return (margin / float(stdtrit(max(row.rounds - 1, 1), 0.975))) ** 2
+    return (margin / t_quantile(max(row.rounds - 1, 1), 0.05)) ** 2
 
 
 def _interval_note(drift: Drift) -> str:

@@ -5,6 +5,7 @@ and the change between them is the ratio of their values, however many other nig
 """
 
 import dataclasses
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -97,7 +98,9 @@ class Point(NamedTuple):
 def points_of(frame: pd.DataFrame, metric: Metric = RATE) -> list[Point]:
     own = Point._fields.index("old")
     names = [*Point._fields[:own], *(f"{metric.name}_{name}" for name in Point._fields[own:])]
-    return list(map(Point._make, zip(*(frame[name].tolist() for name in names), strict=True)))
+    lines = zip(*(frame[name].tolist() for name in names), strict=True)
+    # As Point._make does, at half the cost.
+    return list(map(tuple.__new__, itertools.repeat(Point), lines))
 
 
 def is_gone(last_seen: datetime, later_nights: Sequence[datetime]) -> bool:

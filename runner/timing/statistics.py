@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from statistics import fmean, median
 
 import numpy as np
@@ -51,10 +52,16 @@ class Estimate:
         return 100 * math.expm1(self.new - self.old)
 
     def interval_pct(self, error_rate: float = 0.05) -> tuple[float, float]:
-        quantile = float(stdtrit(self.degrees_of_freedom, 1 - error_rate / 2))
+        quantile = t_quantile(self.degrees_of_freedom, error_rate)
         margin = min(quantile * self.standard_error, MAX_MARGIN)
         change = self.new - self.old
         return 100 * math.expm1(change - margin), 100 * math.expm1(change + margin)
+
+
+@lru_cache(maxsize=256)
+def t_quantile(degrees_of_freedom: float, error_rate: float) -> float:
+    """How many standard errors an interval reaches to each side."""
+    return float(stdtrit(degrees_of_freedom, 1 - error_rate / 2))
 
 
 def observe(old: NDArray[np.float64], new: NDArray[np.float64], disturbance: float = 0) -> Observation:

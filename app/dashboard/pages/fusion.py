@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 from dash import html
 from dash.development.base_component import Component
@@ -168,8 +169,9 @@ def _moves(frame: pd.DataFrame, variant: str, past: Sequence[DatedRun]) -> Gains
 
     is_nightly = bool(past) and past[-1].document.kind == "nightly"
     levels: defaultdict[str, Gains] = defaultdict(dict)
-    chosen = [each for each in frame["series"].unique() if each.variant in (variant, UNFUSED)]
-    wanted = frame["series"].isin(chosen) if is_nightly else frame["yardstick"] == UNFUSED
+    codes, all_series = pd.factorize(frame["series"].to_numpy())
+    is_either = np.array([each.variant in (variant, UNFUSED) for each in all_series], dtype=bool)[codes]
+    wanted = is_either if is_nightly else frame["yardstick"] == UNFUSED
     for line in lines_of(points_of(frame[wanted])):
         series = line.series
         levels[series.variant][series.case, series.batch] = line.levels
