@@ -1,10 +1,7 @@
 """The first page: is anything wrong, and since when?"""
 
-from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
-from typing import NamedTuple
+from datetime import UTC, datetime
 
 from dash import html
 from dash.development.base_component import Component
@@ -15,7 +12,6 @@ from fusewatch.app.dashboard.elements import (
     DiffBars,
     Node,
     Tree,
-    case_name,
     choices,
     command,
     link,
@@ -26,36 +22,23 @@ from fusewatch.app.dashboard.elements import (
     steps,
 )
 from fusewatch.app.dashboard.pages.heat_map import CASES_SHOWN, Window, heat_map, read_window
+from fusewatch.app.dashboard.pages.latest import Latest, read_latest, verdict_card
 from fusewatch.app.tables import text
 from fusewatch.app.tables.alerts import commit_range, sentence
-from fusewatch.app.tables.marks import VERDICT
 from fusewatch.app.tables.report import Table, build_report, severity
 from fusewatch.db import Database
-from fusewatch.db.document.metrics import RATE
 from fusewatch.db.document.run import HISTORY_KINDS
 from fusewatch.db.errors import InputError
 from fusewatch.db.queries.alerts import OpenAlerts
-from fusewatch.db.queries.history import DatedRun, HistoryReader
-from fusewatch.runner.history.frame import History, Point, is_gone, points_of
+from fusewatch.runner.history.frame import History
 from fusewatch.runner.history.groups import Group, groups_of, worst_first
 from fusewatch.runner.history.tracks import (
-    LEVEL_NIGHTS,
-    by_case,
-    earlier_values,
-    percent,
     power,
-    recent_level,
-    tracks_of,
 )
 
-# One late night is forgiven.
-OLD = timedelta(days=2)
-ROWS_NAMED = 3
 GROUPS_SHOWN = 5
 # Nights read before those that are shown, so that the first has an earlier one on its kind of machine.
 LOOKBACK = 4
-# The nights among which each kind of machine's latest is sought. Where a day has many, a month of them.
-NIGHTS_SEARCHED, MOST_NIGHTS_SEARCHED = 60, 1000
 # Stands for the nights that name no zoo, as imported ones do not.
 NO_ZOO = "(no zoo)"
 
@@ -63,33 +46,6 @@ ROWS_SHOWN = 20
 
 # The first of each is the default.
 _OPTIONS = {"nights": ("30", "15", "60"), "against": ("night", "start"), "cases": ("worst", "all")}
-
-
-class Finding(NamedTuple):
-    point: Point
-    # Against its recent level.
-    diff_pct: float | None = None
-
-
-@dataclass(frozen=True)
-class Latest:
-    """The latest result of each row on each kind of machine that is still in use."""
-
-    night: DatedRun
-    # The latest that `-k` did not filter.
-    whole_night: DatedRun
-    rows: int
-    # The rows of the night that have no earlier rate to be compared with.
-    uncompared: list[Finding]
-    # The largest change first.
-    slower: list[Finding]
-    faster: list[Finding]
-    newly_failing: list[Finding]
-    still_failing: list[Finding]
-    # Their outputs are wrong with no excuse, as the yardstick's are, or are not known to be right.
-    doubtful: list[Finding]
-    # The alerts do not account for all nights yet.
-    is_unjudged: bool
 
 
 @dataclass(frozen=True)
@@ -116,132 +72,17 @@ def read_overview(
         read = reader.up_to(HISTORY_KINDS, zoos[zoo], end, nights + LOOKBACK)
         if end and end not in read:
             raise InputError(f"The run {end.document.run!r} is no night of the zoo {zoo!r}.")
-        history, recent = History(reader), _recent_nights(reader, zoos[zoo])
-        points = points_of(history.frame(_last_on_each_machine(recent)))
-        variants = sorted(
-            {point.series.variant for point in points}
-            | {new for _, new in reader.variants([end] if end else [])}
-        )
+        history = History(reader)
+        latest = read_latest(history, zoos[zoo])
+        variants = sorted(latest.variants | {new for _, new in reader.variants([end] if end else [])})
         variant = variant or ("fused" if "fused" in variants else next(iter(variants), "fused"))
         return Overview(
             zoo=zoo,
             zoos=sorted(zoos),
             variants=sorted({*variants, variant}),
-            latest=_latest(history, points, recent),
+            latest=latest,
             window=read_window(history, read, nights, variant),
         )
-
-
-def _recent_nights(reader: HistoryReader, zoo: str | None) -> list[DatedRun]:
-    nights = reader.up_to(HISTORY_KINDS, zoo, None, NIGHTS_SEARCHED)
-    since = nights[-1].at - timedelta(days=NIGHTS_SEARCHED / 2)
-    if len(nights) < NIGHTS_SEARCHED or nights[0].at <= since:
-        return nights
-    return [
-        night for night in reader.up_to(HISTORY_KINDS, zoo, None, MOST_NIGHTS_SEARCHED) if night.at > since
-    ]
-
-
-def _last_on_each_machine(nights: Sequence[DatedRun]) -> list[DatedRun]:
-    by_machine = defaultdict(list)
-    for night in nights:
-        by_machine[night.document.machine.kind, night.document.filter, night.document.threads].append(night)
-    return [
-        night
-        for own in by_machine.values()
-        if not is_gone(own[-1].at, [other.at for other in nights if other.at > own[-1].at])
-        for night in own[-LEVEL_NIGHTS - 1 :]
-    ]
-
-
-def _latest(history: History, points: Sequence[Point], recent: Sequence[DatedRun]) -> Latest:
-    """A standing diff to the yardstick is no news, so each rate is held against its own recent level."""
-    night, spells = recent[-1], defaultdict(list)
-    for number, own in enumerate(by_case(points)):
-        for point in own.values():
-            spells[number, point.series.setup].append(point)
-    latest = {own[-1].id: own[-1] for own in spells.values()}
-    alerts = defaultdict(list)
-    for alert in history.reader.alerts(since=points[0].run.at) if points else ():
-        if alert.levels and alert.levels.metric == RATE.name and not alert.withdrawn:
-            alerts[alert.series].append(alert)
-    changes, tracks = [], tracks_of(history, points)
-    for track in (track for track in tracks if track.points[-1].id in latest):
-        last = track.points[-1]
-        earlier = earlier_values(
-            history, track, len(track.points) - 1, tracks, lambda of: alerts[of.fingerprint]
-        )
-        if not last.fails and (level := recent_level(last, earlier)):
-            changes.append(Finding(last, percent(-RATE.loss(level, last.value))))
-    compared = {each.point.id for each in changes}
-    tonight = [point for point in latest.values() if point.run is night]
-    moved = [each for each in changes if abs(each.diff_pct or 0) > each.point.threshold_pct]
-    moved.sort(key=lambda each: -abs(each.diff_pct or 0))
-    failing = [(Finding(own[-1]), len(own) > 1 and own[-2].fails) for own in spells.values() if own[-1].fails]
-    known = history.reader.whole_rows([point.id for point in latest.values() if point.accuracy == "known"])
-    return Latest(
-        night=night,
-        whole_night=next((each for each in reversed(recent) if each.document.filter is None), night),
-        rows=len(tonight),
-        uncompared=[
-            Finding(point)
-            for point in tonight
-            if point.ran and not (point.id in compared or point.fails or point.is_refuted)
-            # It was looked at all the same, if it keeps up with the yardstick.
-            if not (point.yardstick and point.speed in ("same", "faster"))
-        ],
-        slower=[each for each in moved if (each.diff_pct or 0) < 0],
-        faster=[each for each in moved if (each.diff_pct or 0) > 0],
-        newly_failing=[each for each, failed_before in failing if not failed_before],
-        still_failing=[each for each, failed_before in failing if failed_before],
-        doubtful=[
-            Finding(point)
-            for point in latest.values()
-            if (point.id in known and not known[point.id].excused) or _is_unchecked(point)
-        ],
-        is_unjudged=history.reader.has_backlog(),
-    )
-
-
-def _is_unchecked(point: Point) -> bool:
-    """An imported rate never had outputs, and nobody takes it for checked."""
-    return point.ran and point.run.document.kind == "nightly" and point.accuracy in ("unstable", "skipped")
-
-
-def verdict_card(latest: Latest, alerts: OpenAlerts, now: datetime) -> list[Node]:
-    run = latest.night.document
-    doubts = _doubts(latest, now)
-    news = latest.slower or latest.newly_failing or latest.still_failing or latest.doubtful or not latest.rows
-    verdict = VERDICT[
-        "regressed" if alerts.count else "check" if news or latest.uncompared or doubts else "ok"
-    ]
-    counted = f"{text.count(alerts.count, 'alert')} {'is' if alerts.count == 1 else 'are'} open"
-    headline = node(
-        "p",
-        status(verdict),
-        " ",
-        link(counted, alerts_address()) if alerts.count else "No alert is open",
-        f". {_change(latest)}",
-        *(f" {doubt}" for doubt in doubts),
-        className="headline",
-    )
-    about = [run.zoo and f"zoo {run.zoo}", run.commit and f"commit {text.short_commit(run.commit)}"]
-    source = muted(
-        "The latest night is imported: " if run.kind == "import" else "The latest night: ",
-        link(text.moment(latest.night.at), run_address(run.run)),
-        "".join(f", {text.one_line(part)}" for part in about if part),
-        f' "{text.one_line(run.commit_title)}"' if run.commit_title else None,
-    )
-    kinds = {
-        "Newly failing": latest.newly_failing,
-        "Slower": latest.slower,
-        "Still failing": latest.still_failing,
-        "Wrong or unchecked": latest.doubtful,
-        "Not compared": latest.uncompared,
-        "Faster": latest.faster,
-    }
-    named = (_named(title, found, latest.night) for title, found in kinds.items() if found)
-    return [node("div", headline, *named, source, className=f"card verdict {verdict.tone}")]
 
 
 def open_groups(alerts: OpenAlerts) -> list[Node]:
@@ -252,53 +93,6 @@ def open_groups(alerts: OpenAlerts) -> list[Node]:
     if alerts.group_count > len(groups):
         content.append(node("p", link(f"See all {alerts.group_count:,} groups", alerts_address())))
     return content
-
-
-def _change(latest: Latest) -> str:
-    found = {
-        "began to fail": latest.newly_failing,
-        "still failed": latest.still_failing,
-        "ran slower than lately": latest.slower,
-        "had wrong or unchecked outputs": latest.doubtful,
-        "had no earlier rate to be compared with": latest.uncompared,
-    }
-    if parts := [f"{text.count(len(rows), 'row')} {what}" for what, rows in found.items() if rows]:
-        return f"When last measured, {' and '.join(parts)}."
-    if not latest.rows:
-        return "The latest night has no results to judge."
-    return "On the latest night nothing got slower or began to fail."
-
-
-def _doubts(latest: Latest, now: datetime) -> list[str]:
-    run, doubts = latest.night.document, []
-    if run.state != "finished":
-        doubts.append("is still running." if run.state == "running" else "was interrupted.")
-    if run.shards and len(run.shards) < run.shard_count:
-        doubts.append(f"lacks {run.shard_count - len(run.shards):,} of its {run.shard_count:,} shards.")
-    if not doubts and not run.complete:
-        doubts.append("is incomplete.")
-    if (age := now - latest.night.at) >= OLD:
-        question = ": is the nightly job still running?" if run.kind == "nightly" else "."
-        doubts.append(f"is {age.days:,} days old{question}")
-    if (age := latest.night.at - latest.whole_night.at) >= OLD:
-        doubts.append(f"was filtered with `-k`, and the whole zoo was measured {age.days:,} days before it.")
-    if latest.is_unjudged and run.state != "running":
-        doubts.append("has not been searched for alerts yet, which `fusewatch alerts list` does.")
-    return [f"{'It' if number else 'The latest night'} {doubt}" for number, doubt in enumerate(doubts)]
-
-
-def _named(title: str, found: list[Finding], night: DatedRun) -> Node:
-    parts: list[Node | str] = []
-    for point, diff_pct in found[:ROWS_NAMED]:
-        label = f"{case_name(point.series)}, {text.inert(point.series.variant)}"
-        parts += ["; ", link(label, run_address(point.run.document.run, row=point.row))]
-        if diff_pct is not None:
-            parts.append(f" {diff_pct:+,.1f}%")
-        if point.run is not night and point.series.cpu:
-            parts.append(f" on {text.inert(point.series.cpu)}")
-    if len(found) > ROWS_NAMED:
-        parts.append(f"; and {len(found) - ROWS_NAMED:,} more")
-    return node("p", f"{title}: ", *parts[1:])
 
 
 def _group(group: Group) -> Node:
