@@ -16,6 +16,7 @@ from workloads import write_products
 
 from fusewatch.runner.builds.resolve import open_build
 from fusewatch.runner.config.schema import Config, find_variant
+from fusewatch.runner.measure.plan import Side
 from fusewatch.runner.measure.workspace import Workspace
 from fusewatch.runner.prepare.client import Preparer
 from fusewatch.runner.processes.folders import scratch_folder
@@ -60,7 +61,8 @@ def main(repeats: int) -> None:
         products = [write_products(Path(folder, f"products-{count}.onnx"), count) for count in (1, 22)]
         models = [*map(str, products), "dlrm", "bert", "hf:Xenova/all-MiniLM-L6-v2/onnx/model.onnx"]
         for case in Selection(models).cases():
-            launch = workspace.launch(build, find_variant("fused", Config()), workspace.prepare(case))
+            side = Side(build, find_variant("fused", Config()), case)
+            launch = workspace.launch(side, workspace.prepare(case, side.variant))
             bare, ratios = [bare_rate(launch)], []
             for _ in range(repeats):
                 reported = reported_rate(launch)

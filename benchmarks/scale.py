@@ -14,7 +14,6 @@ import multiprocessing
 import os
 import re
 import resource
-import shutil
 import statistics
 import tempfile
 from collections.abc import Callable, Iterator
@@ -53,7 +52,11 @@ def command(*arguments: str) -> Callable[[], None]:
 
 
 def _run_command(arguments: tuple[str, ...]) -> None:
-    with Path(os.devnull).open("w") as nowhere, contextlib.redirect_stdout(nowhere):
+    with (
+        Path(os.devnull).open("w") as nowhere,
+        contextlib.redirect_stdout(nowhere),
+        contextlib.redirect_stderr(nowhere),
+    ):
         app(list(arguments), standalone_mode=False)
 
 
@@ -79,7 +82,7 @@ def _write_history(cases: int, nights: int) -> None:
         sheet = csv.writer(file)
         sheet.writerow(["case", "variant", "rate", "commit", "date"])
         with database.snapshot() as snapshot:
-            for run, date in snapshot.runs():
+            for run, date in snapshot.runs:
                 if run.kind == "nightly":
                     sheet.writerows([r.case, r.new.variant, r.rate_new, run.commit, date] for r in run.rows)
 
@@ -107,9 +110,7 @@ def tasks_on_history(cases: int, nights: int) -> Iterator[Task]:
     empty = partial(Path("imported.db").unlink, missing_ok=True)
     yield Task("import of an export", command("import", "all.jsonl", "--db", "imported.db"), empty)
     yield Task("import of history CSV", command("import", "rates.csv", "--db", "imported.db"), empty)
-    alerts = partial(command, "alerts", "list", "--format", "json", "--db")
-    yield Task("alerts list, first", alerts("copy.db"), partial(shutil.copy, "imported.db", "copy.db"))
-    yield Task("alerts list, later", alerts("history.db"))
+    yield Task("alerts list", command("alerts", "list", "--format", "json", "--db", "history.db"))
 
 
 def tasks_that_measure(cases: int) -> Iterator[Task]:
