@@ -101,11 +101,14 @@ def read_latest(history: History, zoo: str | None) -> Latest:
     for alert in history.reader.alerts(since=points[0].run.at) if points else ():
         if alert.levels and alert.levels.metric == RATE.name and not alert.withdrawn:
             alerts[alert.series].append(alert)
-    changes, tracks = [], tracks_of(history, points)
+    tracks, of_case = tracks_of(history, points), defaultdict(list)
+    for track in tracks:
+        of_case[track.series.case].append(track)
+    changes = []
     for track in (track for track in tracks if track.points[-1].id in latest):
-        last = track.points[-1]
+        last, others = track.points[-1], of_case[track.series.case]
         earlier = earlier_values(
-            history, track, len(track.points) - 1, tracks, lambda of: alerts[of.fingerprint]
+            history, track, len(track.points) - 1, others, lambda of: alerts[of.fingerprint]
         )
         if not last.fails and (level := recent_level(last, earlier)):
             changes.append(Finding(last, percent(-RATE.loss(level, last.value))))
