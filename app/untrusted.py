@@ -86,7 +86,7 @@ def _row(fields: Any, index: int) -> Comparison:
         _check_thresholds(place, each.threshold_pct or 0)
     sizes = (size for shape in row.shapes.values() for size in shape)
     counts = (count for ops in (row.ops_old, row.ops_new) for count in (ops or {}).values())
-    _check_sizes(place, MAX_INTEGER, row.batch, row.rounds, *sizes, *counts)
+    _check_sizes(place, MAX_INTEGER, row.batch, row.rounds, row.threads, *sizes, *counts)
     return row
 
 

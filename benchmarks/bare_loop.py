@@ -21,7 +21,8 @@ from fusewatch.runner.measure.workspace import Workspace
 from fusewatch.runner.prepare.client import Preparer
 from fusewatch.runner.processes.folders import scratch_folder
 from fusewatch.runner.processes.machine import timing_cores
-from fusewatch.runner.timing.rounds import Launch, settle
+from fusewatch.runner.timing.launch import Launch
+from fusewatch.runner.timing.settling import Timing
 from fusewatch.runner.timing.stopping import Rule
 from fusewatch.runner.zoo.selection import Selection
 
@@ -52,7 +53,7 @@ def bare_rate(launch: Launch) -> float:
 
 def reported_rate(launch: Launch) -> float:
     # A threshold this wide settles in the minimum of rounds.
-    return math.exp(settle(launch, launch, Rule(99, 0, 1), True, lambda _: None).rate.new)
+    return Timing(Rule(99, 0, 1)).settle(launch, launch, True, lambda _: None).tally.change("rate").new or 0
 
 
 def main(repeats: int) -> None:

@@ -1,34 +1,47 @@
-"""How often the verdict is right, live, beside timing one side after the other.
+"""How often the verdict is right, live and replayed, with all metrics gating.
 
-Usage: python benchmarks/calibration.py [--scenario NAME] [--repeats N] [--record FILE]
+Usage: python benchmarks/calibration.py [-k PATTERN] [--repeats N] [--record FILE]
 
 With --record, outcomes are appended to a file and the table covers all of it, so a long run can be resumed.
-The models are synthetic: 100, 102 and 105 identical MatMuls.
+Everything measured is synthetic: chains of identical MatMuls under onnxruntime, and the faults of faults.py.
+Each trial is a row as `fusewatch run` measures it, and its time includes checking the outputs.
 """
 
 import argparse
+import fnmatch
 import json
 import math
+import random
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+import timeit
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, field, replace
 from pathlib import Path
+from statistics import median
+from typing import Any
 
-import numpy as np
-import pandas as pd
+import faults
 from workloads import write_products
 
+from fusewatch.db.document.metrics import METRICS
 from fusewatch.runner.builds.build import Build
 from fusewatch.runner.builds.resolve import open_build
-from fusewatch.runner.config.schema import Config, VariantSettings
+from fusewatch.runner.config.schema import Config, ModelSettings, Variant, VariantSettings
+from fusewatch.runner.measure.plan import PlannedRow, Side
+from fusewatch.runner.measure.row import measure_sides
+from fusewatch.runner.measure.workspace import Workspace
+from fusewatch.runner.prepare.client import Preparer
 from fusewatch.runner.processes.folders import scratch_folder
 from fusewatch.runner.processes.machine import timing_cores
-from fusewatch.runner.timing.rounds import Launch, settle
-from fusewatch.runner.timing.stopping import Rule, judge_without_interval
-from fusewatch.runner.worker.tensors import save_tensors
+from fusewatch.runner.timing.launch import Launch
+from fusewatch.runner.timing.settling import Timing
+from fusewatch.runner.timing.statistics import Observation
+from fusewatch.runner.timing.stopping import Rule, Tally, judge_without_interval
+from fusewatch.runner.zoo.cases import cases_of
 
 # Streams 32 MB through the caches in bursts and pauses of 0.3 s on average, about half of the time.
 # Those on different cores share a seed and a clock, as the threads of one job would.
@@ -46,38 +59,70 @@ while os.getppid() == parent:
 """
 
 
+TABLES, ROWS = 1000, 34
+# One comparison in so many is followed by the one-after-the-other method.
+TRIALS_PER_BASELINE = 4
+_IDENTITY = '<ir_version: 8, opset_import: ["" : 17]> same (float[4] x) => (float[4] y) { y = Identity(x) }'
+# The options of faults.py that are milliseconds of work.
+_WORK = ("call", "stall", "compile", "first", "tuning", "TRANSFORM")
+
+Outcome = dict[str, Any]
+
+
 @dataclass(frozen=True)
 class Scenario:
-    products: int
-    threads: int
-    busy: bool
-    repeats: int
+    change: str
+    # The metric that must be worse. Without one, the row must not be regressed.
+    metric: str | None
+    # Each side's count of MatMuls, or its options for faults.py.
+    old: int | dict[str, float]
+    new: int | dict[str, float] = field(default_factory=dict)
+    threads: int = 1
     threshold: float = 3
-    budget: float = 30
+    repeats: int = 20
+    busy: bool = False
 
     @property
     def name(self) -> str:
-        change = {100: "same", 102: "2pct", 105: "4.8pct"}[self.products]
-        return f"{change}-{self.threads}-{'busy' if self.busy else 'idle'}"
-
-    @property
-    def whole_command(self) -> bool:
-        """Where the time that a user waits is a target, `fusewatch compare` itself is run and timed."""
-        return self.products == 105
+        return f"{self.change}-{self.threads}-{'busy' if self.busy else 'idle'}"
 
 
-SCENARIOS = [
-    scenario
-    for threads, unchanged, changed in ((1, 100, 20), (2, 40, 10))
-    for busy in (False, True)
-    for scenario in (
-        Scenario(100, threads, busy, unchanged),
-        Scenario(105, threads, busy, changed),
-        Scenario(102, threads, busy, changed, threshold=1, budget=60),
-    )
+def _stalls(period: int, call_ms: float) -> Scenario:
+    """They cost 6% of the rate."""
+    new = {"period": period, "stall": period * call_ms * (1 / 0.94 - 1)}
+    return Scenario(f"stall{period}", "rate", {"call": call_ms}, new)
+
+
+# Each fault is at twice its metric's threshold, or at twice its least change, unless its name says otherwise.
+_IDLE = [
+    Scenario("same", None, 100, 100, repeats=80),
+    Scenario("same", None, 100, 100, threads=2, repeats=20),
+    Scenario("1pct", "rate", 100, 101, threshold=0.5, repeats=10),
+    Scenario("0.5pct", "rate", 200, 201, threshold=0.25, repeats=10),
+    _stalls(5, 1),
+    _stalls(400, 0.2),
+    _stalls(1000, 1),
+    Scenario("tail", "tail_latency", {"call": 2}, {"call": 1.95, "period": 20, "stall": 1.05}),
+    Scenario("first", "first_call", {"call": 1, "compile": 100, "first": 80}, {"compile": 60, "first": 120}),
+    Scenario("compile", "compile_time", {"call": 1, "compile": 200}, {"compile": 300}),
+    Scenario("transform", "transform_time", {"call": 1, "TRANSFORM": 200}, {"TRANSFORM": 300}),
+    Scenario("peak", "peak_memory", {"call": 1, "memory": 80_000_000}, {"memory": 100_000_000}),
+    Scenario("mapped", "peak_memory", {"call": 1, "mapped": 80_000_000}, {"mapped": 100_000_000}),
+    Scenario("leak1kB-0.1ms", "memory_growth", {"call": 0.1}, {"leak": 1000}),
+    Scenario("leak100kB-10ms", "memory_growth", {"call": 10}, {"leak": 100_000}),
+    Scenario("leak", "memory_growth", {"call": 1}, {"leak": 1250}),
+    Scenario("size", "model_size", {"call": 1, "PADDING": 1000}, {"PADDING": 1100}),
+    Scenario("burn", "cpu_time", {"own_thread": 4}, {"other_thread": 2}, threads=2),
+    Scenario(
+        "lost-thread",
+        "rate",
+        {"own_thread": 4, "other_thread": 4},
+        {"own_thread": 8, "other_thread": 0},
+        threads=2,
+    ),
+    Scenario("tunes", None, {"call": 10}, {"call": 9, "tuning": 12, "tunes_for": 40}),
 ]
-# One comparison in so many is followed by the one-after-the-other method.
-UNCHANGED_PER_BASELINE = 4
+SCENARIOS = [replace(each, busy=busy) for each in _IDLE for busy in (False, True)]
 
 
 @contextmanager
@@ -92,84 +137,157 @@ def neighbours(cores: list[int]) -> Iterator[None]:
             process.wait()
 
 
-def in_turns(scenario: Scenario, old: Launch, new: Launch) -> dict[str, object]:
-    if scenario.whole_command:
-        command = [
-            Path(sys.executable).with_name("fusewatch"),
-            "compare",
-            "--old",
-            old.model,
-            "--new",
-            new.model,
-        ]
-        command += ["--threads", str(scenario.threads), "--format", "json", "--db", old.model.with_name("db")]
-        row = json.loads(subprocess.run(command, capture_output=True, check=False).stdout)["rows"][0]
-        return {key: row[key] for key in ("speed", "diff_pct", "low_pct", "high_pct", "rounds")}
-    timing = settle(old, new, Rule(scenario.threshold, scenario.budget, rows=1), True, lambda _: None)
-    low, high = timing.rate.interval_pct()
-    figures = {"diff_pct": timing.rate.diff_pct, "low_pct": low, "high_pct": high}
-    return {"speed": timing.speed, "rounds": len(timing.rounds), **figures}
+def rule_for(threshold_pct: float, rows: int) -> Rule:
+    config = Config()
+    return Rule(threshold_pct, config.budget, rows, config.cost_thresholds(threshold_pct), list(METRICS))
 
 
-def one_after_the_other(scenario: Scenario, old: Launch, new: Launch) -> dict[str, object]:
+def side_of(name: str, spec: int | dict[str, float], build: Build, folder: Path, per_ms: float) -> Side:
+    if isinstance(spec, int):
+        model, settings = write_products(folder / f"{name}.onnx", spec), VariantSettings()
+    else:
+        (model := folder / "same.onnxtxt").write_text(_IDENTITY)
+        options: dict[str, Any] = {
+            key: value * per_ms if key in _WORK else value for key, value in spec.items()
+        }
+        if "mapped" in options:
+            (weights := folder / f"{name}.so").write_bytes(b"\1" * options["mapped"])
+            options["weights"] = str(weights)
+        variables = {key: str(value) for key, value in options.items() if key.isupper()}
+        settings = VariantSettings(
+            backend=f"{faults.__file__}:Faulty",
+            backend_options=options,
+            transform=f"{faults.__file__}:transform" if variables else None,
+            environment=variables,
+        )
+    [case] = cases_of(ModelSettings(source=str(model)), folder, ())
+    return Side(build, Variant(name, settings), case)
+
+
+def one_after_the_other(scenario: Scenario, launches: Sequence[Launch]) -> str:
     """A second on each side, and the mean call against the threshold."""
     seconds = []
-    for launch in (old, new):
+    for launch in launches:
         with launch.start() as worker:
             launch.compile(worker)
-            worker.call("warm_up", inputs=launch.inputs, seconds=0.02)
-            seconds.append(np.mean(worker.call("time", seconds=1, rewarm_s=0)["calls_s"]))
-    diff = 100 * (seconds[0] / seconds[1] - 1)
-    return {"baseline_speed": judge_without_interval(diff, scenario.threshold), "baseline_diff_pct": diff}
+            worker.call("first_call", inputs=launch.inputs)
+            calls = max(1, round(1 / worker.call("warm_up")))
+            start = time.perf_counter()
+            worker.call("repeat", calls=calls)
+            seconds.append((time.perf_counter() - start) / calls)
+    return judge_without_interval(100 * (seconds[0] / seconds[1] - 1), scenario.threshold)
 
 
-def measure(scenario: Scenario, repeat: int, build: Build, folder: Path) -> dict[str, object]:
-    cores, inputs = timing_cores(scenario.threads), folder / "inputs.npz"
-    save_tensors(inputs, {"t0": np.random.default_rng(0).standard_normal((1, 128, 128), dtype=np.float32)})
-    old, new = (
-        Launch(build, VariantSettings(), write_products(folder / f"{side}.onnx", count), inputs, 1, cores, 60)
-        for side, count in (("old", 100), ("new", scenario.products))
-    )
-    with neighbours(cores if scenario.busy else []):
-        start = time.perf_counter()
-        outcome = in_turns(scenario, old, new) | {"seconds": time.perf_counter() - start}
-        if scenario.products != 100 or repeat % UNCHANGED_PER_BASELINE == 0:
-            outcome |= one_after_the_other(scenario, old, new)
-    return {"scenario": scenario.name, **outcome}
-
-
-def summarise(outcomes: list[dict[str, object]]) -> None:
-    frame = pd.DataFrame(outcomes)
-    for scenario in SCENARIOS:
-        rows = frame[frame.scenario == scenario.name]
-        if rows.empty:
-            continue
-        truth = 100 * (100 / scenario.products - 1)
-        held = ((rows.low_pct <= truth) & (truth <= rows.high_pct)).sum()
-        errors = [math.sqrt(((rows[key] - truth) ** 2).mean()) for key in ("diff_pct", "baseline_diff_pct")]
-        print(
-            f"{scenario.name:14} {rows.speed.value_counts().to_dict()}, interval holds the truth in {held}, "
-            f"rms error {errors[0]:.2f}, median {rows.seconds.median():.1f} s | one after the other: "
-            f"{rows.baseline_speed.value_counts().to_dict()}, rms error {errors[1]:.2f}"
+def measure(scenario: Scenario, repeat: int, build: Build, preparer: Preparer, per_ms: float) -> Outcome:
+    cores, specs = timing_cores(scenario.threads), [scenario.old, scenario.new]
+    if isinstance(scenario.old, dict) and isinstance(scenario.new, dict):
+        specs[1] = scenario.old | scenario.new
+    with scratch_folder() as folder, neighbours(cores if scenario.busy else []):
+        old, new = (
+            side_of(name, spec, build, folder, per_ms)
+            for name, spec in zip(("old", "new"), specs, strict=True)
         )
+        assert new.case is not None
+        timing, start = Timing(rule_for(scenario.threshold, rows=1)), time.perf_counter()
+        planned = PlannedRow(new.case, old, new, "builds", "")
+        row, *sides, _ = measure_sides(
+            planned, Workspace(preparer, folder, cores, 60), timing, lambda _: None
+        )
+        seconds = time.perf_counter() - start
+        assert row.accuracy == "passed", row.message
+        has_baseline = isinstance(scenario.old, int) and repeat % TRIALS_PER_BASELINE == 0
+        launches = [side.launch for side in sides if side.launch]
+        baseline = one_after_the_other(scenario, launches) if has_baseline else None
+    observed = timing.tally.observations
+    return {
+        "scenario": scenario.name,
+        "verdict": row.verdict,
+        "metrics": {name: each.model_dump() for name, each in row.metrics.items()},
+        "seconds": seconds,
+        "baseline": baseline,
+        "rounds": [
+            {
+                "seconds": played.timing_s,
+                "observed": {
+                    name: astuple(seen[at])
+                    for name, seen in observed.items()
+                    if len(seen) == len(timing.rounds)
+                },
+            }
+            for at, played in enumerate(timing.rounds)
+        ],
+    }
+
+
+def replay(recordings: Sequence[Sequence[Outcome]], chance: random.Random) -> Tally:
+    """Draws one row's rounds from one of the recordings, until the real rule has had enough."""
+    rule, rounds = rule_for(3, ROWS), chance.choice(recordings)
+    tally, spent_s = Tally(rule), 0.0
+    while tally.wants_another_round(spent_s < rule.budget_s):
+        drawn = chance.choice(rounds)
+        tally.add({name: Observation(*values) for name, values in drawn["observed"].items()})
+        spent_s += drawn["seconds"]
+    return tally
+
+
+def summarise(outcomes: Sequence[Outcome]) -> None:
+    for scenario in SCENARIOS:
+        if not (own := [each for each in outcomes if each["scenario"] == scenario.name]):
+            continue
+        changes = [each["metrics"][scenario.metric or "rate"] for each in own]
+        line = f"{scenario.name:22} {scenario.metric or 'rate'} {dict(Counter(each['verdict'] for each in changes))}"
+        line += f", rows {dict(Counter(each['verdict'] for each in own))}"
+        line += f", median {median(each['diff_pct'] for each in changes):+.2f}% in {median(each['seconds'] for each in own):.1f} s"
+        if isinstance(scenario.old, int) and isinstance(scenario.new, int):
+            truth = 100 * (scenario.old / scenario.new - 1)
+            held = sum(each["low_pct"] <= truth <= each["high_pct"] for each in changes)
+            error = math.sqrt(sum((each["diff_pct"] - truth) ** 2 for each in changes) / len(changes))
+            baseline = dict(Counter(each["baseline"] for each in own if each["baseline"]))
+            line += f", truth held in {held}, rms error {error:.2f} | one after the other: {baseline}"
+        print(line, flush=True)
+
+
+def summarise_replays(outcomes: Sequence[Outcome]) -> None:
+    for load in ("idle", "busy"):
+        names = [each.name for each in SCENARIOS if each.change == "same" and each.name.endswith(load)]
+        recordings = [
+            [one for each in outcomes if each["scenario"] == name for one in each["rounds"]] for name in names
+        ]
+        if recordings := [rounds for rounds in recordings if rounds]:
+            chance = random.Random(0)
+            red = sum(
+                any(replay(recordings, chance).is_regressed for _ in range(ROWS)) for _ in range(TABLES)
+            )
+            rounds = sum(map(len, recordings))
+            print(
+                f"replayed from {rounds} rounds, {load}: {red} of {TABLES} tables of {ROWS} rows are regressed"
+            )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--scenario", choices=[scenario.name for scenario in SCENARIOS])
+    parser.add_argument(
+        "-k", action="append", help="Only scenarios that match this glob, such as 'stall*-busy'."
+    )
     parser.add_argument("--repeats", type=int, help="Stop each scenario at this many comparisons.")
     parser.add_argument("--record", type=Path)
+    parser.add_argument("--no-replay", action="store_true")
     arguments = parser.parse_args()
-    record = arguments.record
+    record, patterns = arguments.record, arguments.k or ["*"]
     outcomes = [*map(json.loads, record.read_text().splitlines())] if record and record.exists() else []
-    with open_build("current", Config()) as build, scratch_folder() as folder:
-        for scenario in (each for each in SCENARIOS if arguments.scenario in (None, each.name)):
+    chosen = [each for each in SCENARIOS if any(fnmatch.fnmatch(each.name, pattern) for pattern in patterns)]
+    per_ms = 1 / min(timeit.repeat(lambda: faults.work(1000), number=1, repeat=20))
+    with open_build("current", Config()) as build, Preparer() as preparer:
+        for scenario in chosen:
             done = sum(outcome["scenario"] == scenario.name for outcome in outcomes)
             for repeat in range(done, scenario.repeats if arguments.repeats is None else arguments.repeats):
-                outcomes.append(measure(scenario, repeat, build, folder))
+                outcomes.append(measure(scenario, repeat, build, preparer, per_ms))
                 if record:
-                    record.write_text("".join(json.dumps(outcome) + "\n" for outcome in outcomes))
+                    with record.open("a") as file:
+                        file.write(json.dumps(outcomes[-1]) + "\n")
     summarise(outcomes)
+    if not arguments.no_replay:
+        summarise_replays(outcomes)
 
 
 if __name__ == "__main__":

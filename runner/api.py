@@ -20,7 +20,7 @@ def run(
     build: str = "current",
     threshold: float | None = None,
     budget: float | None = None,
-    threads: int | str | None = None,
+    threads: int | str | Sequence[int | str] | None = None,
     dims: Mapping[str, int | Sequence[int]] | None = None,
 ) -> Run:
     """Measure each variant against the first and store the run, as `fusewatch run` does."""
@@ -41,7 +41,7 @@ def compare(
     variant: str = "fused",
     threshold: float | None = None,
     budget: float | None = None,
-    threads: int | str | None = None,
+    threads: int | str | Sequence[int | str] | None = None,
     dims: Mapping[str, int | Sequence[int]] | None = None,
 ) -> Run:
     """Measure two builds or two model files in turns and store the run, as `fusewatch compare` does."""

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from fusewatch.db.document import Comparison
+from fusewatch.db.document.comparison import BETWEEN_OPS
 
 MAX_OPS_NAMED = 8
 MAX_TIMES_NAMED = 3
@@ -10,8 +11,6 @@ MAX_TIMES_NAMED = 3
 SHARE_TO_NAME = 0.8
 # Below this share of the measured change, the profile is said not to show it.
 SHARE_TO_BELIEVE = 0.3
-# A profile that adds up to this many times a real call is mostly overhead.
-INFLATED = 2
 # A profile has few calls, but noise does not make an op take this many times as long.
 CLEARLY_SLOWER = 1.5
 # Ops that hold this share of a loss must be changed by any cure for it.
@@ -33,10 +32,7 @@ def duration(ms: float | None) -> str:
 
 
 def reasons_for(row: Comparison) -> list[str]:
-    reasons = [reason for reason in (graph_change(row), time_change(row)) if reason]
-    if row.new.p50_ms and sum(row.new.op_times_ms.values()) > INFLATED * row.new.p50_ms:
-        reasons[-1] += " These ops are so short that the profiler's own cost inflates their times."
-    return reasons
+    return [reason for reason in (graph_change(row), time_change(row)) if reason]
 
 
 def graph_change(row: Comparison) -> str | None:
@@ -103,7 +99,7 @@ def _profiled_loss_ms(row: Comparison) -> float | None:
 
 
 def _changes(old: Mapping[str, float], new: Mapping[str, float]) -> dict[str, float]:
-    return {op: change for op, change in changes_by_op(old, new).items() if change}
+    return {op: change for op, change in changes_by_op(old, new).items() if change and op != BETWEEN_OPS}
 
 
 def _largest(sizes: Mapping[str, float]) -> list[str]:

@@ -42,3 +42,6 @@ def short_rounds(monkeypatch):
     """For tests in this process whose effects are too large to miss."""
     monkeypatch.setattr("fusewatch.runner.timing.rounds.ROUND_S", 0.02)
     monkeypatch.setattr("fusewatch.runner.timing.rounds.WANTED_PAIRS", 4)
+    monkeypatch.setattr("fusewatch.runner.timing.settling.LONG_ROUND_S", 0.02)
+    monkeypatch.setattr("fusewatch.runner.timing.settling.LONG_ROUND_CALLS", ())
+    monkeypatch.setattr("fusewatch.runner.timing.settling.ENDURANCE_CALLS", ())

@@ -26,6 +26,7 @@ def bisect(
     faster: Annotated[
         bool, Option("--faster", help="Find the build that brought a gain, where --bad is the faster end.")
     ] = False,
+    metric: options.Metric = None,
     zoo: options.Zoo = None,
     variant: options.Variant = "fused",
     config: options.ConfigFile = None,
@@ -37,10 +38,12 @@ def bisect(
     db: options.Db = options.DEFAULT_DB,
     format: options.Format = "table",
 ) -> None:
-    """Find the first commit or release in which a model is slower, wrong or unable to run."""
+    """Find the first commit or release in which a model is slower, costlier, wrong or unable to run."""
     from fusewatch.runner.bisect.bisecting import bisect_builds
 
-    request = request_from([model] if model else [], zoo, config, pattern, dim, threshold, budget, threads)
+    request = request_from(
+        [model] if model else [], zoo, config, pattern, dim, threshold, budget, threads, metric
+    )
     with open_executor(db) as here:
         run, outcome = bisect_builds(here, request, good, bad, variant, faster)
     _print(run, outcome, faster, format)
@@ -68,18 +71,27 @@ def _print(run: "Run", outcome: "Outcome", faster: bool, format: options.Format)
 
 
 def _conclusion(run: "Run", outcome: "Outcome", faster: bool) -> list[str]:
+    from fusewatch.db.document.metrics import METRICS, RATE
+    from fusewatch.runner.bisect.search import words_for
+
     ends = f"{_name(outcome.bad, titled=False)} against {_name(outcome.good, titled=False)}"
+    metric = METRICS[outcome.metric]
+    worse, better = (
+        ("slower", "faster")
+        if metric is RATE
+        else (f"{word} in {metric.label}" for word in ("worse", "better"))
+    )
     if not (outcome.symptom and outcome.last_good and outcome.first_bad):
-        return [f"Nothing to bisect: {ends} {_no_symptom(run, faster)}"]
+        return [f"Nothing to bisect: {ends} {_no_symptom(run, metric.name, faster, worse, better)}"]
     symptom = {
-        "speed": f"is slower ({text.diff(outcome.diff_pct)})",
-        "gain": f"is faster ({text.diff(outcome.diff_pct)})",
+        **dict.fromkeys(("speed", "cost"), f"is {worse} ({text.diff(outcome.diff_pct)})"),
+        "gain": f"is {better} ({text.diff(outcome.diff_pct)})",
         "accuracy": "is out of tolerance",
         "error": "does not run",
     }[outcome.symptom]
     noun = "commit" if outcome.over == "commits" else "release"
     along = ", along first parents" if outcome.over == "commits" else ""
-    good, bad = ("slow", "fast") if faster else ("good", "bad")
+    good, bad = words_for(faster, metric.name).values()
     skips = sum(step.mark == "skipped" for step in outcome.steps)
     sentences = [
         f"{ends} {symptom}. Tried {text.count(len(outcome.steps), noun)} between them{along}"
@@ -101,14 +113,17 @@ def _conclusion(run: "Run", outcome: "Outcome", faster: bool) -> list[str]:
     return sentences
 
 
-def _no_symptom(run: "Run", faster: bool) -> str:
-    speeds = {row.speed for row in run.rows}
-    if "unsure" in speeds:
-        return f"is not clearly {'faster' if faster else 'slower'}. A larger --budget may settle it."
+def _no_symptom(run: "Run", metric: str, faster: bool, worse: str, better: str) -> str:
+    verdicts = {row.metrics[metric].verdict for row in run.rows if metric in row.metrics}
+    if not verdicts:
+        return f"has no {metric} to compare."
+    if "unsure" in verdicts:
+        return f"is not clearly {better if faster else worse}. A larger --budget may settle it."
     if faster:
-        return "is no faster."
-    hint = " It is faster, and --faster finds the build that made it so." if "faster" in speeds else ""
-    return f"is no slower and no less accurate, and it runs.{hint}"
+        return f"is no {better}."
+    hint = f" It is {better}, and --faster finds the build that made it so." if "better" in verdicts else ""
+    is_all = any(len(row.gate) > 1 for row in run.rows)
+    return f"is no {worse}{' and no less accurate, and it runs' if is_all else ''}.{hint}"
 
 
 def _next_commands(outcome: "Outcome") -> list[tuple[str, str]]:

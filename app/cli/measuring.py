@@ -94,6 +94,7 @@ def explain(
     old: options.OptionalOld = None,
     new: options.OptionalNew = None,
     variant: options.Variant = "fused",
+    metric: options.Metric = None,
     config: options.ConfigFile = None,
     pattern: options.Pattern = None,
     dim: options.Dims = None,
@@ -103,11 +104,11 @@ def explain(
     db: options.Db = options.DEFAULT_DB,
     format: options.Format = "table",
 ) -> None:
-    """Name the optimizer that makes a model slower, wrong or unable to load."""
+    """Name the optimizer that makes a model slower, costlier, wrong or unable to load."""
     from fusewatch.app.tables.formats import print_run
     from fusewatch.runner.explain.culprits import plan_explanation
 
-    request = request_from(models, zoo, config, pattern, dim, threshold, budget, threads)
+    request = request_from(models, zoo, config, pattern, dim, threshold, budget, threads, metric)
     print_run(
         measure(plan_explanation(request, options.split_names(variants), build, old, new, variant), db),
         format,
@@ -123,12 +124,13 @@ def request_from(
     threshold: options.Threshold,
     budget: options.Budget,
     threads: options.Threads,
+    metric: options.Metric = None,
 ) -> "Request":
     from fusewatch.runner.measure.plan import Request, parse_dims
     from fusewatch.runner.zoo.selection import Selection
 
     selection = Selection(models or (), zoo, config, pattern)
-    return Request(selection, threshold, budget, threads, parse_dims(dim))
+    return Request(selection, threshold, budget, threads, parse_dims(dim), metric)
 
 
 def measure(

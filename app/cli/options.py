@@ -81,11 +81,30 @@ Threshold = Annotated[
 ]
 Budget = Annotated[
     float | None,
-    _timing_option("--budget", metavar="SECONDS", help="The most timing for a row.", show_default="30"),
+    _timing_option(
+        "--budget",
+        metavar="SECONDS",
+        help="The timing for a row. Unsure rows share what others leave.",
+        show_default="30",
+    ),
 ]
 Threads = Annotated[
     str | None,
-    _timing_option("--threads", metavar="N|all", help="Threads, and cores, for each side.", show_default="1"),
+    _timing_option(
+        "--threads",
+        metavar="N|all,...",
+        help="Threads, and cores, for each side. Each count makes a case.",
+        show_default="1",
+    ),
+]
+Metric = Annotated[
+    str | None,
+    Option(
+        "--metric",
+        metavar="NAME",
+        help="Follow this metric, such as peak_memory or compile_time.",
+        show_default="the first that is worse",
+    ),
 ]
 Shard = Annotated[
     str | None,

@@ -11,6 +11,7 @@ from rich.table import Column
 
 from fusewatch.app.tables.text import count, one_line
 from fusewatch.db.document import Comparison
+from fusewatch.db.document.metrics import metric_named
 from fusewatch.runner.measure.execution import Progress
 
 log = logging.getLogger(__name__)
@@ -73,7 +74,8 @@ class TerminalProgress(Progress):
         usual = row.between == "builds" and row.new.variant == "fused"
         name = one_line(row.case if usual else f"{row.case}, {row.new.variant}")
         diff = "" if row.diff_pct is None else f" {row.diff_pct:+z.1f}%"
-        outcome = f"{row.speed}{diff}, accuracy {row.accuracy}"
+        costs = "".join(f", worse in {metric_named(each).label}" for each in row.worse_costs)
+        outcome = f"{'same bytes' if row.identical else row.speed}{diff}{costs}, accuracy {row.accuracy}"
         log.info("%d/%d %s: %s%s", self.done, self._rows, name, outcome, self._time_left())
 
     def close(self) -> None:

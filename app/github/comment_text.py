@@ -13,8 +13,16 @@ from urllib.parse import quote, urlsplit
 from fusewatch.app.github.actions import ACCEPT_LABEL
 from fusewatch.app.tables import sentences
 from fusewatch.app.tables.alerts import commit_range, sentence
-from fusewatch.app.tables.formats import RATES_HEAD, evidence, rates_line, tolerance_line
-from fusewatch.app.tables.report import Finding, Report, Row, build_report, severity
+from fusewatch.app.tables.formats import (
+    METRICS_HEAD,
+    METRICS_KEY,
+    RATES_HEAD,
+    evidence,
+    metrics_line,
+    rates_line,
+    tolerance_line,
+)
+from fusewatch.app.tables.report import COSTS_TITLE, Finding, Report, Row, build_report, severity
 from fusewatch.app.tables.text import capitalised, clipped, count, one_line, prose, short_commit
 from fusewatch.db.document import Run, Verdict
 from fusewatch.db.document.alert import Alert
@@ -64,6 +72,7 @@ class Rank(IntEnum):
     NOTABLE_ROW = auto()
     SAME_ROW = auto()
     PASSED_TOLERANCE = auto()
+    METRICS = auto()
 
 
 # A flagged row's second appearance is not missed, so it is not counted.
@@ -82,6 +91,7 @@ _NOUNS = {
     Rank.SAME_ROW: "unflagged row",
     Rank.NOTABLE_TOLERANCE: "tolerance line",
     Rank.PASSED_TOLERANCE: "tolerance line",
+    Rank.METRICS: "metrics line",
 }
 
 
@@ -115,7 +125,7 @@ def render_comment(run: Run, *, max_chars: int, dashboard_url: str | None = None
         *_opening(run, report, dashboard_url),
         *_flagged(run, report, rows),
         *_listed("### Known failures", Rank.KNOWN_FAILURE, _known(rows)),
-        *_listed("### Compile time and peak memory", Rank.COST, report.costs),
+        *_listed(f"### {COSTS_TITLE}", Rank.COST, report.costs),
         *_folded(run, report, rows),
     ]
     return _fit(head, pieces, max_chars, "The result file")
@@ -159,9 +169,10 @@ def _opening(run: Run, report: Report, dashboard_url: str | None) -> Iterator[Pi
         yield Piece(_PARAGRAPHS, rank, f"> ⚠️ {_line(caution, LONG_LINE_LENGTH)}")
     if sentences.nothing_measured(run) and any(row.unmeasured == "unchanged" for row in run.rows):
         yield Piece(_PARAGRAPHS, Rank.CAUTION, _TO_MEASURE)
-    if any(row.speed == "slower" and not row.accepted for row in run.rows):
+    if worse := [row for row in run.rows if row.is_worse and not row.accepted]:
+        what = "slowdown" if any(row.speed == "slower" for row in worse) else "regression"
         step = (
-            f"**Next step:** fix the slowdown. If it is deliberate, a maintainer can add the label "
+            f"**Next step:** fix the {what}. If it is deliberate, a maintainer can add the label "
             f"`{ACCEPT_LABEL}`, which holds for this commit only."
         )
         yield Piece(_PARAGRAPHS, Rank.CAUTION, step)
@@ -237,6 +248,10 @@ def _folded(run: Run, report: Report, rows: list[Row]) -> Iterator[Piece]:
         unflagged = Rank.SAME_ROW if row.comparison.speed == "same" else Rank.NOTABLE_ROW
         rank = unflagged if row.comparison.verdict == "ok" else Rank.FLAGGED_ROW_AGAIN
         yield Piece(rates, rank, rates_line(row.with_pair(row.test), row))
+    metrics = _fold("Latency and other metrics", f"{METRICS_HEAD}\n", f"\n\n{METRICS_KEY}")
+    for row in rows:
+        if line := metrics_line(row.with_pair(row.label), row.comparison):
+            yield Piece(metrics, Rank.METRICS, line)
     tolerance = _fold("Tolerance lines")
     for row in rows:
         rank = Rank.PASSED_TOLERANCE if row.comparison.accuracy == "passed" else Rank.NOTABLE_TOLERANCE

@@ -75,7 +75,7 @@ def post_result(
 
 def _post_in_queue(forge: Forge, event: Event, entry: QueueEntry, run: Run) -> None:
     """Sets the status of a merge queue's commit. The comment is left to the pull request's own head."""
-    if any(row.speed == "slower" for row in run.rows):
+    if any(row.is_worse for row in run.rows):
         accept_slowdowns(run, was_accepted(forge, entry))
     _set_status(forge, entry.commit, run, measuring_job_page(event))
 

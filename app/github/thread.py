@@ -230,7 +230,7 @@ class Thread:
 
 def accept_slowdowns(run: Run, accepted: bool) -> None:
     for row in run.rows:
-        row.accepted = accepted and row.speed == "slower" and row.accuracy not in ("failed", "error")
+        row.accepted = accepted and row.is_worse and row.accuracy not in ("failed", "error")
 
 
 def label_state(pull: Pull, claimed: bool, markers: list[Marker]) -> LabelState:
@@ -245,7 +245,7 @@ def label_state(pull: Pull, claimed: bool, markers: list[Marker]) -> LabelState:
 def is_known_stale(pull: Pull, run: Run, markers: list[Marker]) -> bool:
     """Tells whether the label is surely stale. Without slower rows here, another zoo may still claim it."""
     seen_earlier = any(marker.head != pull.head.sha and marker.label != "absent" for marker in markers)
-    return seen_earlier or any(row.speed == "slower" for row in run.rows)
+    return seen_earlier or any(row.is_worse for row in run.rows)
 
 
 def retire_stale_label(forge: Forge, pull: Pull, run: Run) -> LabelState:

@@ -7,14 +7,18 @@ from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter
 from typing import Literal
 
-from fusewatch.app.tables.report import FIGURE_COLUMNS, Finding, Report, Row, Table, build_report
+from fusewatch.app.tables.report import COSTS_TITLE, FIGURE_COLUMNS, Finding, Report, Row, Table, build_report
 from fusewatch.app.tables.terminal import print_document, print_text, render_terminal
-from fusewatch.app.tables.text import cell, code_block, log_tail, one_line, prose
-from fusewatch.db.document import Run
+from fusewatch.app.tables.text import UNKNOWN, capitalised, cell, code_block, log_tail, one_line, prose
+from fusewatch.db.document import Comparison, Run
+from fusewatch.db.document.metrics import COSTS, TAIL_LATENCY, Metric, MetricChange
 
 RATES_HEAD = (
     f"| Test | {' | '.join(FIGURE_COLUMNS)} | Compare |\n| :-- |{' --: |' * len(FIGURE_COLUMNS)} :-- |"
 )
+_METRIC_COLUMNS = ["Median call, ms", *(f"{capitalised(each.label)}, {each.unit}" for each in COSTS)]
+METRICS_HEAD = f"| Test | {' | '.join(_METRIC_COLUMNS)} |\n| :-- |{' --: |' * len(_METRIC_COLUMNS)}"
+METRICS_KEY = "Each cell reads old → new. The median call is p50, and the tail latency p99."
 
 RUN_FIELDS = ("run", "complete", "paired", "threads", "machine.cpu")
 _SIDE_FIELDS = ("variant", "build", "runtime", "commit", "p50_ms", "p95_ms", "compile_s", "peak_memory_mb")
@@ -24,6 +28,8 @@ ROW_FIELDS = (
     *(f"{side}.{field}" for field in _SIDE_FIELDS for side in ("new", "old")),
     *("id", "reproduce", "accepted"),
 )
+METRIC_FIELDS = ("old", "new", "diff_pct", "low_pct", "high_pct", "threshold_pct", "verdict")
+METRIC_COLUMNS = ("gate", "identical", *(f"{metric.name}_{key}" for metric in COSTS for key in METRIC_FIELDS))
 # Text that has the guard's apostrophe of its own gets one more, so that taking one off is always right.
 _FORMULA = re.compile(r"'*[=+\-@]")
 
@@ -40,7 +46,7 @@ def render_markdown(report: Report) -> str:
     for finding in report.findings:
         blocks += _finding(finding)
     for title, lines in (
-        ("Compile time and peak memory", report.costs),
+        (COSTS_TITLE, report.costs),
         ("Notes", report.notes),
         ("Summary", report.summary),
     ):
@@ -51,16 +57,37 @@ def render_markdown(report: Report) -> str:
 
 
 def _table(table: Table) -> list[str]:
+    lines = [line for row in table.rows if (line := metrics_line(row.label, row.comparison))]
     return [
         f"### {prose(table.title)}",
         _bullets([f"new: {table.new}", f"old: {table.old}", table.units]),
         "\n".join([RATES_HEAD, *(rates_line(row.test, row) for row in table.rows)]),
         "\n".join(f"- {row.tolerance.mark} {prose(tolerance_line(row.label, row))}" for row in table.rows),
+        "\n".join([METRICS_HEAD, *lines, "", METRICS_KEY]) if lines else "",
     ]
 
 
 def rates_line(name: str, row: Row) -> str:
     return f"| {' | '.join([cell(name), *row.figures, str(row.compare)])} |"
+
+
+def metrics_line(name: str, row: Comparison) -> str | None:
+    """Returns the row's line in the table of metrics, if it has more of them than its sides' results hold."""
+    if not row.own_metrics:
+        return None
+    metrics, changed = row.metrics, row.changed_costs
+    cells = [_old_to_new(TAIL_LATENCY, row.old.p50_ms, row.new.p50_ms)]
+    for metric in COSTS:
+        change = metrics.get(metric.name, MetricChange())
+        figures = _old_to_new(metric, change.old, change.new)
+        cells.append(f"**{figures}** {change.verdict}" if metric.name in changed else figures)
+    return f"| {' | '.join([cell(name), *cells])} |"
+
+
+def _old_to_new(metric: Metric, *values: float | None) -> str:
+    if values == (None, None):
+        return UNKNOWN
+    return " → ".join(UNKNOWN if value is None else metric.spell(value) for value in values)
 
 
 def tolerance_line(name: str, row: Row) -> str:
@@ -91,14 +118,18 @@ def _bullets(lines: Iterable[str]) -> str:
 
 def render_csv(run: Run) -> str:
     heading = [field.replace(".", "_") for field in ROW_FIELDS + RUN_FIELDS]
-    return csv_text([heading, *row_values(run, ROW_FIELDS, RUN_FIELDS)])
+    return csv_text([[*heading, *METRIC_COLUMNS], *row_values(run, ROW_FIELDS, RUN_FIELDS)])
 
 
 def row_values(run: Run, row_fields: Sequence[str], run_fields: Sequence[str]) -> Iterator[Sequence[object]]:
-    """Yields each row's fields and its run's, with the machine that measured that row."""
+    """Yields each row's fields, its run's as they were for that row, and then `METRIC_COLUMNS`."""
     of_row, of_run = attrgetter(*row_fields), attrgetter(*run_fields)
     for row, machine in run.rows_with_machines():
-        yield of_row(row) + of_run(run.model_copy(update={"machine": machine}))
+        own = run.model_copy(update={"machine": machine, "threads": row.threads or run.threads})
+        known = row.metrics if row.own_metrics or row.costs else {}
+        changes = [known.get(metric.name) for metric in COSTS]
+        metrics = (change and getattr(change, key) for change in changes for key in METRIC_FIELDS)
+        yield (*of_row(row), *of_run(own), " ".join(row.gate), row.identical, *metrics)
 
 
 def csv_text(lines: Iterable[Iterable[object]]) -> str:

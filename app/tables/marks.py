@@ -2,10 +2,14 @@
 
 from typing import Literal, NamedTuple
 
+from fusewatch.app.tables.text import inert
 from fusewatch.db.document import Accuracy, Comparison, Doubt, Speed, Verdict
 from fusewatch.db.document.comparison import NO_BUILD
+from fusewatch.db.document.metrics import metric_named
 
 Tone = Literal["good", "gain", "doubt", "bad", "plain"]
+
+COSTS_NAMED = 2
 
 
 class Status(NamedTuple):
@@ -29,6 +33,7 @@ SPEED: dict[Speed, Status] = {
 }
 
 ACCEPTED = Status("🟡", "slower but accepted", "doubt")
+UNGATED = Status("🟡", "slower but not gated", "doubt")
 NOT_MEASURED = Status("➖", "not measured", "plain")  # noqa: RUF001
 
 ACCURACY: dict[Accuracy, Status] = {
@@ -62,7 +67,26 @@ def speed_status(row: Comparison) -> Status:
     if row.speed == "skipped" and row.old.build == NO_BUILD:
         # Nothing failed: there was never an old side.
         return SPEED["skipped"]._replace(mark=ACCURACY["skipped"].mark)
-    return ACCEPTED if row.accepted and row.speed == "slower" else SPEED[row.speed]
+    if row.speed == "slower" and row.accepted:
+        return ACCEPTED
+    return UNGATED if row.speed == "slower" and "rate" not in row.gate else SPEED[row.speed]
+
+
+def cost_status(row: Comparison) -> Status | None:
+    """What the gating metrics other than the rate hold against the row."""
+    if not (names := row.worse_costs or row.unsure_costs):
+        return None
+    labels = " and ".join(metric_named(name).label for name in names[:COSTS_NAMED]) + " and more" * bool(
+        names[COSTS_NAMED:]
+    )
+    if not row.worse_costs:
+        return SPEED["unsure"]._replace(word=f"unsure of {inert(labels)}")
+    word = f"worse {inert(labels)}"
+    return (
+        ACCEPTED._replace(word=f"{word} but accepted")
+        if row.accepted
+        else SPEED["slower"]._replace(word=word)
+    )
 
 
 def compare_status(row: Comparison) -> Status:
@@ -72,12 +96,14 @@ def compare_status(row: Comparison) -> Status:
     if row.accuracy == "failed" and row.speed != "error":
         return ACCURACY["failed"]._replace(word="slower, failed" if row.speed == "slower" else "failed")
     speed = speed_status(row)
-    if row.doubt is None:
+    # A row that is flagged for its rate needs no second doubt beside that.
+    cost = None if row.speed in ("slower", "unsure") and not row.worse_costs else cost_status(row)
+    flags = [each for each in (cost, DOUBT[row.doubt] if row.doubt else None) if each]
+    if not flags:
         return speed
-    doubt = DOUBT[row.doubt]
-    if row.speed in ("same", "skipped", "added"):
-        return doubt
-    return (speed if speed.tone == "bad" else doubt)._replace(word=f"{speed.word}, {doubt.word}")
+    parts = flags if row.speed in ("same", "skipped", "added") else [speed, *flags]
+    gravest = next((each for each in parts if each.tone == "bad"), flags[0])
+    return gravest._replace(word=", ".join(each.word for each in parts))
 
 
 def tolerance_status(row: Comparison) -> Status:

@@ -9,19 +9,20 @@ from typing import NamedTuple
 
 from fusewatch.app.tables import sentences, text
 from fusewatch.app.tables.marks import (
-    ACCEPTED,
     VERDICT,
     Status,
     compare_status,
-    speed_status,
     tolerance_status,
 )
 from fusewatch.app.tables.sentences import tolerance_sentence
 from fusewatch.db.document import Comparison, Run
 from fusewatch.db.document.comparison import is_failure
+from fusewatch.db.document.metrics import TAIL_LATENCY
 
 FIGURE_COLUMNS = ("Batch", "Rate new", "Rate old", "Diff", "95% interval")
 CASES_NAMED = 4
+# Above the changes in metrics that flag no row.
+COSTS_TITLE = "Other metrics"
 # A name is repeated before each of its row's notes, so an absurd one is cut.
 NAME_LENGTH = 300
 
@@ -112,7 +113,12 @@ def build_report(run: Run) -> Report:
             for label, row in sorted(labelled, key=lambda entry: severity(entry[1]))
             if row.verdict != "ok" or row.culprits or run.kind == "explain"
         ],
-        costs=[f"{label}: {sentences.cost_change(cost)}" for label, row in labelled for cost in row.costs],
+        costs=[
+            f"{label}: {sentences.cost_change(name, change)}"
+            for label, row in labelled
+            for name, change in row.changed_costs.items()
+            if name not in row.worse_costs
+        ],
         notes=_notes(tables),
         counts=sentences.counts(run.rows),
         means=means,
@@ -188,13 +194,26 @@ def _row(row: Comparison, test: str, name_is_shared: bool, pair: str) -> Row:
     )
 
 
+def reasons_of(row: Comparison) -> list[str]:
+    """Returns the row's own reasons, after its flagged metrics."""
+    metrics = row.metrics if row.worse_costs or row.unsure_costs else {}
+    flagged = [
+        *(f"{text.capitalised(sentences.cost_change(name, metrics[name]))}." for name in row.worse_costs),
+        *(f"Not settled: {sentences.cost_change(name, metrics[name])}." for name in row.unsure_costs),
+    ]
+    return [*flagged, *map(text.one_line, row.reasons)]
+
+
 def _finding(label: str, row: Comparison, paired: bool) -> Finding:
-    reasons = [text.one_line(reason) for reason in row.reasons]
+    reasons = reasons_of(row)
     if is_failure(row.speed, row.accuracy) or row.doubt:
         reasons.insert(0, text.capitalised(tolerance_sentence(row)))
-    if speed_status(row) == ACCEPTED:
-        reasons.append("A maintainer has accepted this slowdown, for this commit only.")
-    if row.speed == "unsure":
+    if (row.speed != "same" or TAIL_LATENCY.name in row.worse_costs) and (latency := sentences.latency(row)):
+        reasons.append(latency)
+    if row.accepted and row.is_worse:
+        what = "slowdown" if row.speed == "slower" else "cost"
+        reasons.append(f"A maintainer has accepted this {what}, for this commit only.")
+    if row.speed == "unsure" or row.unsure_costs:
         reasons.append(
             "The budget ran out before the row was settled. A larger --budget narrows its interval."
             if paired

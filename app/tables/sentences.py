@@ -5,10 +5,19 @@ from itertools import pairwise
 from statistics import geometric_mean
 
 from fusewatch.app.tables import text
-from fusewatch.app.tables.marks import ACCEPTED, ACCURACY, NOT_MEASURED, SPEED, compare_status, speed_status
-from fusewatch.db.document import Accuracy, Comparison, CostChange, Loss, OutputCheck, Result, Run
+from fusewatch.app.tables.marks import (
+    ACCEPTED,
+    ACCURACY,
+    NOT_MEASURED,
+    SPEED,
+    UNGATED,
+    compare_status,
+    speed_status,
+)
+from fusewatch.db.document import Accuracy, Comparison, Loss, OutputCheck, Result, Run
 from fusewatch.db.document.comparison import NO_BUILD, TIMED
-from fusewatch.db.document.metrics import metric_named
+from fusewatch.db.document.metrics import TAIL_LATENCY, MetricChange, metric_named
+from fusewatch.runner.reasons import duration
 
 NAMES_SHOWN = 8
 
@@ -44,7 +53,9 @@ def setting(run: Run) -> list[str]:
         run.commit_title and f'"{run.commit_title}"',
         run.started_at and f"started {text.moment(run.started_at)}",
     ]
-    where = [run.threads and text.count(run.threads, "thread"), _machines(run)]
+    counts = sorted({count for count in (run.threads, *(row.threads for row in run.rows)) if count})
+    threads = " and ".join([*map(str, counts[:-1]), text.count(counts[-1], "thread")]) if counts else None
+    where = [threads, _machines(run)]
     lines = [", ".join(part for part in parts if part) for parts in (what, where)]
     return [text.one_line(text.capitalised(line)) for line in lines if line]
 
@@ -121,14 +132,35 @@ def units(rows: list[Comparison]) -> str:
     return f"Rates are samples per second. The threshold is {threshold}."
 
 
-def cost_change(change: CostChange) -> str:
-    metric = metric_named(change.cost)
+def cost_change(name: str, change: MetricChange) -> str:
+    metric = metric_named(name)
+    old, new = (metric.spell(value or 0) for value in (change.old, change.new))
+    sentence = f"{text.one_line(metric.label)} went from {old} to {new} {text.inert(change.unit)}"
+    # A percentage of next to nothing says nothing.
+    if change.diff_pct is None or (change.old or 0) < metric.floor:
+        return sentence
+    interval = text.interval(change.low_pct, change.high_pct)
+    figures = [f"95% interval {interval}"] * (change.low_pct != change.high_pct)
+    figures.append(f"threshold {change.threshold_pct or 0:g}%")
+    return f"{sentence}, {text.diff(change.diff_pct)} ({', '.join(figures)})"
+
+
+def latency(row: Comparison) -> str | None:
+    """The median call and the tail, where both sides have them."""
+    tail = row.metrics.get(TAIL_LATENCY.name)
+    if not (tail and tail.old and tail.new and row.old.p50_ms and row.new.p50_ms):
+        return None
     return (
-        f"{text.one_line(metric.label)} went from {metric.spell(change.old)} to {metric.spell(change.new)} "
-        f"{metric.unit}, "
-        f"{text.diff(change.diff_pct)} (95% interval {text.interval(change.low_pct, change.high_pct)}, "
-        f"threshold {change.threshold_pct:g}%)"
+        f"The median call (p50) went from {duration(row.old.p50_ms)} to {duration(row.new.p50_ms)}, "
+        f"and the tail (p99) from {duration(tail.old)} to {duration(tail.new)}."
     )
+
+
+def untimed(rows: list[Comparison]) -> list[str]:
+    if not (number := sum(row.identical for row in rows)):
+        return []
+    which = "every row" if number == len(rows) else f"{number:,} of {len(rows):,} rows"
+    return [f"Not timed: in {which}, the model, runtime and settings are the same bytes on both sides"]
 
 
 def counts(rows: list[Comparison]) -> list[str]:
@@ -138,6 +170,7 @@ def counts(rows: list[Comparison]) -> list[str]:
     words = [
         SPEED["slower"].word,
         ACCEPTED.word,
+        UNGATED.word,
         *(word for word in SPEED if word != "slower"),
         NOT_MEASURED.word,
     ]
@@ -145,6 +178,7 @@ def counts(rows: list[Comparison]) -> list[str]:
     return [
         "Speed: " + ", ".join(f"{speeds[word]:,} {word}" for word in words if speeds[word]),
         "Tolerance: " + ", ".join(f"{accuracies[word]:,} {word}" for word in ACCURACY if accuracies[word]),
+        *untimed(rows),
     ]
 
 
@@ -153,7 +187,8 @@ def mean_ratio(title: str, rows: list[Comparison]) -> str:
     # The quotient of two absurd rates may be no float.
     ratios = [ratio for ratio in ratios if 1e-300 < ratio < 1e300]
     if not ratios:
-        return f"Geometric mean, {title}: none, since no row has both rates"
+        why = "needed timing" if all(row.identical for row in rows) else "has both rates"
+        return f"Geometric mean, {title}: none, since no row {why}"
     mean = geometric_mean(ratios)
     return (
         f"Geometric mean, {title}: {text.rate(mean)} times the rate ({text.diff(100 * (mean - 1))}) "

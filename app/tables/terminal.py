@@ -10,7 +10,7 @@ from rich.text import Text
 
 from fusewatch.app.streams import write_output
 from fusewatch.app.tables.marks import Status, Tone
-from fusewatch.app.tables.report import FIGURE_COLUMNS, Finding, Report, Table
+from fusewatch.app.tables.report import COSTS_TITLE, FIGURE_COLUMNS, Finding, Report, Table
 from fusewatch.app.tables.text import log_tail
 
 _STYLES: dict[Tone, str] = {
@@ -66,7 +66,7 @@ class _Writer:
             self._heading("Flagged rows")
         for finding in report.findings:
             self._finding(finding)
-        self._section("Compile time and peak memory", report.costs)
+        self._section(COSTS_TITLE, report.costs)
         self._section("Notes", report.notes)
         self._section("Summary", report.summary)
         self._console.line()

@@ -73,7 +73,13 @@ def diff(percent: float | None) -> str:
 
 
 def interval(low: float | None, high: float | None) -> str:
-    return UNKNOWN if low is None or high is None else f"{low:+z,.1f} to {high:+z,.1f}%"
+    """Rounds outwards, so that an interval which reaches past a threshold is never shown inside it."""
+    if low is None or high is None:
+        return UNKNOWN
+    decimals = 2 if max(abs(low), abs(high)) < 1 else 1
+    steps = 10**decimals
+    ends = math.floor(round(low * steps, 6)) / steps, math.ceil(round(high * steps, 6)) / steps
+    return f"{ends[0]:+z,.{decimals}f} to {ends[1]:+z,.{decimals}f}%"
 
 
 def count(number: int, noun: str) -> str:

@@ -6,12 +6,21 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from fusewatch.app.tables.formats import ROW_FIELDS, RUN_FIELDS, csv_text, row_values, without_formula_guard
+from fusewatch.app.tables.formats import (
+    METRIC_COLUMNS,
+    METRIC_FIELDS,
+    ROW_FIELDS,
+    RUN_FIELDS,
+    csv_text,
+    row_values,
+    without_formula_guard,
+)
 from fusewatch.app.transfer.cells import Numbers, refuse_rounded
 from fusewatch.app.transfer.source import Settings, Sheet, Source
 from fusewatch.app.transfer.storing import Store, difference
 from fusewatch.db.database import Snapshot
 from fusewatch.db.document import Comparison, Run
+from fusewatch.db.document.metrics import COSTS, MetricChange
 
 REQUIRED = ("run", "id", "case", "rate_new", "rate_old", "speed", "accuracy")
 _ROW_FIELDS = (
@@ -29,13 +38,15 @@ _RUN_FIELDS = (
     "zoo",
     "filter",
 )
-_COLUMNS = {field.replace(".", "_"): field for field in _ROW_FIELDS + _RUN_FIELDS}
+_COLUMNS = {field.replace(".", "_"): field for field in _ROW_FIELDS + _RUN_FIELDS} | dict(
+    zip(METRIC_COLUMNS, METRIC_COLUMNS, strict=True)
+)
 _JSON_COLUMNS = ("shapes", "machine_instruction_sets")
 _HASH_COLUMNS = ("id", "commit", "new_commit", "old_commit", "new_build", "old_build")
 _DECIMAL_COLUMNS = [
     column
     for column in _COLUMNS
-    if column.startswith("rate_") or column.endswith(("_pct", "_ms", "_s", "_mb"))
+    if column.startswith("rate_") or column.endswith(("_pct", "_ms", "_s", "_mb", "_old", "_new"))
 ]
 ROWS_HELD = 10_000
 
@@ -72,6 +83,7 @@ def store_csv(sheet: Sheet, settings: Settings, store: Store) -> None:
         first_line, first = lines.setdefault((run.run, row.id), (line, row))
         if first is row:
             row.machine = run.machine
+            row.threads = run.threads
             held.setdefault(run.run, run).rows.append(row)
         elif difference(row, first):
             raise source.error(f"line {first_line} has the same run and id, with other values.", line)
@@ -90,8 +102,22 @@ def _read_row(source: Source, line: int, cells: dict[str, str], numbers: Numbers
             record = of_run if field in _RUN_FIELDS else of_row
             record = record.setdefault(parents[0], {}) if parents else record
             record[name] = _value(source, line, column, cell, numbers)
+    if "gate" in cells:
+        of_row["gate"] = cells["gate"].split()
     try:
-        return Run.model_validate(of_run), Comparison.model_validate(of_row)
+        row = Comparison.model_validate(of_row)
+        changes = {
+            metric.name: MetricChange(unit=metric.unit, **own)
+            for metric in COSTS
+            if (
+                own := {
+                    key: of_row[name] for key in METRIC_FIELDS if (name := f"{metric.name}_{key}") in of_row
+                }
+            )
+        }
+        if changes:
+            row.add_costs(changes)
+        return Run.model_validate(of_run), row
     except ValidationError as error:
         raise source.error(error, line) from error
 
@@ -112,7 +138,10 @@ def _store_held(source: Source, held: dict[str, Run], lines: _Lines, store: Stor
         # The stored run knows more of itself than a sheet can say.
         stored = store.transaction.stored_run(read.run)
         run = stored.model_copy(update={"rows": read.rows, "paired": read.paired}) if stored else read
+        if not stored:
+            run.threads = min((row.threads for row in run.rows if row.threads), default=None)
         for row in run.rows:
+            row.threads = None if row.threads == run.threads else row.threads
             row.machine = None if row.machine and row.machine.kind == run.machine.kind else row.machine
         _store_run(source, run, lines, store)
 

@@ -9,7 +9,7 @@ from pydantic import Field, PositiveFloat, computed_field, model_validator
 from fusewatch.db.document import upgrades
 from fusewatch.db.document.base import Items, Record
 from fusewatch.db.document.machine import Machine
-from fusewatch.db.document.metrics import COSTS, RATE, Metric, MetricChange, MetricVerdict
+from fusewatch.db.document.metrics import COSTS, RATE, Metric, MetricChange, MetricVerdict, metric_named
 
 Speed = Literal["slower", "faster", "same", "unsure", "error", "added", "removed", "skipped"]
 Accuracy = Literal["passed", "failed", "error", "known", "fixed", "unstable", "changed", "skipped"]
@@ -30,6 +30,8 @@ BEST_TO_WORST: tuple[Verdict, ...] = ("ok", "check", "regressed")
 NO_BUILD = "none"
 # The check on the inputs that are timed, which every row has.
 TIMED = "the timed inputs"
+# Among the times by op, the part of a call that no op accounts for.
+BETWEEN_OPS = "(between ops)"
 
 Phase = Literal["prefill", "decode"]
 FailedStep = Literal["preparing", "starting", "transforming", "compiling", "fusing", "running"]
@@ -40,7 +42,7 @@ SPEEDS: dict[MetricVerdict, Speed] = {
     "same": "same",
     "unsure": "unsure",
 }
-_RATE_VERDICTS = {speed: verdict for verdict, speed in SPEEDS.items()}
+RATE_VERDICTS = {speed: verdict for verdict, speed in SPEEDS.items()}
 
 
 def is_failure(speed: Speed, accuracy: Accuracy) -> bool:
@@ -51,6 +53,7 @@ def is_failure(speed: Speed, accuracy: Accuracy) -> bool:
 def row_verdict(
     speed: Speed, accuracy: Accuracy, between: Between, accepted: bool = False, doubt: Doubt | None = None
 ) -> Verdict:
+    """Leaves out the metrics other than the rate."""
     if is_failure(speed, accuracy):
         return "regressed"
     if speed == "slower":
@@ -148,7 +151,7 @@ class Result(Record):
 
 
 class CostChange(Record):
-    """A significant change in a metric other than the rate. It never moves the verdict."""
+    """A significant change in a metric other than the rate."""
 
     cost: str
     old: float
@@ -210,6 +213,12 @@ class Comparison(Record):
     excused: bool = False
     # Between two nights: the old side's times by op are the yardstick's.
     yardstick_profile: bool = False
+    # Where the run has several counts of threads, this row's.
+    threads: int | None = None
+    # The metrics that can make the row `regressed`.
+    gate: Items[str] = Field(default_factory=lambda: [RATE.name])
+    # The sides' models, runtimes and settings are the same bytes, so their calls were not timed.
+    identical: bool = False
     # Those of `metrics` that do not follow from the other keys.
     own_metrics: dict[str, MetricChange] = Field(
         default_factory=dict, validation_alias="metrics", exclude=True
@@ -236,9 +245,62 @@ class Comparison(Record):
     def add_costs(self, changes: dict[str, MetricChange]) -> None:
         """Records the metrics other than the rate, and lists those that changed under `costs` too."""
         for name, change in changes.items():
-            if change.verdict in ("worse", "better"):
-                self.costs.append(CostChange(cost=name, **change.model_dump(exclude={"unit", "verdict"})))
+            figures = change.model_dump(exclude={"unit", "verdict"})
+            if self._stands_out(name, change) and None not in figures.values():
+                self.costs.append(CostChange(cost=name, **figures))
         self.set_metrics(changes)
+
+    @property
+    def changed_costs(self) -> dict[str, MetricChange]:
+        """The metrics that are worse or better, and by more than a change in the rate brings with it."""
+        if not (self.own_metrics or self.costs):
+            return {}
+        return {name: change for name, change in self.metrics.items() if self._stands_out(name, change)}
+
+    @property
+    def worse_costs(self) -> list[str]:
+        """The gating metrics that are worse."""
+        changed = self.changed_costs if self._gates_costs else {}
+        return [name for name, change in changed.items() if name in self.gate and change.verdict == "worse"]
+
+    @property
+    def unsure_costs(self) -> list[str]:
+        """The gating metrics whose interval leaves open whether they are worse."""
+        return [
+            name
+            for name, change in (self.own_metrics.items() if self._gates_costs else ())
+            if name in self.gate and change.verdict == "unsure" and change.high_pct and change.high_pct > 0
+            if self._matters(
+                name, change, metric_named(name).floored(change.old or 0) * (1 + change.high_pct / 100)
+            )
+        ]
+
+    @property
+    def is_worse(self) -> bool:
+        """Whether it is slower or worse in a gating metric, which is what a maintainer can accept."""
+        return (self.speed == "slower" and RATE.name in self.gate) or bool(self.worse_costs)
+
+    @property
+    def _gates_costs(self) -> bool:
+        return self.gate != [RATE.name]
+
+    def _stands_out(self, name: str, change: MetricChange) -> bool:
+        if name == RATE.name or change.verdict not in ("worse", "better"):
+            return False
+        return self._follows_rate(name) is None or self._matters(name, change, change.new or 0)
+
+    def _matters(self, name: str, change: MetricChange, new: float) -> bool:
+        metric = metric_named(name)
+        old = metric.floored(change.old or 0)
+        expected = old * (self._follows_rate(name) or 1)
+        return (new > expected) == (new > old) and metric.matters(expected, new, change.threshold_pct or 0)
+
+    def _follows_rate(self, name: str) -> float | None:
+        """Returns the factor by which the row's change in rate moves the metric, if it does."""
+        has_moved = self.speed in ("slower", "faster") and RATE.name in self.gate
+        if has_moved and metric_named(name).is_per_call and self.rate_old and self.rate_new:
+            return self.rate_old / self.rate_new
+        return None
 
     def set_metrics(self, metrics: dict[str, MetricChange]) -> None:
         """Keeps what the other keys do not say, so that the row equals itself after a trip through JSON."""
@@ -256,7 +318,7 @@ class Comparison(Record):
 
     def _implied_metrics(self) -> dict[str, MetricChange]:
         found = {}
-        if self.rate_old or self.rate_new:
+        if self.rate_old or self.rate_new or self.identical:
             found[RATE.name] = MetricChange(
                 old=self.rate_old,
                 new=self.rate_new,
@@ -265,7 +327,7 @@ class Comparison(Record):
                 low_pct=self.low_pct,
                 high_pct=self.high_pct,
                 threshold_pct=self.threshold_pct,
-                verdict=_RATE_VERDICTS.get(self.speed, "unsure"),
+                verdict=RATE_VERDICTS.get(self.speed, "unsure"),
             )
         for metric in COSTS:
             if change := self._implied_cost(metric):
@@ -289,7 +351,13 @@ class Comparison(Record):
 
     @property
     def verdict(self) -> Verdict:
-        return row_verdict(self.speed, self.accuracy, self.between, self.accepted, self.doubt)
+        is_excused = self.accepted or RATE.name not in self.gate
+        verdicts = [row_verdict(self.speed, self.accuracy, self.between, is_excused, self.doubt)]
+        if self.worse_costs:
+            verdicts.append("check" if self.accepted else "regressed")
+        elif self.unsure_costs:
+            verdicts.append("check")
+        return max(verdicts, key=BEST_TO_WORST.index)
 
     @property
     def standing(self) -> Standing:

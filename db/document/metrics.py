@@ -37,6 +37,12 @@ class Metric:
     decimals: int = 3
     # The key under which a side's result has it too.
     result_key: str | None = None
+    # Whether it can make a run `regressed` between builds or models, unless `gate` says otherwise.
+    gates: bool = True
+    # Whether it is the time of a call, and so follows a change in the rate.
+    is_per_call: bool = False
+    # A smaller value, such as zero, counts as this one in a ratio.
+    floor: float = 0
 
     def is_worse(self, diff: float) -> bool:
         return diff < 0 if self.higher_is_better else diff > 0
@@ -48,28 +54,55 @@ class Metric:
     def matters(self, old: float, new: float, threshold_pct: float) -> bool:
         return 100 * abs(new - old) > threshold_pct * old and abs(new - old) > self.least_change
 
+    def floored(self, value: float) -> float:
+        return max(value, self.floor)
+
     def spell(self, value: float) -> str:
         return f"{value:,.{self.decimals}f}"
 
 
 RATE = Metric("rate", "rate", "samples/s", 3, higher_is_better=True)
+TAIL_LATENCY = Metric(
+    "tail_latency", "tail latency", "ms", 25, least_change=0.1, bias_sd=0.02, is_per_call=True, floor=1e-6
+)
+FIRST_CALL = Metric(
+    "first_call", "first call", "ms", 25, least_change=20, bias_sd=0.02, is_per_call=True, floor=1e-6
+)
+COMPILE_TIME = Metric(
+    "compile_time",
+    "compile time",
+    "s",
+    25,
+    least_change=0.05,
+    bias_sd=0.02,
+    result_key="compile_s",
+    floor=1e-6,
+)
+TRANSFORM_TIME = Metric(
+    "transform_time", "transform time", "s", 25, least_change=0.05, bias_sd=0.02, floor=1e-4
+)
+PEAK_MEMORY = Metric(
+    "peak_memory",
+    "peak memory",
+    "MB",
+    10,
+    least_change=10,
+    bias_sd=0.002,
+    decimals=1,
+    result_key="peak_memory_mb",
+)
+MEMORY_GROWTH = Metric(
+    "memory_growth", "memory growth", "MB/s", 50, least_change=0.5, bias_sd=0.02, decimals=2, floor=0.25
+)
+CPU_TIME = Metric(
+    "cpu_time", "CPU time", "ms", 25, least_change=0.1, gates=False, is_per_call=True, floor=1e-3
+)
+MODEL_SIZE = Metric("model_size", "model size", "MB", 5, least_change=0.001, gates=False, floor=1e-6)
 METRICS = {
     metric.name: metric
     for metric in (
-        RATE,
-        Metric(
-            "compile_time", "compile time", "s", 25, least_change=0.05, bias_sd=0.02, result_key="compile_s"
-        ),
-        Metric(
-            "peak_memory",
-            "peak memory",
-            "MB",
-            10,
-            least_change=10,
-            bias_sd=0.002,
-            decimals=1,
-            result_key="peak_memory_mb",
-        ),
+        *(RATE, TAIL_LATENCY, FIRST_CALL, COMPILE_TIME, TRANSFORM_TIME),
+        *(PEAK_MEMORY, MEMORY_GROWTH, CPU_TIME, MODEL_SIZE),
     )
 }
 # The rate has keys of its own in a row, and decides how long the row is timed.

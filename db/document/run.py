@@ -8,7 +8,7 @@ from fusewatch.db.document import upgrades
 from fusewatch.db.document.base import Items, Record
 from fusewatch.db.document.comparison import Comparison, Verdict, run_verdict
 from fusewatch.db.document.machine import Machine
-from fusewatch.db.document.metrics import Metric
+from fusewatch.db.document.metrics import RATE, Metric
 
 RunKind = Literal[
     "run",
@@ -79,8 +79,9 @@ class Run(Record):
     # Of a nightly: what it is measured against, and its own build, if that can be rebuilt.
     yardstick: Pin | None = None
     rebuild: Pin | None = None
-    # Of a confirmation: the id of the nightly.
+    # Of a confirmation: the id of the nightly, and the metrics that had looked worse in it.
     confirms: str | None = None
+    confirms_metrics: Items[str] = Field(default_factory=lambda: [RATE.name])
     compile_time_threshold_pct: float = 25
     peak_memory_threshold_pct: float = 10
     # Equal for runs that set out to measure the same, which is how shards and second attempts find theirs.

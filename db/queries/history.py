@@ -50,6 +50,7 @@ _COLUMNS = {
     "rate_threshold_pct": _c.threshold_pct,
 }
 _INTEGERS = ["id", "run", "series", "old_series", "build", "old_build", "position"]
+_UNKNOWN = [math.nan] * len(METRIC_KEYS)
 _FLOATS = ["tolerance_used", *(f"{RATE.name}_{key}" for key in METRIC_KEYS)]
 
 
@@ -400,13 +401,13 @@ def _looked_up(ids: NDArray[Any], known: Mapping[int, object], dtype: type) -> N
 def _unpacked(packed: Sequence[str | None], names: Sequence[str]) -> dict[str, "pd.Series[float]"]:
     # As one text, which is parsed several times quicker than many.
     parsed = pydantic_core.from_json(f"[{','.join(each or '{}' for each in packed)}]")
-    columns = {}
+    columns: dict[str, pd.Series[float]] = {}
     for name in names:
-        found = [each.get(name, ()) for each in parsed]
-        for at, key in enumerate(METRIC_KEYS):
-            columns[f"{name}_{key}"] = pd.Series(
-                [each[at] if at < len(each) else math.nan for each in found], dtype=float
-            )
+        values = np.full((len(METRIC_KEYS), len(parsed)), math.nan)
+        if places := [at for at, each in enumerate(parsed) if name in each]:
+            padded = [[*(own := parsed[at][name]), *_UNKNOWN[len(own) :]] for at in places]
+            values[:, places] = np.array(padded, dtype=float).T
+        columns |= {f"{name}_{key}": pd.Series(values[at], copy=False) for at, key in enumerate(METRIC_KEYS)}
     return columns
 
 

@@ -127,7 +127,7 @@ class RowWriter:
                 "fingerprint": key,
                 **of_run,
                 **_figures(row),
-                **self._links(row, run.threads, machine),
+                **self._links(row, row.threads or run.threads, machine),
             }
             for key, (row, machine) in rows.items()
         ]

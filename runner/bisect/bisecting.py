@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 
 from fusewatch.db.document import Comparison, Run
+from fusewatch.db.document.metrics import METRICS, RATE, Metric, MetricChange
 from fusewatch.db.errors import InputError, JobError
 from fusewatch.runner.bisect.candidates import commits_between, merged_branch, releases_between
 from fusewatch.runner.bisect.search import (
@@ -19,9 +20,10 @@ from fusewatch.runner.bisect.search import (
     row_to_follow,
     search,
     symptoms_of,
+    words_for,
 )
 from fusewatch.runner.builds.names import Commit, Packages, parse_build_name
-from fusewatch.runner.config.schema import find_variant
+from fusewatch.runner.config.schema import find_variant, metric_name
 from fusewatch.runner.measure.execution import Executor
 from fusewatch.runner.measure.plan import Plan, Request
 from fusewatch.runner.measure.planners import plan_comparison, sized_rows
@@ -66,7 +68,7 @@ def _one_model(request: Request) -> Case:
     return cases[0]
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Bisect:
     executor: Executor
     request: Request
@@ -79,17 +81,25 @@ class _Bisect:
         good, bad = self.line[0], self.line[-1]
         log.info("Comparing the ends. Builds between them: %d.", len(self.line) - 2)
         run, bad_end = self._compare_ends()
+        symptoms = symptoms_of(bad_end, self.faster, self._metric)
+        metric = self._metric or (METRICS[bad_end.worse_costs[0]] if symptoms[:1] == ["cost"] else RATE)
         outcome = Outcome(
-            over="commits" if good.commit else "releases", good=good, bad=bad, diff_pct=bad_end.diff_pct
+            over="commits" if good.commit else "releases",
+            good=good,
+            bad=bad,
+            diff_pct=_diff_pct(bad_end, metric),
+            metric=metric.name,
         )
-        if not (symptoms := symptoms_of(bad_end, self.faster)):
+        if not symptoms:
             return run, outcome
+        if metric is not RATE:
+            self.request = dataclasses.replace(self.request, metric=metric.name)
         symptom = outcome.symptom = symptoms[0]
 
         def judge(place: int) -> Mark:
             step = self._step(self.line[place], symptom, bad_end)
             outcome.steps.append(step)
-            word = {"good": "slow", "bad": "fast"}.get(step.mark, step.mark) if self.faster else step.mark
+            word = words_for(self.faster, metric.name).get(step.mark, step.mark)
             log.info("%s: %s%s", step.build, word, f". {step.message}" if step.message else "")
             return step.mark
 
@@ -100,7 +110,7 @@ class _Bisect:
             log.info("Comparing %s with %s.", new.build, old.build)
             with ExitStack() as builds:
                 run = self.executor.execute(self._plan(builds, old, new, self._budget, bad_end.id))
-        outcome.confirmed = any(symptom in symptoms_of(row, self.faster) for row in run.rows)
+        outcome.confirmed = any(symptom in symptoms_of(row, self.faster, self._metric) for row in run.rows)
         # `explain` looks for what harms its new side, and with a gain that is the earlier build.
         well, ill = (new, old) if self.faster else (old, new)
         outcome.explain = self._command("explain", "--old", well.build, "--new", ill.build)
@@ -115,20 +125,23 @@ class _Bisect:
                 run = self.executor.execute(
                     self._plan(builds, self.line[0], self.line[-1], factor * self._budget)
                 )
-            row = row_to_follow(run.rows, self.faster)
+            row = row_to_follow(run.rows, self.faster, self._metric)
             if row.speed in ("added", "removed"):
                 end = "good" if row.speed == "added" else "bad"
                 raise InputError(f"The {end} end has no model {row.case}. Choose ends that both have it.")
             if row.speed == "skipped":
                 cause = row.old.failure or row.message
                 raise InputError(f"{row.case} does not run at the good end, {row.old.build}: {cause}")
-            if symptoms_of(row, self.faster) or not may_show_with_more_time(row, self.faster):
+            if symptoms_of(row, self.faster, self._metric) or not may_show_with_more_time(
+                row, self.faster, self._metric
+            ):
                 break
         return run, row
 
     def _step(self, candidate: Candidate, symptom: Symptom, bad_end: Comparison) -> Step:
         step = Step(**candidate.model_dump(), mark="skipped")
-        budget = self._budget if symptom in ("speed", "gain") else UNTIMED_BUDGET_S
+        budget = self._budget if symptom not in ("error", "accuracy") else UNTIMED_BUDGET_S
+        metric = self._metric or RATE
         rows: list[Comparison] = []
         for factor in BUDGET_FACTORS:
             with ExitStack() as builds:
@@ -140,11 +153,11 @@ class _Bisect:
                 run = self.executor.execute(plan)
             rows += run.rows
             step.runs.append(run.run)
-            step.diff_pct = rows[-1].diff_pct
-            if mark := mark_of(rows, symptom, bad_end):
+            step.diff_pct = _diff_pct(rows[-1], metric)
+            if mark := mark_of(rows, symptom, bad_end, metric.name):
                 step.mark, step.message = mark, _why_skipped(rows[-1]) if mark == "skipped" else None
                 return step
-        step.message = "Its rate lies too near halfway between the ends."
+        step.message = f"Its {metric.label} lies too near halfway between the ends."
         return step
 
     def _plan(
@@ -158,11 +171,15 @@ class _Bisect:
             kind="bisect",
             rows=[
                 row
-                for row in sized_rows(plan.rows, plan.dims, self.executor.preparer)
+                for row in sized_rows(plan.rows, plan.dims, self.executor.preparer, plan.config.threads)
                 if row_id in (None, row.id)
             ],
             config=plan.config.model_copy(update={"budget": budget}),
         )
+
+    @property
+    def _metric(self) -> Metric | None:
+        return METRICS[metric_name(self.request.metric)] if self.request.metric else None
 
     @property
     def _budget(self) -> float:
@@ -170,7 +187,12 @@ class _Bisect:
 
     def _command(self, name: str, *sides: str) -> str:
         variant = [] if self.variant == "fused" else ["--variant", self.variant]
-        return self.request.command_for(self.case, name, *sides, *variant)
+        metric = ["--metric", self._metric.name] if self._metric else []
+        return self.request.command_for(self.case, name, *sides, *variant, *metric)
+
+
+def _diff_pct(row: Comparison, metric: Metric) -> float | None:
+    return row.metrics.get(metric.name, MetricChange()).diff_pct
 
 
 def _why_skipped(row: Comparison) -> str:

@@ -7,6 +7,7 @@ from typing import Literal, get_args
 
 from fusewatch.db.document import Comparison
 from fusewatch.db.document.base import Record
+from fusewatch.db.document.metrics import METRICS, RATE, Metric, MetricChange
 
 Mark = Literal["good", "bad", "skipped"]
 
@@ -14,7 +15,7 @@ Mark = Literal["good", "bad", "skipped"]
 MOST_SKIPS_IN_A_ROW = 16
 
 # The gravest comes first.
-Symptom = Literal["error", "accuracy", "speed", "gain"]
+Symptom = Literal["error", "accuracy", "speed", "cost", "gain"]
 
 
 def search(count: int, judge: Callable[[int], Mark]) -> tuple[int, int]:
@@ -44,34 +45,54 @@ def _next_place(good: int, bad: int, skipped: list[int]) -> int | None:
     return (low + high) // 2 if high - low > 1 else None
 
 
-def symptoms_of(row: Comparison, faster: bool = False) -> list[Symptom]:
-    """Lists what is bad about a row. With `faster` a gain is the only symptom, and otherwise it is none."""
-    if faster:
-        return ["gain"] if row.speed == "faster" else []
+def symptoms_of(row: Comparison, faster: bool = False, metric: Metric | None = None) -> list[Symptom]:
+    """Lists what is bad about a row. With `faster` a gain is the only symptom, and otherwise it is none.
+
+    With a `metric`, only that one counts.
+    """
+    if faster or metric:
+        change = row.metrics.get((metric or RATE).name, MetricChange())
+        symptom: Symptom = "gain" if faster else "speed" if metric is RATE else "cost"
+        return [symptom] if change.verdict == ("better" if faster else "worse") else []
     shown: dict[Symptom, bool] = {
         "error": "error" in (row.speed, row.accuracy),
         "accuracy": row.accuracy in ("failed", "changed"),
         "speed": row.speed == "slower",
+        "cost": bool(row.worse_costs),
     }
     return [symptom for symptom, is_shown in shown.items() if is_shown]
 
 
-def row_to_follow(rows: Sequence[Comparison], faster: bool = False) -> Comparison:
+def row_to_follow(
+    rows: Sequence[Comparison], faster: bool = False, metric: Metric | None = None
+) -> Comparison:
     """Returns, of one model's rows, the one that has changed most."""
 
     def rank(row: Comparison) -> tuple[list[bool], float]:
-        shown = [symptom in symptoms_of(row, faster) for symptom in get_args(Symptom)]
-        return shown, (row.diff_pct or 0) * (1 if faster else -1)
+        shown = [symptom in symptoms_of(row, faster, metric) for symptom in get_args(Symptom)]
+        diff_pct = row.metrics.get((metric or RATE).name, MetricChange()).diff_pct or 0
+        return shown, diff_pct * _sought_sign(metric or RATE, faster)
 
     return max(rows, key=rank)
 
 
-def may_show_with_more_time(row: Comparison, faster: bool) -> bool:
-    reach = (row.high_pct or 0) if faster else -(row.low_pct or 0)
-    return row.speed == "unsure" and reach > row.threshold_pct
+def may_show_with_more_time(row: Comparison, faster: bool, metric: Metric | None = None) -> bool:
+    change, sign = (
+        row.metrics.get((metric or RATE).name, MetricChange()),
+        _sought_sign(metric or RATE, faster),
+    )
+    reach = max(sign * (end or 0) for end in (change.low_pct, change.high_pct))
+    is_open = change.verdict == "unsure" and reach > (change.threshold_pct or 0)
+    return is_open or (not faster and metric is None and bool(row.unsure_costs))
 
 
-def mark_of(rows: Sequence[Comparison], symptom: Symptom, bad_end: Comparison) -> Mark | None:
+def _sought_sign(metric: Metric, faster: bool) -> int:
+    return 1 if faster == metric.higher_is_better else -1
+
+
+def mark_of(
+    rows: Sequence[Comparison], symptom: Symptom, bad_end: Comparison, metric: str = RATE.name
+) -> Mark | None:
     """Marks a build by its comparisons with the good end. Returns None to ask for another comparison."""
     row = rows[-1]
     if row.speed in ("added", "removed", "skipped"):
@@ -81,25 +102,37 @@ def mark_of(rows: Sequence[Comparison], symptom: Symptom, bad_end: Comparison) -
         return "bad" if fails else "good"
     if fails:
         return "skipped"
-    if symptom in ("speed", "gain"):
-        return _mark_by_speed(rows, (bad_end.diff_pct or 0) / 2)
+    if symptom != "accuracy":
+        changes = [each.metrics.get(metric, MetricChange()) for each in (bad_end, *rows)]
+        return _mark_by_metric(METRICS[metric], changes[0], changes[1:])
     if row.accuracy in ("unstable", "skipped"):
         return "skipped"
     return "bad" if row.accuracy in ("failed", "changed") else "good"
 
 
-def _mark_by_speed(rows: Sequence[Comparison], halfway_pct: float) -> Mark | None:
+def _mark_by_metric(metric: Metric, bad_end: MetricChange, changes: Sequence[MetricChange]) -> Mark | None:
     """Marks a build against half of the bad end's diff, lest a small change on the way mislead."""
-    total = weights = 0.0
-    for row in rows:
-        if row.diff_pct is None or row.low_pct is None or row.high_pct is None:
-            return "skipped"
-        weight = max((row.high_pct - row.low_pct) / 2, 1e-6) ** -2
-        total, weights = total + weight * row.diff_pct, weights + weight
+    halfway_pct, total, weights = (bad_end.diff_pct or 0) / 2, 0.0, 0.0
+    if not halfway_pct:
+        return "skipped"
+    for change in changes:
+        if change.diff_pct is None or change.low_pct is None or change.high_pct is None:
+            # The good end's very transform is not timed against itself.
+            return "good" if change.verdict == "same" and metric is not RATE else "skipped"
+        weight = max((change.high_pct - change.low_pct) / 2, 1e-6) ** -2
+        total, weights = total + weight * change.diff_pct, weights + weight
     diff_pct, margin_pct = total / weights, 1 / math.sqrt(weights)
     if abs(diff_pct - halfway_pct) <= margin_pct:
         return None
     return "bad" if diff_pct / halfway_pct > 1 else "good"
+
+
+def words_for(faster: bool, metric: str) -> dict[str, str]:
+    """What a good and a bad build are called."""
+    good, bad = (
+        (("slow", "fast") if metric == RATE.name else ("costly", "cheap")) if faster else ("good", "bad")
+    )
+    return {"good": good, "bad": bad}
 
 
 class Candidate(Record):
@@ -125,6 +158,8 @@ class Outcome(Record):
     # Of the bad end against the good one. With no symptom there is no search, and what follows stays empty.
     diff_pct: float | None = None
     symptom: Symptom | None = None
+    # The one that `diff_pct` is of, here and in the steps.
+    metric: str = RATE.name
     last_good: Candidate | None = None
     first_bad: Candidate | None = None
     # Builds between those two that were not judged. Any of them may be the first bad one instead.

@@ -28,6 +28,7 @@ from fusewatch.db.document import Comparison, Machine
 from fusewatch.db.errors import InputError, JobError
 from fusewatch.runner.cluster import task
 from fusewatch.runner.cluster.job import Job, Sender
+from fusewatch.runner.config.schema import Threads
 from fusewatch.runner.measure.execution import Executor
 from fusewatch.runner.measure.plan import Plan
 from fusewatch.runner.measure.shards import CaseRows
@@ -232,8 +233,9 @@ class Cluster:
         self._workers, self._client, self._sender, self._executor = workers, workers.client, sender, executor
         first, plan = list(workers.live.values()), template.plan
         self.machine = _common([worker.machine for worker in first])
-        self.threads = _threads(plan, first)
-        config = plan.config.model_copy(update={"threads": self.threads})
+        counts = [_threads(count, first) for count in plan.config.threads]
+        self.threads, self.cores = min(counts), min(worker.machine.cores or 1 for worker in first)
+        config = plan.config.model_copy(update={"threads": counts})
         self._template = replace(template, plan=replace(plan, config=config))
         self._cases: list[OpenCase] = []
         self._waited_for: set[str] = set()
@@ -393,10 +395,10 @@ def _common(machines: list[Machine]) -> Machine:
     return Machine.model_validate(shared)
 
 
-def _threads(plan: Plan, workers: list[Worker]) -> int:
-    """Returns one thread count for the whole run, since it is part of each row's series."""
+def _threads(threads: Threads, workers: list[Worker]) -> int:
+    """Returns one number for the whole run, since it is part of each row's series."""
     cores = {worker.machine.cores or 1: worker for worker in workers}
-    fewest, threads = min(cores), plan.config.threads
+    fewest = min(cores)
     if threads == "all":
         if len(cores) > 1:
             raise InputError(f"The workers have {fewest} to {max(cores)} cores, so give --threads a number.")

@@ -26,7 +26,7 @@ from fusewatch.runner.builds.names import Packages, parse_build_name
 from fusewatch.runner.builds.resolve import open_build
 from fusewatch.runner.cache import Recipe, open_cached
 from fusewatch.runner.config.schema import Config
-from fusewatch.runner.measure.execution import measure_case
+from fusewatch.runner.measure.execution import measure_cases
 from fusewatch.runner.measure.plan import Plan, Side
 from fusewatch.runner.measure.shards import CaseRows
 from fusewatch.runner.prepare.client import Preparer
@@ -206,7 +206,7 @@ class Job:
             builds = [(build.planned, open_own(build)) for build in self.builds]
             paths = {path: receive(manifest) for path, manifest in self.files.items()}
             rows = {at: replace(row, old=here(row.old), new=here(row.new)) for at, row in self.rows.items()}
-            return list(measure_case(self.plan, rows, preparer, lambda what: ask("step", what)))
+            return list(measure_cases(self.plan, [rows], preparer, lambda _, what: ask("step", what)))
 
 
 def main() -> None:

@@ -29,6 +29,10 @@ def _listed(value: Any) -> Any:
     return value if isinstance(value, list) else [value]
 
 
+def _split_at_commas(value: Any) -> Any:
+    return [part.strip() for part in value.split(",")] if isinstance(value, str) else _listed(value)
+
+
 def _lowered(value: Any) -> Any:
     return value.lower() if isinstance(value, str) else value
 
@@ -78,6 +82,7 @@ def _with_dotted_keys(table: Any) -> Any:
 
 
 OneOrMany = BeforeValidator(_listed)
+CommaList = BeforeValidator(_split_at_commas)
 AnyCase = BeforeValidator(_lowered)
 DottedKeys = BeforeValidator(_with_dotted_keys)
 Number = BeforeValidator(_not_a_switch)
@@ -85,6 +90,8 @@ Number = BeforeValidator(_not_a_switch)
 
 PathText = Annotated[str, Field(min_length=1), BeforeValidator(with_slashes)]
 Percent = Annotated[float, BeforeValidator(_without_percent_sign), Field(gt=0, lt=100), Number]
+# A cost can grow by more than all of itself.
+CostPercent = Annotated[float, BeforeValidator(_without_percent_sign), Field(gt=0, le=1e6), Number]
 Seconds = Annotated[PositiveFloat, Field(le=1e6), Number]
 Limit = Annotated[NonNegativeFloat, Number]
 Range = Annotated[tuple[float, float], BeforeValidator(_pair)]

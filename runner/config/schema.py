@@ -1,5 +1,6 @@
 """The keys of fusewatch.toml, and the variants that are built in or that it defines."""
 
+import math
 import os
 import re
 import shlex
@@ -7,20 +8,25 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    BeforeValidator,
     Field,
     JsonValue,
     NonNegativeInt,
     PositiveInt,
+    create_model,
     field_validator,
     model_validator,
 )
 
+from fusewatch.db.document import Between
 from fusewatch.db.document.base import fingerprint
-from fusewatch.db.document.metrics import Metric
+from fusewatch.db.document.metrics import COSTS, METRICS, RATE, Metric
 from fusewatch.db.errors import InputError
 from fusewatch.runner.config.fields import (
     AnyCase,
+    CommaList,
     Conversion,
+    CostPercent,
     DottedKeys,
     Limit,
     Name,
@@ -69,6 +75,7 @@ OWN_PASSES = (
 )
 
 MAX_CASES = 10_000
+MAX_THREAD_COUNTS = 32
 
 Size = Annotated[NonNegativeInt, Number]
 
@@ -217,7 +224,29 @@ class BuildSettings(Table):
     timeout: Seconds = 3 * 3600
 
 
-class Config(Table):
+def metric_name(text: Any) -> str:
+    """Reads a metric's name as people type it."""
+    if (name := re.sub(r"[-\s]", "_", str(text).strip().lower())) not in METRICS:
+        raise InputError(f"There is no metric {text!r}. {suggest(name, METRICS)}")
+    return name
+
+
+def _known_metric(text: Any) -> str:
+    try:
+        return metric_name(text)
+    except InputError as error:
+        raise ValueError(str(error)) from None
+
+
+_CostThresholds: Any = create_model(
+    "_CostThresholds",
+    __base__=Table,
+    **{f"{each.name}_threshold": (CostPercent, each.threshold_pct) for each in COSTS},
+)
+Threads = Annotated[PositiveInt | Literal["all"], AnyCase, Number]
+
+
+class Config(_CostThresholds):  # type: ignore[misc]
     zoo: PathText | None = None
     model: Annotated[list[ModelSettings], OneOrMany, Field(max_length=MAX_CASES)] = []
     variants: Annotated[list[Name], OneOrMany] = ["unfused", "fused"]
@@ -225,14 +254,38 @@ class Config(Table):
     build: BuildSettings = BuildSettings()
     yardstick: str | None = None
     threshold: Percent = 3
-    compile_time_threshold: Percent = 25
-    peak_memory_threshold: Percent = 10
+    gate: Annotated[list[Annotated[str, BeforeValidator(_known_metric)]] | None, CommaList] = None
     budget: Seconds = 30
     timeout: Seconds = 300
-    threads: Annotated[PositiveInt | Literal["all"], AnyCase, Number] = 1
+    threads: Annotated[list[Threads], CommaList, Field(min_length=1, max_length=MAX_THREAD_COUNTS)] = [1]
+
+    @field_validator("threads")
+    @classmethod
+    def _fewest_first(cls, counts: list[Threads]) -> list[Threads]:
+        return sorted(set(counts), key=lambda count: math.inf if count == "all" else count)
 
     def threshold_of(self, metric: Metric) -> float:
-        return float(getattr(self, f"{metric.name}_threshold", metric.threshold_pct))
+        return float(getattr(self, f"{metric.name}_threshold"))
+
+    def cost_thresholds(self, rate_threshold_pct: float) -> dict[str, float]:
+        """Returns each by its name. By default, a call may take as much longer as the rate may fall."""
+        longer_pct = round(100 * rate_threshold_pct / (100 - rate_threshold_pct), 1)
+
+        thresholds = {metric.name: self.threshold_of(metric) for metric in COSTS}
+        unset = [
+            each.name
+            for each in COSTS
+            if each.is_per_call and f"{each.name}_threshold" not in self.model_fields_set
+        ]
+        return thresholds | {name: max(thresholds[name], longer_pct) for name in unset}
+
+    def gate_for(self, between: Between) -> list[str]:
+        if self.gate is not None:
+            return [name for name in METRICS if name in self.gate]
+        # One variant is meant to differ from another, and often trades one cost for another.
+        return (
+            [RATE.name] if between == "variants" else [name for name, each in METRICS.items() if each.gates]
+        )
 
 
 BUILT_IN = {

@@ -7,11 +7,13 @@ it is, and the tensors of the graph that comes out are marked, which then runs w
 import dataclasses
 import functools
 import math
+import statistics
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from fusewatch.db.document import Comparison, OutputCheck
+from fusewatch.db.document.metrics import METRICS, MODEL_SIZE, RATE, TRANSFORM_TIME, Metric, MetricChange
 from fusewatch.db.errors import InputError
 from fusewatch.runner.accuracy.tolerance import check_outputs
 from fusewatch.runner.config.schema import Variant
@@ -32,8 +34,9 @@ from fusewatch.runner.measure.sides import Attempt
 from fusewatch.runner.measure.workspace import Workspace
 from fusewatch.runner.processes.child import ChildError
 from fusewatch.runner.reasons import slowed_ops
-from fusewatch.runner.timing.rounds import Launch, SideError, Timing, fit_together, settle
-from fusewatch.runner.timing.stopping import Rule
+from fusewatch.runner.timing.launch import Launch, SideError, fit_together
+from fusewatch.runner.timing.settling import Timing
+from fusewatch.runner.timing.stopping import Rule, exact_change
 from fusewatch.runner.worker.tensors import Tensors
 from fusewatch.runner.zoo.cases import names_a_model
 
@@ -42,6 +45,7 @@ Check = Callable[[Tensors, Tensors], list[OutputCheck]]
 # A cure for a slowdown wins back at least this share of it.
 CURED_SHARE = 0.8
 MAX_ALTERNATIVES = 4
+ANY_CHANGE_PCT = 1e6
 
 
 def first_wrong_tensor(
@@ -85,14 +89,26 @@ def _all_tensors(launch: Launch, graph: Path, workspace: Workspace) -> tuple[Ten
 
 
 def explain_row(
-    planned: PlannedRow, workspace: Workspace, rule: Rule, tell: Callable[[str], None]
+    planned: PlannedRow, workspace: Workspace, timing: Timing, tell: Callable[[str], None]
 ) -> Comparison:
-    row, old, new, checker = measure_sides(planned, workspace, rule, tell)
+    row, old, new, checker = measure_sides(planned, workspace, timing, tell)
     if new.prepared is None:
         return row
     settings, is_wrong = new.side.variant.settings, row.accuracy in ("failed", "error", "known")
-    if not is_wrong and row.speed != "slower":
-        row.reasons.append("The new side is not found to be slower or wrong, so no optimizer is to blame.")
+    metric = _metric_to_explain(row)
+    if not is_wrong and metric is None:
+        what = (
+            "slower"
+            if RATE.name in row.gate
+            else f"worse in {' or '.join(METRICS[name].label for name in row.gate)}"
+        )
+        row.reasons.append(f"The new side is not found to be {what} or wrong, so no optimizer is to blame.")
+    elif not is_wrong and metric in (TRANSFORM_TIME, MODEL_SIZE) and not settings.own_passes:
+        assert metric is not None
+        maker = (
+            "the transform's, whose passes cannot be searched" if settings.transform else "the model's own"
+        )
+        row.reasons.append(f"The {metric.label} is {maker}. The runtime's optimizers have no part in it.")
     elif new.cannot_start:
         row.reasons.append("The new side does not start, whatever the model, so there is nothing to search.")
     elif (
@@ -109,11 +125,11 @@ def explain_row(
             "To try a switch, compare two variants that differ in `backend_options` or `environment`."
         )
     else:
-        search = _Search(row, old, new, checker, workspace, rule, tell)
-        if is_wrong:
+        search = _Search(row, old, new, checker, workspace, timing, tell)
+        if is_wrong or metric is None:
             search.explain_fault()
         else:
-            search.explain_slowdown()
+            search.explain_loss(metric)
         if settings.own_passes:
             row.reasons.append(
                 "Only Fusewatch's own passes were searched. For the runtime's, explain unfused,fused."
@@ -125,6 +141,12 @@ def explain_row(
     return row
 
 
+def _metric_to_explain(row: Comparison) -> Metric | None:
+    """Returns the first gating metric that is worse. --metric makes one metric the whole gate."""
+    names = [RATE.name] * (row.speed == "slower" and RATE.name in row.gate) + row.worse_costs
+    return METRICS[names[0]] if names else None
+
+
 class _Search:
     def __init__(
         self,
@@ -133,12 +155,12 @@ class _Search:
         new: Attempt,
         checker: Checker,
         workspace: Workspace,
-        rule: Rule,
+        timing: Timing,
         tell: Callable[[str], None],
     ) -> None:
         assert new.prepared is not None
         self._row, self._old, self._new, self._checker = row, old, new, checker
-        self._workspace, self._rule, self._tell = workspace, rule, tell
+        self._workspace, self._measured, self._tell = workspace, timing, tell
         self._reference = checker.reference_for(new)
         self._check = next(
             (each.check for each in row.outputs if not each.passed and not each.unstable), None
@@ -150,7 +172,8 @@ class _Search:
             self._trials: Trials = PassTrials(new.side, new.prepared, workspace, examine, tell)
         else:
             self._trials = Trials(launch, workspace, examine, tell)
-        self._timings: dict[tuple[str, bool], Timing | None] = {}
+        self._metric = RATE
+        self._changes: dict[tuple[str, bool], MetricChange | None] = {}
 
     def explain_fault(self) -> None:
         row, trials = self._row, self._trials
@@ -190,16 +213,18 @@ class _Search:
         inputs = (each.inputs for each in self._reference.checks if each.name == self._check)
         return dataclasses.replace(launch, inputs=next(inputs, launch.inputs))
 
-    def explain_slowdown(self) -> None:
-        cure = fastest_cure(self._gain, self._cures_slowdown, self._trials.active)
+    def explain_loss(self, metric: Metric) -> None:
+        self._metric = metric
+        cure = fastest_cure(self._gain, self._cures_loss, self._trials.active)
         if cure is None:
+            lost = "the time" if metric is RATE else f"the {metric.label}"
             self._row.reasons.append(
-                "No optimizer is to blame: disabling those that change this graph does not win the time back."
+                f"No optimizer is to blame: disabling those that change this graph does not win {lost} back."
             )
-        elif timing := self._timing(frozenset(cure.culprits), settled=True):
-            low, high = timing.rate.interval_pct()
-            diff = f"{timing.rate.diff_pct:+.1f}% ({low:+.1f} to {high:+.1f}%)"
-            self._report(cure, f"is within tolerance, and its diff is {diff}")
+        elif change := self._change(frozenset(cure.culprits), settled=True):
+            diff = f"{change.diff_pct:+.1f}% ({change.low_pct:+.1f} to {change.high_pct:+.1f}%)"
+            what = "its diff" if metric is RATE else f"its diff in {metric.label}"
+            self._report(cure, f"is within tolerance, and {what} is {diff}")
 
     def _report(self, cure: Cure, effect: str) -> None:
         row = self._row
@@ -223,46 +248,65 @@ class _Search:
 
     def _gain(self, disabled: Disabled) -> float:
         outcome, as_it_is = self._trials.outcome(disabled), self._trials.outcome(frozenset())
-        suspects = slowed_ops(self._row)
+        suspects = slowed_ops(self._row) if self._metric is RATE else []
         if outcome.signature == as_it_is.signature or (suspects and outcome.leaves_alone(suspects, as_it_is)):
             return 0
-        is_settled = (outcome.signature, True) in self._timings
-        return self._share_won_back(self._timing(disabled, settled=is_settled))
+        is_settled = (outcome.signature, True) in self._changes
+        return self._share_won_back(self._change(disabled, settled=is_settled))
 
-    def _cures_slowdown(self, disabled: Disabled) -> bool:
-        timing = self._timing(disabled, settled=True) if self._gain(disabled) else None
-        if timing is None:
+    def _cures_loss(self, disabled: Disabled) -> bool:
+        change = self._change(disabled, settled=True) if self._gain(disabled) else None
+        if change is None:
             return False
         # Under the threshold is not enough: a slowdown of 3.2% must not be "cured" by noise.
-        return self._share_won_back(timing) >= (CURED_SHARE if timing.speed == "slower" else 0.5)
+        return self._share_won_back(change) >= (CURED_SHARE if change.verdict == "worse" else 0.5)
 
-    def _share_won_back(self, timing: Timing | None) -> float:
-        assert self._row.diff_pct is not None
-        lost = math.log1p(self._row.diff_pct / 100)
-        return -math.inf if timing is None else 1 - (timing.rate.new - timing.rate.old) / lost
+    def _share_won_back(self, change: MetricChange | None) -> float:
+        if change is None:
+            return -math.inf
+        left, lost = (
+            [self._metric.floored(value or 0) for value in (each.old, each.new)]
+            for each in (change, self._row.metrics[self._metric.name])
+        )
+        if self._metric is RATE:
+            return 1 - RATE.loss(*left) / RATE.loss(*lost)
+        # Costs add up, and one that was next to nothing has no meaningful ratio.
+        return 1 - (left[1] - left[0]) / (lost[1] - lost[0])
 
-    def _timing(self, disabled: Disabled, settled: bool) -> Timing | None:
-        """Times the new side without `disabled` against the old. Sets that give one graph are timed once."""
+    def _change(self, disabled: Disabled, settled: bool) -> MetricChange | None:
+        """Measures the new side without `disabled` against the old, once for all sets that give one graph."""
         outcome = self._trials.outcome(disabled)
         key = outcome.signature, settled
-        if outcome.runs and (outcome.is_right or self._row.accuracy != "passed") and key not in self._timings:
-            assert self._old.ready is not None and self._new.ready is not None
-            together = fit_together(
-                self._old.ready.probe.peak_memory_mb, self._new.ready.probe.peak_memory_mb
-            )
-            rule = self._rule if settled else Rule(threshold_pct=100, budget_s=0, rows=1)
-            what = f"timing without {', '.join(sorted(disabled))}"
+        if outcome.runs and (outcome.is_right or self._row.accuracy != "passed") and key not in self._changes:
+            self._tell(what := f"timing without {', '.join(sorted(disabled))}")
             try:
-                self._timings[key] = settle(
-                    self._old.ready.launch,
-                    self._trials.launch(disabled),
-                    rule,
-                    together,
-                    lambda _: self._tell(what),
-                )
-            except SideError:
-                self._timings[key] = None
-        return self._timings.get(key)
+                self._changes[key] = self._measure(self._trials.launch(disabled), settled, what)
+            except (SideError, ChildError):
+                self._changes[key] = None
+        return self._changes.get(key)
+
+    def _measure(self, launch: Launch, settled: bool, what: str) -> MetricChange:
+        old, new, metric, rule = self._old, self._new, self._metric, self._measured.rule
+        assert old.ready is not None and new.ready is not None
+        threshold_pct = rule.threshold_of(metric)
+        if metric in (TRANSFORM_TIME, MODEL_SIZE):
+            derivation = self._workspace.derivation
+            derived = derivation.of(launch)
+            assert derived is not None
+            again = [
+                derivation.time_again(derived) for _ in range(2 * (settled and metric is TRANSFORM_TIME))
+            ]
+            value = derived.size_mb if metric is MODEL_SIZE else statistics.median([derived.seconds, *again])
+            return exact_change(metric, self._row.metrics[metric.name].old or 0, value, threshold_pct)
+        # Only this metric decides how long it is timed. A rough timing has the fewest rounds.
+        own = threshold_pct if settled else ANY_CHANGE_PCT
+        thresholds = (own, {}) if metric is RATE else (ANY_CHANGE_PCT, {metric.name: own})
+        rule = Rule(thresholds[0], rule.budget_s * settled, rule.rows, thresholds[1], [metric.name])
+        together = fit_together(old.ready.probe.peak_memory_mb, new.ready.probe.peak_memory_mb)
+        timing = Timing(rule, self._measured.pace)
+        return timing.settle(old.ready.launch, launch, together, lambda _: self._tell(what)).tally.change(
+            metric.name
+        )
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from fusewatch.runner.measure.probing import Probe
 from fusewatch.runner.measure.workspace import Workspace
 from fusewatch.runner.prepare.prepared import Census, Prepared
 from fusewatch.runner.processes.child import ChildError
-from fusewatch.runner.timing.rounds import Launch
+from fusewatch.runner.timing.launch import Launch
 
 _RULE_BASED = "RuleBasedTransformer"
 

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import time
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
@@ -18,7 +19,13 @@ from fusewatch.db.errors import InputError
 from fusewatch.runner.config.fields import suggest
 from fusewatch.runner.fusion.graph import DOMAIN
 from fusewatch.runner.fusion.inference import RuntimeTypes, read
-from fusewatch.runner.fusion.kernels.library import Source, build_library, find_compiler
+from fusewatch.runner.fusion.kernels.library import (
+    Source,
+    build_library,
+    compile_library,
+    compile_seconds,
+    find_compiler,
+)
 from fusewatch.runner.fusion.kernels.matmul import add_matmul
 from fusewatch.runner.fusion.kernels.pointwise import add_pointwise
 from fusewatch.runner.fusion.matmul import FUSED_MATMUL
@@ -71,6 +78,8 @@ class FusedModel:
     ops_before: dict[str, int]
     ops_after: dict[str, int]
     passes: list[PassReport]
+    # What the passes and the C compiler took, whether or not the kernels were in the cache.
+    seconds: float
 
 
 def fuse(
@@ -147,20 +156,22 @@ def _optimise(source: Path, optimised: Path, dims: Mapping[str, int]) -> Runtime
 
 
 def fuse_optimised(
-    optimised: Path, types: RuntimeTypes, fused: Path, disabled_passes: Collection[str]
+    optimised: Path, types: RuntimeTypes, fused: Path, disabled_passes: Collection[str], cached: bool = True
 ) -> FusedModel:
-    compiler = find_compiler()
+    compiler, start = find_compiler(), time.perf_counter()
     model = read(onnx.load(optimised, load_external_data=False), types, optimised.parent)
     before = _count_ops(model)
     reports = run_passes(model, compiler.features, disabled_passes)
     source, library = Source(), fused.with_suffix(".so")
     lower(model, source)
-    built = build_library(source.text(), compiler)
+    passes_s = time.perf_counter() - start
+    text = source.text()
+    built = build_library(text, compiler) if cached else compile_library(text, compiler, optimised.parent)
     # A process may have an earlier library of this name loaded, and would crash if it changed in place.
     library.unlink(missing_ok=True)
     shutil.copyfile(built, library)
     _save(model, fused)
-    return FusedModel(fused, library, before, _count_ops(model), reports)
+    return FusedModel(fused, library, before, _count_ops(model), reports, passes_s + compile_seconds(built))
 
 
 def require_passes(names: Collection[str]) -> None:

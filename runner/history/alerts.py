@@ -1,8 +1,9 @@
 """Brings the alerts up to date with what is stored, and finds the drops that a night should measure again."""
 
+import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import TYPE_CHECKING
 
@@ -34,6 +35,8 @@ class News:
 class Drop:
     row_id: str
     last_good_run: str
+    # Those that look worse. The first one's last good night is the row's.
+    metrics: tuple[str, ...]
 
 
 def update_alerts(database: "Database") -> News:
@@ -63,18 +66,20 @@ def drops_tonight(database: "Database", run: Run) -> list[Drop]:
     if run.started_at is None:
         return []
     row_ids = {fingerprint(row.id): row.id for row in run.rows}
-    drops = []
+    drops: dict[str, Drop] = {}
     with database.reading_history() as reader:
         alerts = reader.alerts()
-        raised = {alert.row for alert in alerts if alert.kind == RATE.name and alert.first_bad.run == run.run}
-        for case in case_histories(History(reader), alerts, run.started_at, DROP_LOOKBACK, [RATE]):
-            for track in (track for series in case.with_news for track in case.tracks[series, RATE.name]):
-                index = track.indexes.get(run.run)
-                if index is None or track.points[index].row in raised:
-                    continue
-                if fall := fall_at(track, index, case):
-                    drops.append(Drop(row_ids[track.points[index].row], fall.last_good.run.document.run))
-    return drops
+        raised = {(alert.row, alert.kind) for alert in alerts if alert.first_bad.run == run.run}
+        for case in case_histories(History(reader), alerts, run.started_at, DROP_LOOKBACK, METRICS.values()):
+            for series, name in itertools.product(case.with_news, METRICS):
+                for track in case.tracks[series, name]:
+                    index = track.indexes.get(run.run)
+                    if index is None or (row := track.points[index].row, name) in raised:
+                        continue
+                    if fall := fall_at(track, index, case):
+                        drop = drops.get(row) or Drop(row_ids[row], fall.last_good.run.document.run, ())
+                        drops[row] = replace(drop, metrics=(*drop.metrics, name))
+    return list(drops.values())
 
 
 def _judge(history: History, alerts: list[Alert], since: datetime) -> list[Alert]:
@@ -129,7 +134,10 @@ def _has_other_grounds(alert: Alert, case: CaseHistory, edited: Sequence[datetim
     if alert.levels.metric == RATE.name and after[0].threshold_pct > abs(alert.diff_pct or math.inf):
         return alert.first_bad.at >= case.since
     if alert.confirmed:
-        return bool(edited) and not any(point.confirmation for point in after)
+        own = (point for track in case.tracks[series, alert.levels.metric] for point in track.points)
+        return bool(edited) and not any(
+            point.confirmation for point in own if point.run.at >= alert.first_bad.at
+        )
     is_open_ended = len(after) < SETTLED_NIGHTS
     return alert.kind != "creep" and any(
         before[0].run.at <= at and (is_open_ended or at <= after[-1].run.at) for at in edited

@@ -90,6 +90,8 @@ def case_histories(
                 spans.append(Span(series, until=since, last=LOOKBACK_WHEN_IDLE))
         frame = history.frame(spans=spans, metrics=metrics)
         for metric in metrics:
+            if metric is not RATE and frame[f"{metric.name}_new"].isna().all():
+                continue
             points = points_of(frame, metric)
             for point in points if metric is RATE else ():
                 cases[point.series.case].points.append(point)

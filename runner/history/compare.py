@@ -13,9 +13,11 @@ from numpy.typing import NDArray
 
 from fusewatch.db.document import Comparison, Result, Run
 from fusewatch.db.document.base import fingerprint
-from fusewatch.db.document.metrics import COSTS, RATE
+from fusewatch.db.document.comparison import SPEEDS
+from fusewatch.db.document.metrics import RATE
 from fusewatch.db.document.run import HISTORY_KINDS
 from fusewatch.db.errors import InputError
+from fusewatch.runner.history.costs import judge_costs
 from fusewatch.runner.history.fits import Floats, median, noise_of
 from fusewatch.runner.history.frame import NO_TRACK, History, Point, points_of
 from fusewatch.runner.history.stored import (
@@ -26,8 +28,8 @@ from fusewatch.runner.history.stored import (
     swapped_row,
     with_reasons,
 )
-from fusewatch.runner.timing.statistics import Estimate, t_quantile
-from fusewatch.runner.timing.stopping import judge_stored, judge_without_interval, stored_change
+from fusewatch.runner.timing.statistics import Estimate, ratio_variance
+from fusewatch.runner.timing.stopping import judge_without_interval, stored_change
 
 if TYPE_CHECKING:
     from fusewatch.db import Database
@@ -55,8 +57,6 @@ class Drift(NamedTuple):
 DEFAULT_RATE_DRIFT, DEFAULT_RATIO_DRIFT = Drift(0.06), Drift(0.01)
 NO_DRIFT = Drift(0)
 _BORROWED_MOVE = "The interval allows for a move of the yardstick that only another kind of machine measured."
-# Between runs, a cost varies by up to so many times its bias between two processes of one run.
-COST_DRIFT = 6
 
 
 class _Scaling(NamedTuple):
@@ -95,9 +95,9 @@ def compare_runs(
 ) -> Run:
     """Each variant against itself, or else the old and the new of `variants`."""
     with database.reading_history() as reader:
-        compared = Comparer(History(reader), new, old).compare(variants, any_machine)
+        compared = Comparer(History(reader), new, old).compare(variants, any_machine, with_costs=True)
     for row in () if compared.paired else compared.rows:
-        _judge_costs(with_reasons(row), new, len(compared.rows))
+        with_reasons(row)
     return compared
 
 
@@ -127,7 +127,9 @@ class Comparer:
         }
         return self._history.frame(runs, each_side=not is_night)
 
-    def compare(self, variants: tuple[str, str] | None, any_machine: bool = True) -> Run:
+    def compare(
+        self, variants: tuple[str, str] | None, any_machine: bool = True, with_costs: bool = False
+    ) -> Run:
         new, old = self._new, self._old
         if variants and old.run == new.run and (paired := self._paired(variants)):
             return new.model_copy(update={"rows": paired})
@@ -141,6 +143,8 @@ class Comparer:
             row.id, row.position = fingerprint(*key), position
             if before and after:
                 by_ratios += self._judge_speed(row, before, after, len(joined))
+                if with_costs and row.diff_pct is not None:
+                    judge_costs(row, before, after, len(joined))
             elif _lacks_cases(*((old, new) if after else (new, old))):
                 row.speed, row.unmeasured = "skipped", "absent"
                 row.message = row.message if after else "The new run did not get to this case."
@@ -246,7 +250,9 @@ class Comparer:
             row.notes = [
                 "The old side's rate and times are scaled by how much the machine's speed had changed."
             ]
-            variances = [_ratio_variance(each.row) for each in (old, new)]
+            variances = [
+                ratio_variance(each.row.low_pct, each.row.high_pct, each.row.rounds) for each in (old, new)
+            ]
             _borrow_profile(row, new)
         else:
             variances = [_rate_variance(each.result.round_rates) for each in (old, new)]
@@ -265,9 +271,14 @@ class Comparer:
         rate = Estimate(
             math.log(row.rate_old), math.log(new.rate), error, max(drift, doubt).freedom, rounds=1
         )
-        row.low_pct, row.high_pct = rate.interval_pct()
-        row.speed = judge_stored(rate, row.threshold_pct, rows)
+        change = stored_change(RATE, rate, row.threshold_pct, rows)
+        row.low_pct, row.high_pct, row.speed = change.low_pct, change.high_pct, SPEEDS[change.verdict]
         row.notes.append(_interval_note(max(drift, doubt)))
+        if change.threshold_pct and change.threshold_pct > row.threshold_pct:
+            row.threshold_pct = change.threshold_pct
+            row.notes.append(
+                "Chance explains the diff, and the threshold is raised to what the two runs rule out."
+            )
         return bool(scaling)
 
     def _scaling(
@@ -322,23 +333,6 @@ class Comparer:
         return max(drifts, default=None)
 
 
-def _judge_costs(row: Comparison, run: Run, rows: int) -> None:
-    changes = {}
-    for metric in COSTS if row.diff_pct is not None else ():
-        old, new = (getattr(side, metric.result_key or "", None) for side in (row.old, row.new))
-        threshold_pct = run.threshold_of(metric)
-        if (
-            old
-            and new
-            and metric.matters(old, new, threshold_pct)
-            and 1 / _MOST_SCALE < new / old < _MOST_SCALE
-        ):
-            found = Estimate(math.log(old), math.log(new), COST_DRIFT * metric.bias_sd, math.inf, rounds=1)
-            changes[metric.name] = stored_change(metric, found, threshold_pct, rows)
-    if changes:
-        row.add_costs(changes)
-
-
 def _lacks_cases(run: Run, other: Run) -> bool:
     """Whether a case that only `other` has may merely not have been measured."""
     return not run.complete or run.filter not in (None, other.filter)
@@ -383,14 +377,6 @@ def _why_incomparable(old: Stored, new: Stored, before: Point | None, after: Poi
 def _rate_variance(round_rates: Sequence[float]) -> float | None:
     """Of the logarithm of a result's rate, from its rounds."""
     return float(np.var(np.log(round_rates), ddof=1)) / len(round_rates) if len(round_rates) > 1 else None
-
-
-def _ratio_variance(row: Comparison) -> float | None:
-    """Of the logarithm of a paired row's ratio, read back from its interval."""
-    if row.low_pct is None or row.high_pct is None or not -100 < row.low_pct <= row.high_pct:
-        return None
-    margin = (math.log(100 + row.high_pct) - math.log(100 + row.low_pct)) / 2
-    return (margin / t_quantile(max(row.rounds - 1, 1), 0.05)) ** 2
 
 
 def _interval_note(drift: Drift) -> str:

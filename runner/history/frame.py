@@ -8,7 +8,7 @@ import dataclasses
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -19,8 +19,8 @@ from numpy.typing import NDArray
 
 from fusewatch.db.document import Accuracy, Run, Speed
 from fusewatch.db.document.alert import Night
-from fusewatch.db.document.comparison import is_failure
-from fusewatch.db.document.metrics import METRICS, RATE, Metric
+from fusewatch.db.document.comparison import RATE_VERDICTS, is_failure
+from fusewatch.db.document.metrics import METRICS, RATE, Metric, MetricVerdict
 from fusewatch.db.queries.history import Build, DatedRun, HistoryReader, Series, Span
 from fusewatch.db.schema import METRIC_KEYS
 
@@ -40,15 +40,15 @@ _Ties = dict[str, tuple[str, float]]
 
 
 class Confirmation(NamedTuple):
-    """A second measurement of a night's drop, against the last good build."""
+    """A second measurement of a metric that looked worse in a night, against the last good build."""
 
     at: datetime
-    speed: Speed
+    verdict: MetricVerdict
     ratio: float
 
     @property
     def refutes(self) -> bool:
-        return self.speed in ("same", "faster")
+        return self.verdict in ("same", "better")
 
 
 class Point(NamedTuple):
@@ -63,7 +63,6 @@ class Point(NamedTuple):
     speed: Speed
     accuracy: Accuracy
     tolerance_used: float
-    confirmation: Confirmation | None
     # What it was timed in turns with: a build's fingerprint, or in a `run` a variant.
     yardstick: str | None
     old: float
@@ -71,6 +70,7 @@ class Point(NamedTuple):
     low_pct: float
     high_pct: float
     threshold_pct: float
+    confirmation: Confirmation | None
     track: int
     # Its ratio to the track's latest yardstick, or without one the metric itself.
     value: float
@@ -153,7 +153,9 @@ class History:
                 *of_runs,
                 *self.reader.between("confirm", min(nights), max(nights) + _CONFIRMED_WITHIN),
             ]
-        frame = _with_confirmations(self._repaired(self.reader.points(of_runs, variants, spans, metrics)))
+        frame = _with_confirmations(
+            self._repaired(self.reader.points(of_runs, variants, spans, metrics)), metrics
+        )
         if each_side:
             frame = _each_side(frame, metrics)
         columns: dict[str, Any] = {"yardstick": pd.Series(_yardsticks(frame), dtype=object)}
@@ -199,11 +201,10 @@ class History:
         self, frame: pd.DataFrame, yardsticks: NDArray[Any], metric: Metric
     ) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
         """A track is a series with yardsticks that are tied to each other, or in one spell without any."""
-        old, new = (frame[f"{metric.name}_{side}"].to_numpy() for side in ("old", "new"))
+        old, new = _sides(frame, metric)
         yardstick_codes, named = pd.factorize(yardsticks)
         usable = _is_usable(new) & ((yardstick_codes < 0) | _is_usable(old))
-        if metric is RATE:
-            usable &= ~frame["is_refuted"].to_numpy()
+        usable &= ~frame[f"{metric.name}_is_refuted"].to_numpy()
         at = np.flatnonzero(usable)
         all_series, is_ratio = frame["series"].to_numpy(), yardstick_codes[at] >= 0
         series_codes = pd.factorize(all_series[at])[0]
@@ -228,10 +229,9 @@ class History:
     def _ties_of(self, metric: Metric) -> dict[Series, _Ties]:
         if metric.name not in self._ties:
             found = self._ties[metric.name] = defaultdict(dict)
-            old, new = (self._moves[f"{metric.name}_{side}"] for side in ("old", "new"))
-            moves = self._moves.assign(ratio=new / old)[
-                _is_usable(old.to_numpy()) & _is_usable(new.to_numpy())
-            ]
+            old, new = _sides(self._moves, metric)
+            usable = _is_usable(old) & _is_usable(new)
+            moves = self._moves[usable].assign(ratio=new[usable] / old[usable])
             for series, earlier, later, ratio in moves[["series", "old_build", "build", "ratio"]].to_numpy():
                 _tie(found[series], earlier.fingerprint, later.fingerprint, ratio)
         return self._ties[metric.name]
@@ -259,24 +259,46 @@ def _continued(
     return found
 
 
-def _with_confirmations(frame: pd.DataFrame) -> pd.DataFrame:
-    """Moves each row of a `confirm` run into the `confirmation` of the point that it measured again."""
+def _sides(frame: pd.DataFrame, metric: Metric) -> list[NDArray[np.float64]]:
+    return [np.maximum(frame[f"{metric.name}_{side}"].to_numpy(), metric.floor) for side in ("old", "new")]
+
+
+def _with_confirmations(frame: pd.DataFrame, metrics: Collection[Metric]) -> pd.DataFrame:
+    """Moves each row of a `confirm` run into a `confirmation` of the point that it measured again."""
     confirms = _where_run(frame, lambda run: run.kind == "confirm")
-    confirmations, refuted = (
-        np.full(len(frame) - confirms.sum(), None),
-        np.zeros(len(frame) - confirms.sum(), bool),
-    )
-    if confirms.any():
-        again = frame.loc[confirms, ["run", "row", "speed", "rate_old", "rate_new"]].to_numpy()
-        found = {
-            (run.document.confirms, row): Confirmation(run.at, speed, new / old)
-            for run, row, speed, old, new in again
-        }
-        frame = frame[~confirms]
-        for at, (run, row) in enumerate(zip(frame["run"].tolist(), frame["row"].tolist(), strict=True)):
-            if confirmation := found.get((run.document.run, row)):
-                confirmations[at], refuted[at] = confirmation, confirmation.refutes
-    return frame.reset_index(drop=True).assign(confirmation=confirmations, is_refuted=refuted)
+    again, frame = frame[confirms].to_dict("records") if confirms.any() else [], frame[~confirms]
+    keys = zip(frame["run"].tolist(), frame["row"].tolist(), strict=True) if again else ()
+    places = {(run.document.run, row): at for at, (run, row) in enumerate(keys)}
+    columns: dict[str, Any] = {}
+    for metric in metrics:
+        found, refuted = np.full(len(frame), None), np.zeros(len(frame), bool)
+        for line in again:
+            run = line["run"].document
+            if (
+                metric.name in run.confirms_metrics
+                and (at := places.get((run.confirms, line["row"]))) is not None
+            ):
+                found[at] = _confirmation(line, metric)
+                refuted[at] = found[at].refutes
+        columns[f"{metric.name}_confirmation"] = pd.Series(found, dtype=object)
+        columns[f"{metric.name}_is_refuted"] = refuted
+    return pd.concat([frame.reset_index(drop=True), pd.DataFrame(columns)], axis=1)
+
+
+def _confirmation(line: Mapping[Any, Any], metric: Metric) -> Confirmation:
+    old, new, low_pct, high_pct, threshold_pct = (line[f"{metric.name}_{key}"] for key in METRIC_KEYS)
+    old, new = metric.floored(old), metric.floored(new)
+    verdict: MetricVerdict = "unsure"
+    if metric is RATE:
+        verdict = RATE_VERDICTS.get(line["speed"], "unsure")
+    # The night has pointed at this one metric, so its interval is evidence enough.
+    elif low_pct > 0 and metric.matters(old, new, threshold_pct):
+        verdict = "worse"
+    elif high_pct <= 0 or (
+        high_pct > 0 and not metric.matters(old, old * (1 + high_pct / 100), threshold_pct)
+    ):
+        verdict = "same"
+    return Confirmation(line["run"].at, verdict, new / old if old else math.nan)
 
 
 def _each_side(frame: pd.DataFrame, metrics: Collection[Metric]) -> pd.DataFrame:

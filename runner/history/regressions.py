@@ -72,16 +72,42 @@ def judge_metrics(case: CaseHistory) -> None:
 
 
 def fall_at(track: Track, index: int, case: CaseHistory) -> Fall | None:
-    """Whether that night's rate is below the recent level, which starts afresh with every alert."""
-    tonight = track.points[index]
-    others = (other for (_, name), own in case.tracks.items() if name == RATE.name for other in own)
-    earlier = earlier_values(case.history, track, index, others, lambda each: case.alerts_on(each, RATE))
-    level, least = recent_level(tonight, earlier), SHARE_OF_THRESHOLD * track.threshold
+    """Whether that night's value is worse than the recent level, which starts afresh with every alert."""
+    tonight, metric = track.points[index], track.metric
+    others = (other for (_, name), own in case.tracks.items() if name == metric.name for other in own)
+    earlier = earlier_values(case.history, track, index, others, lambda each: case.alerts_on(each, metric))
+    level, least = recent_level(tonight, earlier, metric), SHARE_OF_THRESHOLD * track.threshold
     if level is None or track.loss(level, track.values[index]) < least:
         return None
     good = [point for point, value in earlier if track.loss(level, value) < least]
     right = [point for point in good if point.accuracy != "failed" or tonight.accuracy == "failed"]
-    return Fall(level, (right or good)[-1])
+    fall = Fall(level, (right or good)[-1])
+    if metric is RATE:
+        return fall
+    size = metric.floored(tonight.new) * (1 - level / track.values[index])
+    is_own = not _follows_rate(
+        track, [fall.last_good], [tonight], track.loss(level, track.values[index]), case
+    )
+    return fall if is_own and size > SHARE_OF_THRESHOLD * metric.least_change else None
+
+
+def _follows_rate(
+    track: Track, before: Sequence[Point], after: Sequence[Point], loss: float, case: CaseHistory
+) -> bool:
+    """Whether a call's time rose only as much as the rate fell, which has an alert of its own."""
+    for rates in case.tracks[track.series, RATE.name] if track.metric.is_per_call else ():
+        earlier, later = (
+            [
+                rates.values[at]
+                for point in points
+                if (at := rates.indexes.get(point.run.document.run)) is not None
+            ]
+            for points in (before, after)
+        )
+        if earlier and later:
+            fall = rates.loss(statistics.median(earlier), statistics.median(later))
+            return fall >= SHARE_OF_THRESHOLD * rates.threshold and loss - fall < track.threshold
+    return False
 
 
 def _has_ended(series: Series, points: Sequence[Point]) -> bool:
@@ -99,11 +125,10 @@ def _has_ended(series: Series, points: Sequence[Point]) -> bool:
 
 def _judge(track: Track, case: CaseHistory) -> None:
     _notice_recoveries(track, case)
-    if track.metric is RATE:
-        for alert in _confirmed(track, case):
-            _raise_once(alert, track, case)
+    for alert in _confirmed(track, case):
+        _raise_once(alert, track, case)
     for change in _worsenings(track, case):
-        if _is_large_enough(change, track) and not _undoes_wrong_outputs(change, track):
+        if _is_worth_an_alert(change, track, case) and not _undoes_wrong_outputs(change, track):
             _raise_once(_alert_on(change, track), track, case)
 
 
@@ -135,7 +160,7 @@ def _worsenings(track: Track, case: CaseHistory) -> Iterator[Change]:
 def _confirmed(track: Track, case: CaseHistory) -> Iterator[Alert]:
     for index, point in enumerate(track.points):
         again = point.confirmation
-        if again is None or again.speed != "slower" or math.isnan(again.ratio):
+        if again is None or again.verdict != "worse" or math.isnan(again.ratio):
             continue
         if again.at < case.since and not case.doubted:
             continue
@@ -145,7 +170,7 @@ def _confirmed(track: Track, case: CaseHistory) -> Iterator[Alert]:
         else:
             last_good, before, first_bad = track.points[max(index - 1, 0)], point.value / again.ratio, index
         alert = new_alert(
-            RATE.name,
+            track.metric.name,
             point,
             None if last_good is point else last_good.night,
             track.points[first_bad].night,
@@ -162,9 +187,14 @@ def _alert_on(change: Change, track: Track) -> Alert:
     return new_alert(kind, first_bad, last_good.night, first_bad.night, levels)
 
 
-def _is_large_enough(change: Change, track: Track) -> bool:
-    earlier = statistics.median(point.new for point in track.points[: change.last_good + 1][-RECENT_NIGHTS:])
-    return earlier * abs(change.diff_pct) / 100 > track.metric.least_change
+def _is_worth_an_alert(change: Change, track: Track, case: CaseHistory) -> bool:
+    before, after = (
+        track.points[: change.last_good + 1][-RECENT_NIGHTS:],
+        track.points[change.first_bad :][:RECENT_NIGHTS],
+    )
+    size = track.metric.floored(statistics.median(point.new for point in before)) * abs(change.diff_pct) / 100
+    loss = track.loss(change.before, change.after)
+    return size > track.metric.least_change and not _follows_rate(track, before, after, loss, case)
 
 
 def _undoes_wrong_outputs(change: Change, track: Track) -> bool:
@@ -222,7 +252,12 @@ def _judge_slow_creep(case: CaseHistory, with_news: Sequence[Series]) -> None:
             if point.accuracy != "failed" and point.run.at >= starts[point.series][metric]
         )
         for track in tracks_of(case.history, right, metric):
-            if (change := _standing_loss(track, case.since)) and _is_large_enough(change, track):
+            # The rate's own creep is not read this far back beside it, and would be told twice.
+            if metric.is_per_call and any(
+                each.kind == "creep" for each in case.alerts_on(track.series, RATE)
+            ):
+                continue
+            if (change := _standing_loss(track, case.since)) and _is_worth_an_alert(change, track, case):
                 _raise_creep(_alert_on(change, track), track, case)
 
 

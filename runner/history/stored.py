@@ -114,6 +114,7 @@ def row_between(
         arguments=known.row.arguments,
         machine=known.machine,
         phase=known.row.phase,
+        threads=known.row.threads,
         checks=known.row.checks,
         loss=known.row.loss if new and new.accuracy else None,
         doubt=known.row.doubt if new and accuracy == known.row.accuracy else None,

@@ -134,16 +134,19 @@ def earlier_values(
     return max(filter(None, spells), key=lambda spell: spell[-1][0].run.at, default=[])
 
 
-def recent_level(tonight: Point, earlier: Sequence[tuple[Point, float]]) -> float | None:
-    """The rate against which a night has dropped or not.
+def recent_level(
+    tonight: Point, earlier: Sequence[tuple[Point, float]], metric: Metric = RATE
+) -> float | None:
+    """The value against which a night is worse or not.
 
-    It is the higher median of one week and of two, lest a drop become the level before it alerts.
+    It is the better median of one week and of two, lest a loss become the level before it alerts.
     """
     if tonight.accuracy != "failed":
         # Wrong outputs can come faster than right ones.
         earlier = [each for each in earlier if each[0].accuracy != "failed"] or earlier
     values = [value for _, value in earlier[-LEVEL_NIGHTS:]]
-    return max(statistics.median(values), statistics.median(values[-RECENT_NIGHTS:])) if values else None
+    better = max if metric.higher_is_better else min
+    return better(statistics.median(values), statistics.median(values[-RECENT_NIGHTS:])) if values else None
 
 
 @dataclass(frozen=True, eq=False)

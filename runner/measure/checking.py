@@ -11,7 +11,7 @@ from fusewatch.runner.measure.reference import Reference, find_reference, untouc
 from fusewatch.runner.measure.sides import Attempt, Ready
 from fusewatch.runner.measure.workspace import Workspace
 from fusewatch.runner.processes.child import ChildError
-from fusewatch.runner.timing.rounds import Launch
+from fusewatch.runner.timing.launch import Launch
 from fusewatch.runner.worker.onnx_runtime_internals import plain_cause
 
 # Fresh processes in which a side must pass again before it counts as mended, or as free of the other's race.
@@ -101,7 +101,9 @@ class Checker:
         return old.graph_precision != new.graph_precision or rounds_more or reaches_more
 
     def order(self, side: Attempt) -> Order:
-        order = Order(census=True, files_used=self.row.must_differ)
+        row = self.row
+        is_compared = row.must_differ or row.changes_only_docs or side.side.variant.settings.own_passes
+        order = Order(census=True, files_used=is_compared)
         if self.new.launch is None:
             return order
         answered = {check.name for check in self.reference_for(side).checks}
@@ -165,7 +167,7 @@ class Checker:
 
     def _findings(self, side: Attempt, probe: Probe | None = None) -> Findings:
         assert side.ready is not None
-        timed = side.rounds[0].outputs if side.rounds and not side.model.draws_at_random else None
+        timed = None if side.model.draws_at_random else side.outputs_after_timing
         later = {AFTER_TIMING: timed} if timed else {}
         return Findings(probe or side.ready.probe, self.reference_for(side), self.limits_for(side), later)
 

@@ -13,13 +13,13 @@ from fusewatch.db.errors import InputError
 from fusewatch.runner.builds.build import Build
 from fusewatch.runner.builds.git import repository_root
 from fusewatch.runner.config.loading import validate_config
-from fusewatch.runner.config.schema import Config, Variant, find_variant
+from fusewatch.runner.config.schema import Config, Variant, find_variant, metric_name
 from fusewatch.runner.zoo.cases import Case, relocated, require_files
 from fusewatch.runner.zoo.selection import Selection
 
 if TYPE_CHECKING:
     from fusewatch.runner.measure.workspace import Workspace
-    from fusewatch.runner.timing.stopping import Rule
+    from fusewatch.runner.timing.settling import Timing
 
 # The sizes that --dim gives each dimension.
 Dims = Mapping[str, Sequence[int]]
@@ -47,9 +47,11 @@ class PlannedRow:
     arguments: tuple[str, ...] = ()
     # Sides that ran the very same code and model have measured nothing.
     must_differ: bool = False
+    # With either of these two, sides that are the same bytes are not timed.
+    changes_only_docs: bool = False
     # Where each side has its own reference, another model's other outputs are `changed`.
     reports_changed_outputs: bool = False
-    # The plan's sizes and a decoder's phases have been applied.
+    # The plan's sizes, its threads and a decoder's phases have been applied.
     is_sized: bool = False
 
     @property
@@ -58,7 +60,7 @@ class PlannedRow:
 
 
 # Its last argument hears each step.
-MeasureRow = Callable[[PlannedRow, "Workspace", "Rule", Callable[[str], None]], Comparison]
+MeasureRow = Callable[[PlannedRow, "Workspace", "Timing", Callable[[str], None]], Comparison]
 
 
 @dataclass(frozen=True)
@@ -101,15 +103,18 @@ class Request:
     selection: Selection = field(default_factory=Selection)
     threshold: float | str | None = None
     budget: float | None = None
-    threads: int | str | None = None
+    threads: int | str | Sequence[int | str] | None = None
     dims: Dims = field(default_factory=dict)
+    # The one metric that `bisect` or `explain` follows.
+    metric: str | None = None
 
     def config(self) -> Config:
         return self.override(self.selection.config())
 
     def override(self, config: Config) -> Config:
         flags = validate_config(self._flags, "The command line")
-        return config.model_copy(update={key: getattr(flags, key) for key in self._flags})
+        gate = {"gate": [metric_name(self.metric)]} if self.metric else {}
+        return config.model_copy(update={key: getattr(flags, key) for key in self._flags} | gate)
 
     def command(self, *words: str) -> str:
         """Returns a command line with the same flags and configuration. It names no zoo."""
@@ -137,7 +142,8 @@ class Request:
 
     @property
     def _flags(self) -> dict[str, float | str]:
-        flags = {"threshold": self.threshold, "budget": self.budget, "threads": self.threads}
+        threads = ",".join(map(str, self.threads)) if isinstance(self.threads, list | tuple) else self.threads
+        flags: dict[str, Any] = {"threshold": self.threshold, "budget": self.budget, "threads": threads}
         return {key: value for key, value in flags.items() if value is not None}
 
 

@@ -11,7 +11,7 @@ from fusewatch.runner.builds.build import Build
 from fusewatch.runner.builds.git import repository_root
 from fusewatch.runner.builds.resolve import check_build_name, open_build
 from fusewatch.runner.config.fields import suggest
-from fusewatch.runner.config.schema import find_variant
+from fusewatch.runner.config.schema import Threads, find_variant
 from fusewatch.runner.measure.plan import (
     Dims,
     Plan,
@@ -159,8 +159,10 @@ def _listed_by(build: Build, selection: Selection, ours: list[Case]) -> tuple[Bu
     return build, ours if listed is None else listed
 
 
-def sized_rows(rows: Sequence[PlannedRow], dims: Dims, preparer: Preparer) -> list[PlannedRow]:
-    """Expands the rows by `dims` and by a decoder's phases. Rows that are sized already stay as they are."""
+def sized_rows(
+    rows: Sequence[PlannedRow], dims: Dims, preparer: Preparer, threads: Sequence[Threads] = (1,)
+) -> list[PlannedRow]:
+    """Expands the rows by `dims`, a decoder's phases and `threads`. Sized rows stay as they are."""
     if all(row.is_sized for row in rows):
         return list(rows)
     sized: dict[str, PlannedRow] = {}
@@ -174,7 +176,8 @@ def sized_rows(rows: Sequence[PlannedRow], dims: Dims, preparer: Preparer) -> li
         free.update(outline.free_dims if outline else ())
         for case in _at_flagged_sizes(of_case[0].case, dims, outline or Outline()):
             is_decoder = _has_phases(_like(model, case), preparer)
-            for each in (case.in_phase("prefill"), case.in_phase("decode")) if is_decoder else (case,):
+            phases = (case.in_phase("prefill"), case.in_phase("decode")) if is_decoder else (case,)
+            for each in (one.with_threads(count) for one in phases for count in (None, *threads[1:])):
                 for row in of_case:
                     old, new = (_side_like(side, each) for side in (row.old, row.new))
                     resized = dataclasses.replace(row, case=each, old=old, new=new, is_sized=True)

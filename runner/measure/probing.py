@@ -12,7 +12,7 @@ from fusewatch.db.document.comparison import TIMED
 from fusewatch.runner.prepare.prepared import Census, Check
 from fusewatch.runner.processes.child import Child, ChildError
 from fusewatch.runner.processes.machine import allowed_cores
-from fusewatch.runner.timing.rounds import Launch
+from fusewatch.runner.timing.launch import Launch
 from fusewatch.runner.worker.tensors import Tensors, load_tensors
 
 LATER, THREADS, AFTER_TIMING = "a later call", "several threads", "a call after the timing"

@@ -15,7 +15,7 @@ from fusewatch.runner.measure.workspace import Workspace
 from fusewatch.runner.prepare.check_inputs import LARGE_VALUES, SMALL_VALUES
 from fusewatch.runner.prepare.prepared import Check, Prepared
 from fusewatch.runner.processes.child import ChildError
-from fusewatch.runner.timing.rounds import Launch
+from fusewatch.runner.timing.launch import Launch
 from fusewatch.runner.worker.tensors import Tensors, load_tensors
 
 # Small inputs can make an output small by cancellation, while the terms that were rounded keep their size.

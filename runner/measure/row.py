@@ -1,7 +1,6 @@
 """Measures one row."""
 
 import contextlib
-import math
 import platform
 from collections.abc import Callable
 from pathlib import Path
@@ -9,34 +8,33 @@ from pathlib import Path
 import numpy as np
 
 from fusewatch.db.document import Comparison, Speed
-from fusewatch.db.document.metrics import METRICS, MetricChange
+from fusewatch.db.document.comparison import SPEEDS
+from fusewatch.db.document.metrics import METRICS, MODEL_SIZE, RATE, TRANSFORM_TIME, MetricChange
 from fusewatch.runner.measure.changed_models import judge_row
 from fusewatch.runner.measure.checking import Checker
+from fusewatch.runner.measure.identical import are_identical, have_one_source, have_one_transform
 from fusewatch.runner.measure.plan import PlannedRow
 from fusewatch.runner.measure.sides import Attempt, Ready, attempt
 from fusewatch.runner.measure.workspace import Workspace
 from fusewatch.runner.processes.child import ChildError
 from fusewatch.runner.processes.machine import describe_machine
 from fusewatch.runner.reasons import reasons_for
-from fusewatch.runner.timing.rounds import (
-    SideError,
-    Timing,
-    fit_together,
-    profile_in_turns,
-    round_alone,
-    settle,
-)
-from fusewatch.runner.timing.stopping import MIN_ROUNDS, Rule
+from fusewatch.runner.timing.launch import SideError, fit_together
+from fusewatch.runner.timing.profiles import adding_up, profile_in_turns
+from fusewatch.runner.timing.settling import Timing, time_alone
+from fusewatch.runner.timing.stopping import exact_change
 
 MAX_DIMS_NAMED = 6
 
 
-def measure_row(row: PlannedRow, workspace: Workspace, rule: Rule, tell: Callable[[str], None]) -> Comparison:
-    return measure_sides(row, workspace, rule, tell)[0]
+def measure_row(
+    row: PlannedRow, workspace: Workspace, timing: Timing, tell: Callable[[str], None]
+) -> Comparison:
+    return measure_sides(row, workspace, timing, tell)[0]
 
 
 def measure_sides(
-    row: PlannedRow, workspace: Workspace, rule: Rule, tell: Callable[[str], None]
+    row: PlannedRow, workspace: Workspace, timing: Timing, tell: Callable[[str], None]
 ) -> tuple[Comparison, Attempt, Attempt, Checker]:
     tell("loading")
     sides = [side for side in (row.old, row.new) if side.case]
@@ -47,7 +45,9 @@ def measure_sides(
         new = attempt("new", row.new, workspace, None if is_own else old.prepared)
         checker = Checker(row, old, new, workspace)
     notes: list[str] = []
-    timing = _time(old, new, rule, notes, workspace.new_folder(), tell)
+    costs = _derivation_costs(old, new, timing, workspace, tell)
+    is_identical = are_identical(row, old, new)
+    is_paired = not is_identical and _time(old, new, timing, notes, workspace.new_folder(), tell)
     tell("checking outputs")
     judgement = judge_row(checker)
     prepared = new.prepared or old.prepared
@@ -61,8 +61,10 @@ def measure_sides(
         new=new.result(),
         rate_old=_rate_alone(old),
         rate_new=_rate_alone(new),
-        threshold_pct=rule.threshold_pct,
-        speed=timing.speed if timing else _speed_without_a_pair(old, new),
+        threshold_pct=timing.rule.threshold_pct,
+        speed="same" if is_identical else _speed_without_a_pair(old, new),
+        identical=is_identical,
+        gate=list(timing.rule.gate),
         accuracy=judgement.accuracy,
         outputs=judgement.new,
         outputs_old=judgement.old,
@@ -82,25 +84,69 @@ def measure_sides(
     )
     if device := workspace.runtimes.device_of(row):
         comparison.machine = describe_machine().model_copy(update={"device": device})
-    if timing:
-        comparison.rate_old, comparison.rate_new = math.exp(timing.rate.old), math.exp(timing.rate.new)
-        comparison.diff_pct = timing.rate.diff_pct
-        comparison.low_pct, comparison.high_pct = timing.rate.interval_pct()
-    costs = timing.costs if timing else _costs_without_a_pair(old, new)
+    if is_paired:
+        costs |= timing.tally.changes
+        rate = costs.pop(RATE.name)
+        comparison.rate_old, comparison.rate_new, comparison.speed = rate.old, rate.new, SPEEDS[rate.verdict]
+        comparison.diff_pct, comparison.low_pct, comparison.high_pct = (
+            rate.diff_pct,
+            rate.low_pct,
+            rate.high_pct,
+        )
+    elif not is_identical:
+        costs = _costs_without_a_pair(old, new)
     for name, change in costs.items():
         if key := METRICS[name].result_key:
             setattr(comparison.old, key, change.old)
             setattr(comparison.new, key, change.new)
-    comparison.add_costs(costs)
-    if not new.rounds:
+    comparison.add_costs({name: costs[name] for name in METRICS if name in costs})
+    if not (new.rounds or is_identical):
         comparison.unmeasured = "untimed"
-    elif row.must_differ and comparison.verdict != "regressed" and _are_the_same(old, new, workspace):
+    elif row.must_differ and comparison.verdict != "regressed" and have_one_source(old, new):
         comparison.unmeasured = "unchanged"
     if comparison.verdict == "regressed" or comparison.speed in ("slower", "faster", "unsure"):
-        tell("profiling")
-        comparison.old.op_times_ms, comparison.new.op_times_ms = _profiles(old, new, workspace)
-        comparison.reasons = reasons_for(comparison)
+        if is_paired:
+            tell("profiling")
+            _add_profiles(comparison, old, new, timing, workspace)
+        comparison.reasons = [*(_stalls(old, new, timing) if is_paired else ()), *reasons_for(comparison)]
     return comparison, old, new, checker
+
+
+def _derivation_costs(
+    old: Attempt, new: Attempt, timing: Timing, workspace: Workspace, tell: Callable[[str], None]
+) -> dict[str, MetricChange]:
+    """Judges the models' sizes, and the time that a transform or our passes took to make them."""
+    if not (old.ready and new.ready):
+        return {}
+    before, after, rule = old.costs, new.costs, timing.rule
+    size, took = MODEL_SIZE.name, TRANSFORM_TIME.name
+    costs = {size: exact_change(MODEL_SIZE, before[size], after[size], rule.threshold_of(MODEL_SIZE))}
+    seconds = before.get(took, 0), after.get(took, 0)
+
+    def again(index: int) -> tuple[float, float]:
+        tell(f"transform {index + 1}")
+        found = {}
+        for side in (new, old) if index % 2 else (old, new):
+            assert side.derived is not None
+            try:
+                found[side.name] = workspace.derivation.time_again(side.derived)
+            except ChildError as error:
+                raise SideError(side.name, error) from error
+        return found["old"], found["new"]
+
+    if old.derived and new.derived and not have_one_transform(old, new):
+        try:
+            timing.settle_transform(seconds, again)
+        except SideError as failed:
+            (old if failed.side == "old" else new).fail(failed.error)
+        else:
+            costs[took] = timing.tally.change(took)
+    elif old.derived or new.derived:
+        # One code on one model takes one time. Against no transform at all, no second look is needed either.
+        seconds = (min(seconds),) * 2 if old.derived and new.derived else seconds
+        change = exact_change(TRANSFORM_TIME, *seconds, rule.threshold_of(TRANSFORM_TIME))
+        costs[took] = change.model_copy(update=dict.fromkeys(("diff_pct", "low_pct", "high_pct")))
+    return costs
 
 
 def _costs_without_a_pair(old: Attempt, new: Attempt) -> dict[str, MetricChange]:
@@ -111,26 +157,26 @@ def _costs_without_a_pair(old: Attempt, new: Attempt) -> dict[str, MetricChange]
     }
 
 
-def _are_the_same(old: Attempt, new: Attempt, workspace: Workspace) -> bool:
-    """Says whether both sides ran the very same code on the very same model and inputs."""
-    if not (old.ready and new.ready and old.prepared and new.prepared):
-        return False
-    models = {(each.digest, each.checks[0].digest) for each in (old.prepared, new.prepared)}
-    before, after = (
-        (workspace.derivation.files_used(side.launch), side.probe.files_used)
-        for side in (old.ready, new.ready)
-    )
-    return len(models) == 1 and before == after
-
-
-def _profiles(old: Attempt, new: Attempt, workspace: Workspace) -> list[dict[str, float]]:
-    if old.ready and new.ready:
-        launches = [old.ready.launch, new.ready.launch]
-        groups = [launches] if _fit_together(old.ready, new.ready) else [[launch] for launch in launches]
-        # The verdict stands without a profile.
-        with contextlib.suppress(ChildError):
-            return [times for group in groups for times in profile_in_turns(group, workspace.new_folder())]
-    return [{}, {}]
+def _add_profiles(row: Comparison, old: Attempt, new: Attempt, timing: Timing, workspace: Workspace) -> None:
+    assert old.ready and new.ready
+    launches = [old.ready.launch, new.ready.launch]
+    groups = [launches] if _fit_together(old.ready, new.ready) else [[launch] for launch in launches]
+    # The verdict stands without a profile.
+    with contextlib.suppress(ChildError):
+        profiles = [
+            profile
+            for group in groups
+            for profile in profile_in_turns(group, workspace.new_folder(), timing.pace.warm_up_calls)
+        ]
+        for side, result, profile, rate in zip(
+            (old, new), (row.old, row.new), profiles, (row.rate_old, row.rate_new), strict=True
+        ):
+            assert rate is not None
+            # A profile's few calls miss the stalls, which belong to no op that it could name.
+            stalls = float(np.mean([each.quiet.stall_share for each in side.rounds]))
+            result.op_times_ms = adding_up(
+                profile[0], profile[1] / (1 - stalls), 1e3 * side.model.batch / rate
+            )
 
 
 def _fit_together(old: Ready, new: Ready) -> bool:
@@ -138,44 +184,41 @@ def _fit_together(old: Ready, new: Ready) -> bool:
 
 
 def _time(
-    old: Attempt, new: Attempt, rule: Rule, notes: list[str], folder: Path, tell: Callable[[str], None]
-) -> Timing | None:
-    """Times the sides that run, and gives them their rounds. Returns None unless both run to the end.
+    old: Attempt, new: Attempt, timing: Timing, notes: list[str], folder: Path, tell: Callable[[str], None]
+) -> bool:
+    """Times the sides that run, and gives them their rounds. Says whether both ran to the end.
 
     `folder` gets each side's outputs from the end of the first round.
     """
     if old.ready and new.ready:
         together = _fit_together(old.ready, new.ready)
         try:
-            timing = settle(old.ready.launch, new.ready.launch, rule, together, tell, folder)
+            timing.settle(old.ready.launch, new.ready.launch, together, tell, folder)
         except SideError as failed:
             (old if failed.side == "old" else new).fail(failed.error)
         else:
-            old.rounds, new.rounds = (
-                [each.old for each in timing.rounds],
-                [each.new for each in timing.rounds],
-            )
-            old.round_rates = [math.exp(each.old) for each in timing.observations]
-            new.round_rates = [math.exp(each.new) for each in timing.observations]
+            for place, side in enumerate((old, new)):
+                side.rounds = [each.sides[place] for each in timing.rounds]
+                side.round_rates = [getattr(each, side.name) for each in timing.tally.observations[RATE.name]]
+                side.outputs_after_timing = folder / f"{side.name}.npz"
             notes += _notes_on_timing(timing, together)
-            return timing
+            return True
     for side in (old, new):
         _time_alone(side, folder, tell)
-    return None
+    return False
 
 
 def _time_alone(side: Attempt, folder: Path, tell: Callable[[str], None]) -> None:
     if side.ready is None:
         return
     tell(f"timing the {side.name} side alone")
-    launch = side.ready.launch
     try:
-        side.rounds = [
-            round_alone(side.name, launch, None if index else folder) for index in range(MIN_ROUNDS)
-        ]
+        side.rounds = time_alone(side.name, side.ready.launch, folder)
     except SideError as failed:
         side.fail(failed.error)
-    side.round_rates = [float(np.median([launch.rate(part) for part in each.slices])) for each in side.rounds]
+    else:
+        side.round_rates = [each.values()[RATE.name] for each in side.rounds]
+        side.outputs_after_timing = folder / f"{side.name}.npz"
 
 
 def _rate_alone(side: Attempt) -> float | None:
@@ -204,7 +247,10 @@ def _notes_on(side: Attempt) -> list[str]:
             side.prepared.free_dims[MAX_DIMS_NAMED:]
         )
         notes.append(f"The {side.name} side's free dimensions are pinned to the timed sizes: {dims}.")
-    notes += [f"The {side.name} side's {step}." for step in (side.ready.launch.made_by if side.ready else ())]
+    notes += [
+        f"The {side.name} side's {step}."
+        for step in (side.derived.steps if side.derived and side.ready else ())
+    ]
     if side.ready and side.ready.probe.census is None and settings.is_onnx_runtime:
         notes.append(
             f"The {side.name} side's compiled graph could not be saved, so its op counts are unknown."
@@ -215,12 +261,34 @@ def _notes_on(side: Attempt) -> list[str]:
     return notes
 
 
+def _stalls(old: Attempt, new: Attempt, timing: Timing) -> list[str]:
+    """Tells of one side's stalls, where they make up much of the threshold."""
+    shares = [100 * float(np.mean([each.quiet.stall_share for each in side.rounds])) for side in (old, new)]
+    if abs(shares[1] - shares[0]) < timing.rule.threshold_pct / 2:
+        return []
+    side, other = (new, old) if shares[1] > shares[0] else (old, new)
+    stalled = [each.quiet for each in side.rounds if each.quiet.stall_share]
+    period = sum(each.quiet.count for each in side.rounds) / sum(
+        each.count / each.calls_per_stall for each in stalled
+    )
+    return [
+        f"The {side.name} side stalls in about one call of {float(f'{period:.2g}'):,.0f}, which takes "
+        f"{max(shares):.0f}% of its time, against {min(shares):.0f}% on the {other.name} side."
+    ]
+
+
 def _notes_on_timing(timing: Timing, together: bool) -> list[str]:
     notes = []
     if not together:
         notes.append(
             "The sides do not fit in memory together, so whole processes took turns, which is noisier."
         )
-    if timing.speed == "unsure" and any(each.disturbance for each in timing.observations):
+    if calls := timing.pace.warm_up_calls:
+        notes.append(
+            f"A side changed its speed in its early calls, so the first {calls:,} of each were not timed."
+        )
+    if timing.tally.change(RATE.name).verdict == "unsure" and any(
+        each.disturbance for each in timing.tally.observations[RATE.name]
+    ):
         notes.append("Other processes kept taking the cores. Use fewer --threads, or a quieter machine.")
     return notes

@@ -1,20 +1,24 @@
 """One side of a row on its way from a plan to a result."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 
 from fusewatch.db.document import Result
 from fusewatch.db.document.base import fingerprint
 from fusewatch.db.document.comparison import FailedStep
+from fusewatch.db.document.metrics import MODEL_SIZE, RATE, TRANSFORM_TIME
 from fusewatch.runner.builds.git import repository_root
+from fusewatch.runner.measure.derivation import Derived
 from fusewatch.runner.measure.plan import Side
 from fusewatch.runner.measure.probing import Probe
 from fusewatch.runner.measure.workspace import Workspace
 from fusewatch.runner.prepare.prepared import Prepared
 from fusewatch.runner.processes.child import ChildError
 from fusewatch.runner.processes.folders import cache_root
-from fusewatch.runner.timing.rounds import Launch, SideName, SideRound
+from fusewatch.runner.timing.calls import SideRound
+from fusewatch.runner.timing.launch import Launch, SideName
 from fusewatch.runner.worker.onnx_runtime_internals import plain_cause
 from fusewatch.runner.zoo.cases import FileSource
 from fusewatch.runner.zoo.fetching import DownloadError
@@ -47,11 +51,14 @@ class Attempt:
     prepared: Prepared | None = None
     is_pinned: bool = False
     launch: Launch | None = None
+    derived: Derived | None = None
     ready: Ready | None = None
     failure: ChildError | None = None
     rounds: list[SideRound] = field(default_factory=list)
     # In samples per second.
     round_rates: list[float] = field(default_factory=list)
+    # Of one more call after the first round's.
+    outputs_after_timing: Path | None = None
 
     def fail(self, error: ChildError) -> None:
         self.ready, self.failure = None, error
@@ -78,9 +85,14 @@ class Attempt:
 
     @property
     def costs(self) -> dict[str, float]:
-        """The median of each cost over the rounds."""
-        names = self.rounds[0].costs if self.rounds else ()
-        return {name: float(np.median([each.costs[name] for each in self.rounds])) for name in names}
+        """The median over the rounds of each metric other than the rate, and those that need no round."""
+        if self.ready is None:
+            return {}
+        values = [each.values() for each in self.rounds]
+        names = values[0].keys() - {RATE.name} if values else ()
+        found = {name: float(np.median([each[name] for each in values])) for name in names}
+        found[MODEL_SIZE.name] = (self.derived or self.model).size_mb
+        return found | ({TRANSFORM_TIME.name: self.derived.seconds} if self.derived else {})
 
     @property
     def cause(self) -> str | None:
@@ -113,7 +125,7 @@ class Attempt:
             log=self.failure.log or None if self.failure else None,
         )
         if self.rounds:
-            calls_ms = 1e3 * np.concatenate([part.calls_s for each in self.rounds for part in each.slices])
+            calls_ms = 1e3 * np.concatenate([each.quiet.warm_s for each in self.rounds])
             kept = np.linspace(0, len(calls_ms) - 1, min(len(calls_ms), MAX_STORED_SAMPLES), dtype=int)
             result.p50_ms, result.p95_ms = map(float, np.percentile(calls_ms, [50, 95]))
             result.samples_ms = [float(f"{sample:.5g}") for sample in calls_ms[kept]]
@@ -142,6 +154,7 @@ def attempt(name: SideName, side: Side, workspace: Workspace, other_side: Prepar
         outcome.prepared = workspace.prepare(side.case, side.variant, other_side)
         outcome.is_pinned = workspace.pins(side, outcome.prepared)
         outcome.launch = workspace.launch(side, outcome.prepared)
+        outcome.derived = workspace.derivation.of(outcome.launch)
     except ChildError as error:
         outcome.fail(error)
     except DownloadError as error:

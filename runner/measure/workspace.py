@@ -5,8 +5,7 @@ import dataclasses
 import functools
 import itertools
 import shutil
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,18 +13,17 @@ from fusewatch.db.document.comparison import NO_BUILD
 from fusewatch.runner.builds.build import START_TIMEOUT_S, Build, located, whereabouts
 from fusewatch.runner.builds.resolve import own_build
 from fusewatch.runner.config.schema import REFERENCE, Variant, VariantSettings
+from fusewatch.runner.measure.derivation import Derivation
 from fusewatch.runner.measure.plan import PlannedRow, Side
 from fusewatch.runner.measure.probing import TIMED_ONLY, Order, Probe, Prober
 from fusewatch.runner.prepare.client import Preparer
 from fusewatch.runner.prepare.prepared import Census, Check, Prepared
 from fusewatch.runner.processes.child import Child, ChildError
 from fusewatch.runner.processes.machine import describe_gpu
-from fusewatch.runner.timing.rounds import Launch
+from fusewatch.runner.timing.launch import Launch
 from fusewatch.runner.zoo.cases import Case
 
 MAX_NAME_CHARS = 200
-
-MAX_TOOL_CHARS = 200
 
 
 @dataclass(frozen=True)
@@ -72,109 +70,9 @@ def _ask(side: Side) -> Runtime:
     return Runtime(None)
 
 
-class Derivation:
-    def __init__(self, preparer: Preparer, new_folder: Callable[[], Path], notes: list[str]) -> None:
-        self._preparer, self._new_folder, self._notes = preparer, new_folder, notes
-        self._folded: dict[Path, Path] = {}
-        self._transformed: dict[str, tuple[Path, str] | ChildError] = {}
-        self._fused: dict[str, Launch] = {}
-        self._files_used: dict[str, dict[str, str]] = {}
-
-    def derive(self, launch: Launch) -> Launch:
-        """Folds, transforms and fuses the model as the variant asks. Raises ChildError on failure."""
-        if launch.variant.fold_constants:
-            launch = self._fold(launch)
-        if launch.variant.transform:
-            launch = self._transform(launch)
-        if launch.variant.own_passes:
-            launch = self._fuse(launch)
-        return launch
-
-    def files_used(self, launch: Launch) -> dict[str, str]:
-        """Returns the digests of the code that transformed the launch's model."""
-        return self._files_used.get(_transform_key(launch), {})
-
-    def _fold(self, launch: Launch) -> Launch:
-        model = launch.model
-        if model not in self._folded:
-            self._folded[model] = self._new_folder() / "folded.onnx"
-            try:
-                self._preparer.fold(model, self._folded[model])
-            except ChildError as error:
-                self._folded[model] = model
-                self._notes.append(f"Constants could not be folded, so the graph ran as it is: {error}")
-        return dataclasses.replace(launch, model=self._folded[model])
-
-    def _transform(self, launch: Launch) -> Launch:
-        key = f"{_transform_key(launch)} {launch.model}"
-        if key not in self._transformed:
-            try:
-                self._transformed[key] = self._run_transform(launch)
-            except ChildError as error:
-                self._transformed[key] = error
-        if isinstance(outcome := self._transformed[key], ChildError):
-            raise outcome
-        return dataclasses.replace(launch, model=outcome[0], made_by=(*launch.made_by, outcome[1]))
-
-    def _run_transform(self, launch: Launch) -> tuple[Path, str]:
-        # It gets a copy, since the model may be the user's own file, and the other side's too.
-        source, target = self._new_folder() / "model.onnx", self._new_folder() / "model.onnx"
-        shutil.copyfile(launch.model, source)
-        self._bring_external_data(source, launch.model.parent)
-        with launch.build.start_worker(launch.timeout, launch.variant.environment, preload=False) as worker:
-            worker.call("load_transform", transform=launch.variant.transform, **whereabouts(launch.build))
-            try:
-                start = time.perf_counter()
-                tool = worker.call("transform", source=source, target=target)
-                seconds = time.perf_counter() - start
-                if not target.is_file():
-                    raise ChildError("error", "transform", "it wrote no model", "")
-                self._bring_external_data(target, source.parent)
-                self._files_used[_transform_key(launch)] = worker.call("files_used")
-            except ChildError as error:
-                raise ChildError(error.kind, "transform", str(error), worker.log()) from error
-        if not target.is_symlink():
-            shutil.rmtree(source.parent)
-        name = f"transform, {tool[:MAX_TOOL_CHARS]}," if tool else "transform"
-        return target, f"{name} took {seconds:.3g} s"
-
-    def _fuse(self, launch: Launch) -> Launch:
-        """Applies our passes after the runtime's own fusions, to which custom ops would be opaque."""
-        if (key := repr(launch)) not in self._fused:
-            optimised, fused = self._new_folder() / "model.onnx", self._new_folder() / "model.onnx"
-            with launch.start() as worker:
-                launch.save_graph(worker, optimised)
-                types = worker.call(
-                    "output_types", model=self._preparer.expose(optimised, optimised.parent)[0]
-                )
-            start = time.perf_counter()
-            library = self._preparer.fuse(optimised, types, fused, launch.variant.disabled_passes)
-            step = f"own passes, with compiling their kernels, took {time.perf_counter() - start:.2g} s"
-            shutil.rmtree(optimised.parent)
-            libraries = [*launch.variant.custom_op_libraries, str(library)]
-            variant = launch.variant.model_copy(
-                update={"optimization": "off", "custom_op_libraries": libraries}
-            )
-            self._fused[key] = dataclasses.replace(
-                launch, model=fused, variant=variant, made_by=(*launch.made_by, step)
-            )
-        return self._fused[key]
-
-    def _bring_external_data(self, model: Path, origin: Path) -> None:
-        """Copies from `origin` the weights that a model lacks, as it does after a rewrite of its graph."""
-        for location in self._preparer.external_files(model):
-            if not (file := model.parent / location).exists() and (origin / location).is_file():
-                file.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(origin / location, file)
-
-
-def _transform_key(launch: Launch) -> str:
-    return repr((launch.build, launch.variant.transform, launch.variant.environment))
-
-
 class Workspace:
     def __init__(self, preparer: Preparer, folder: Path, cores: list[int], timeout: float) -> None:
-        self.preparer, self._folder, self._cores, self._timeout = preparer, folder, cores, timeout
+        self.preparer, self._folder, self.cores, self._timeout = preparer, folder, cores, timeout
         self._numbers = itertools.count()
         self._prepared: dict[str, Prepared] = {}
         self._probes: dict[str, Probe | ChildError] = {}
@@ -301,7 +199,7 @@ class Workspace:
             model,
             prepared.inputs,
             prepared.batch,
-            self._cores,
+            self.cores,
             self._timeout,
         )
 

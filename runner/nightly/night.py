@@ -9,6 +9,7 @@ from typing import Any
 
 from fusewatch.db.document import Pin, Run, RunKind
 from fusewatch.db.document.comparison import NO_BUILD
+from fusewatch.db.document.metrics import METRICS, RATE
 from fusewatch.db.errors import InputError, JobError
 from fusewatch.runner.builds.build import Build
 from fusewatch.runner.builds.resolve import check_build_name, open_build
@@ -132,7 +133,7 @@ class _Night:
                 rows.append(dataclasses.replace(row, reports_changed_outputs=True))
         if not rows:
             raise InputError(f"{new.name} has none of these models. Are they committed?")
-        return sized_rows(rows, self.request.dims, self.executor.preparer)
+        return sized_rows(rows, self.request.dims, self.executor.preparer, self.config.threads)
 
     def move_yardstick(self, previous: Pin, yardstick: Yardstick) -> str:
         """Measures the new yardstick against the old, which ties their ratios together. Returns a note."""
@@ -147,23 +148,25 @@ class _Night:
         return moved
 
     def confirm_drops(self, run: Run, build: Build, own_rows: set[str]) -> None:
-        dropped: dict[str, set[str]] = defaultdict(set)
+        dropped: dict[tuple[str, tuple[str, ...]], set[str]] = defaultdict(set)
         for drop in drops_tonight(self.executor.database, run):
             if drop.row_id in own_rows:
-                dropped[drop.last_good_run].add(drop.row_id)
-        for run_id, row_ids in dropped.items():
+                dropped[drop.last_good_run, drop.metrics].add(drop.row_id)
+        for (run_id, metrics), row_ids in dropped.items():
+            what = "A rate dropped" if RATE.name in metrics else f"A row's {METRICS[metrics[0]].label} rose"
             last_good = self.executor.database.run(run_id)
             with ExitStack() as stack:
                 old = self._reopen(last_good.rebuild, stack) if last_good.rebuild else None
                 if old is None:
-                    log.info(
-                        "A rate dropped, but the last good build cannot be rebuilt. Later nights will tell."
-                    )
+                    log.info("%s, but the last good build cannot be rebuilt. Later nights will tell.", what)
                     continue
-                log.info("A rate dropped. Measuring it again, against the build of run %s.", run_id)
+                log.info("%s. Measuring it again, against the build of run %s.", what, run_id)
                 rows = [row for row in self.rows(old, build) if row.id in row_ids]
-                whole = dataclasses.replace(self.executor, shard=ShardSpec())
-                whole.execute(self.plan("confirm", rows, confirms=run.run))
+                plan = self.plan("confirm", rows, confirms=run.run, confirms_metrics=list(metrics))
+                # A metric that does not gate would get no rounds of its own.
+                gate = [*self.config.gate_for("builds"), *metrics]
+                plan = dataclasses.replace(plan, config=self.config.model_copy(update={"gate": gate}))
+                dataclasses.replace(self.executor, shard=ShardSpec()).execute(plan)
 
     def _reopen(self, pin: Pin, stack: ExitStack) -> Build | None:
         try:

@@ -22,7 +22,7 @@ from fusewatch.runner.measure.plan import PlannedRow, listed_variants
 from fusewatch.runner.measure.row import measure_row
 from fusewatch.runner.measure.workspace import Workspace
 from fusewatch.runner.processes.redaction import without_credentials
-from fusewatch.runner.timing.stopping import Rule
+from fusewatch.runner.timing.settling import Timing
 from fusewatch.runner.worker.shipped import ONNX_RUNTIME
 from fusewatch.runner.zoo.cases import Case
 
@@ -172,28 +172,28 @@ def _opened(pin: Pin, config: Config, stack: ExitStack) -> Yardstick:
 
 
 def measure_against_yardstick(
-    planned: PlannedRow, workspace: Workspace, rule: Rule, tell: Callable[[str], None]
+    planned: PlannedRow, workspace: Workspace, timing: Timing, tell: Callable[[str], None]
 ) -> Comparison:
     """Measures a row whose old side may take no code from the working tree, as that would hide a change."""
     old = planned.old
     if old.case is None or old.build.checkout or old.build.built_in:
-        return measure_row(planned, workspace, rule, tell)
+        return measure_row(planned, workspace, timing, tell)
     # It is not run if its variant names such files. Any others, its workers refuse.
     unpinned = files_named_by(old.variant.settings)
     old = dataclasses.replace(
         old, build=StandingBuild(**vars(old.build)), case=None if unpinned else old.case
     )
-    row = measure_row(dataclasses.replace(planned, old=old), workspace, rule, tell)
+    row = measure_row(dataclasses.replace(planned, old=old), workspace, timing, tell)
     if unpinned:
         row.notes.append(f"The yardstick has no {unpinned[0]} of its own. Make it a commit: git:REF.")
     return row
 
 
 def measure_nightly_row(
-    planned: PlannedRow, workspace: Workspace, rule: Rule, tell: Callable[[str], None]
+    planned: PlannedRow, workspace: Workspace, timing: Timing, tell: Callable[[str], None]
 ) -> Comparison:
     """Measures a row against the yardstick, and keeps tonight's rate even if the yardstick gives none."""
-    row = measure_against_yardstick(planned, workspace, rule, tell)
+    row = measure_against_yardstick(planned, workspace, timing, tell)
     if row.rate_new and not row.rate_old:
         row.speed = "skipped"
         if row.accuracy == "fixed" and row.outputs and row.old.failed_step == "starting":

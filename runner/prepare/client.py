@@ -85,11 +85,19 @@ class Preparer:
     def fold(self, model: Path, folded: Path) -> None:
         self._call("fold", model=model, folded=folded)
 
-    def fuse(self, optimised: Path, types: dict[str, Any], fused: Path, disabled_passes: list[str]) -> Path:
-        """Returns the library that the fused model needs."""
-        return Path(
-            self._call("fuse", optimised=optimised, types=types, fused=fused, disabled_passes=disabled_passes)
+    def fuse(
+        self, optimised: Path, types: dict[str, Any], fused: Path, disabled_passes: list[str], cached: bool
+    ) -> tuple[Path, float]:
+        """Returns the library that the fused model needs, and the seconds that making both took."""
+        library, seconds = self._call(
+            "fuse",
+            optimised=optimised,
+            types=types,
+            fused=fused,
+            disabled_passes=disabled_passes,
+            cached=cached,
         )
+        return Path(library), seconds
 
     def expose(self, graph: Path, folder: Path) -> tuple[Path, dict[str, str]]:
         """Writes a copy in which every tensor is an output. Returns it, and the op that computes each."""

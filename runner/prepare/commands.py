@@ -84,6 +84,7 @@ class Preparation:
         require_usable_types(proto.graph)
         graph = inlined_graph(proto)
         source, digest = stage(Path(model), proto, out), digest_of(Path(model), proto)
+        files = [source, *(out / location for location in external_locations(proto))]
         stored_inputs, stored_outputs = read_stored(settings, graph)
         feeder = Feeder(graph, settings, stored_inputs)
         feed = feeder.timed(batch, phase, load_tensors(other.inputs) if other else {})
@@ -99,6 +100,7 @@ class Preparation:
             checks=checks,
             stored_outputs=out / "stored-outputs.npz" if stored_outputs else None,
             digest=digest,
+            size_mb=sum(file.stat().st_size for file in files) / 1e6,
             precision=(precision := precision_of(graph)),
             graph_precision=precision,
             fine_outputs=fine_outputs(graph),
@@ -136,10 +138,13 @@ class Preparation:
 
         fold_file(Path(model), Path(folded))
 
-    def fuse(self, optimised: str, types: dict[str, Any], fused: str, disabled_passes: list[str]) -> str:
+    def fuse(
+        self, optimised: str, types: dict[str, Any], fused: str, disabled_passes: list[str], cached: bool
+    ) -> tuple[str, float]:
         from fusewatch.runner.fusion.pipeline import fuse_optimised
 
-        return str(fuse_optimised(Path(optimised), types, Path(fused), disabled_passes).library)
+        made = fuse_optimised(Path(optimised), types, Path(fused), disabled_passes, cached)
+        return str(made.library), made.seconds
 
     def expose(self, graph: str, exposed: str) -> dict[str, str]:
         return expose_tensors(Path(graph), Path(exposed))

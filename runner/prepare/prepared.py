@@ -34,6 +34,7 @@ class Prepared(BaseModel):
     checks: list[Check]
     stored_outputs: Path | None
     digest: str
+    size_mb: float
     # The case's own word if it has one, and else the graph's.
     precision: str
     graph_precision: str

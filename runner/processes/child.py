@@ -94,10 +94,18 @@ class Child:
             self._resources = ours.pop_all()
 
     def call(self, command: str, /, **arguments: Any) -> Any:
+        self.send(command, **arguments)
+        return self.receive(command)
+
+    def send(self, command: str, /, **arguments: Any) -> None:
+        """Starts a call, whose outcome `receive` then gives."""
         self._socket.settimeout(self.timeout)
         self._signal(signal.SIGCONT)
-        try:
+        with suppress(TimeoutError, ConnectionError):
             self._socket.sendall(json.dumps([command, arguments], default=str).encode() + b"\n")
+
+    def receive(self, command: str) -> Any:
+        try:
             line = self._replies.readline(MAX_REPLY_BYTES)
         except TimeoutError:
             self._signal(signal.SIGTERM)  # It logs its stack, and ends.

@@ -150,9 +150,12 @@ def plan_pull_request(
             for pair in pair_cases(ours, (old, ours), (new, ours + selection.matching(theirs)))
             for variant in variants
         ]
+        only_docs = _changes_only_docs(base.commit, head.commit)
         # A build of the repository is under test even where only its docs change.
-        must_differ = not (new.built_in and _changes_only_docs(base.commit, head.commit))
-        rows = [dataclasses.replace(row, must_differ=must_differ) for row in rows]
+        must_differ = not (new.built_in and only_docs)
+        rows = [
+            dataclasses.replace(row, must_differ=must_differ, changes_only_docs=only_docs) for row in rows
+        ]
         if not rows:
             raise InputError("There is nothing to measure: no case or variant is selected.")
         # The commit status is named after the zoo, and a required one must not change its name unasked.

@@ -1,266 +1,192 @@
-"""Rounds until a row is settled. In each, a fresh process for each side is timed in turns."""
+"""One round: a fresh process for each side compiles, warms up, and is timed in turns with the other."""
 
+import random
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any
 
-from fusewatch.db.document import Speed
-from fusewatch.db.document.metrics import METRICS, MetricChange
-from fusewatch.runner.builds.build import Build, off_limits, whereabouts
-from fusewatch.runner.config.schema import VariantSettings
+from fusewatch.db.document.metrics import COMPILE_TIME, FIRST_CALL, PEAK_MEMORY
 from fusewatch.runner.processes.child import Child, ChildError
-from fusewatch.runner.processes.machine import free_memory_mb
-from fusewatch.runner.timing.statistics import (
-    Estimate,
-    Observation,
-    Pair,
-    Slice,
-    estimate,
-    observe_rates,
-    usable_pairs,
-)
-from fusewatch.runner.timing.stopping import ROUNDS_FOR_A_SUSPECT, Rule
+from fusewatch.runner.timing.calls import SideRound, Slice, is_quiet
+from fusewatch.runner.timing.launch import Launch, SideError, SideName
+from fusewatch.runner.timing.pace import Pace
 
-SideName = Literal["old", "new"]
-
-# Short rounds, and so more of them, because most of the error stays with a pair of processes.
-ROUND_S = 0.6
-# Long beside the hand-over, short beside a neighbour's bursts.
-SLICE_S = 0.008
-WARM_UP_S = 0.02
-# Each slice starts with untimed calls, unless a call is so long that cold caches do not matter.
-REWARM_S = 0.001
-LONG_CALL_S = 0.02
+# Short rounds, and so more of them, because part of the error stays with a pair of processes.
+ROUND_S = 0.5
+# Long beside the hand-over, and as short as that allows: the machine's speed changes within milliseconds.
+SLICE_S = 0.003
+# After the other side's turn, a slice starts with calls that win the caches back, unless they are long.
+REWARM_S, REWARM_AFTER_PAUSE_S, LONG_CALL_S = 0.003, 0.0002, 0.02
+# Calls this long share their core, where they can, so that the turns are the scheduler's short ones.
+SHARED_CALL_S = 0.05
 # A round that others disturb goes on until it has these pairs, or has lasted this long.
 WANTED_PAIRS = 8
 LONGEST_ROUND_S = 2.4
 
-MEMORY_HEADROOM = 1.15
-
-PROFILE_S = 0.3
-MIN_CALLS = 4
-MAX_CALLS = 40
-
 
 @dataclass(frozen=True)
-class Launch:
-    build: Build
-    variant: VariantSettings
-    model: Path
-    inputs: Path
-    batch: int
-    cores: list[int]
-    timeout: float
-    # The steps that derived `model` and are worth telling, such as "transform took 2 s".
-    made_by: tuple[str, ...] = ()
+class Length:
+    """How far a round goes beyond what its pace asks, to see what a short one would miss."""
 
-    def start(self) -> Child:
-        return self.build.start_worker(self.timeout, self.variant.environment, self.variant.is_onnx_runtime)
-
-    def load_backend(self, worker: Child) -> None:
-        is_ours = self.variant.is_onnx_runtime
-        where = {"off_limits": off_limits(self.build)} if is_ours else whereabouts(self.build)
-        worker.call("load_backend", backend=self.variant.backend, **where)
-
-    def compile(self, worker: Child, profile_to: Path | None = None) -> float:
-        """Returns the seconds that it took."""
-        self._set_up(worker)
-        return float(worker.call("compile", model=self.model, profile_to=profile_to))
-
-    def save_graph(self, worker: Child, path: Path) -> None:
-        """Writes the graph as ONNX Runtime compiles it."""
-        self._set_up(worker)
-        worker.call("save_graph", model=self.model, path=path)
-
-    def _set_up(self, worker: Child) -> None:
-        self.load_backend(worker)
-        options = self.variant.model_dump() if self.variant.is_onnx_runtime else self.variant.backend_options
-        worker.call("set_up", options=options, cores=self.cores)
-
-    def rate(self, timed: Slice) -> float:
-        """Samples per second."""
-        return self.batch * timed.calls_per_second(len(self.cores))
-
-
-class SideError(Exception):
-    """A side failed while it was being timed."""
-
-    def __init__(self, side: SideName, error: ChildError) -> None:
-        self.side, self.error = side, error
-
-
-@dataclass
-class SideRound:
-    # By the name of the metric.
-    costs: dict[str, float] = field(default_factory=dict)
-    slices: list[Slice] = field(default_factory=list)
-    # Of one more call after the timed ones, where they were asked for.
-    outputs: Path | None = None
+    seconds: float = 0
+    # It makes the first of these counts of calls that fits within `within_s`.
+    calls: Sequence[int] = ()
+    within_s: float = 0
 
 
 @dataclass(frozen=True)
 class Round:
-    old: SideRound
-    new: SideRound
+    sides: list[SideRound]
     timing_s: float
 
-    @property
-    def pairs(self) -> list[Pair]:
-        return list(map(Pair, self.old.slices, self.new.slices))
 
+def play_round(
+    launches: dict[SideName, Launch],
+    pace: Pace,
+    index: int = 0,
+    length: Length = Length(),
+    outputs_to: Path | None = None,
+) -> Round:
+    """Times two sides in turns, or one alone. Raises SideError.
 
-def round_in_turns(old: Launch, new: Launch, index: int, outputs_to: Path | None = None) -> Round:
-    with old.start() as old_worker, new.start() as new_worker:
-        sides = _Timed("old", old, old_worker), _Timed("new", new, new_worker)
-        order = sides if index % 2 == 0 else sides[::-1]
-        # They import at once, but compile alone, so that the compile time is worth recording.
+    `outputs_to` is a folder for each side's outputs of one more call, as NAME.npz.
+    """
+    with ExitStack() as stack:
+        sides = [_Side(name, each, stack.enter_context(each.start())) for name, each in launches.items()]
+        order = sides[::-1] if index % 2 else sides
+        # They import at once, but then take turns, so that the compile time is worth recording.
         for side in order:
-            side.wait_until_started()
+            side.load_backend()
         for side in order:
-            side.load()
+            side.set_up()
+        shares = len(sides) == 2 and all(side.can_share_its_core() for side in sides)
+        _load(order, shares)
         start = time.perf_counter()
-        pairs: list[Pair] = []
-        while not _is_long_enough(pairs, time.perf_counter() - start, len(old.cores)):
-            # ABBA: neither side always goes first, and a steady drift cancels.
-            for side in (*order, *order[::-1]):
-                side.time_slice()
-            pairs += map(Pair, sides[0].round.slices[-2:], sides[1].round.slices[-2:])
+        if untimed := pace.untimed_calls(index):
+            for side in order:
+                side.repeat(untimed)
+        turns = _Turns(order, pace, shares, random.Random(index))
+        turns.take(length)
         timing_s = time.perf_counter() - start
-        return Round(sides[0].finish(outputs_to), sides[1].finish(outputs_to), timing_s)
+        return Round([side.finish(outputs_to) for side in sides], timing_s)
 
 
-def round_apart(old: Launch, new: Launch, index: int, outputs_to: Path | None = None) -> Round:
-    """For sides that do not fit in memory together."""
-    order: list[tuple[SideName, Launch]] = [("old", old), ("new", new)]
-    sides = {
-        name: round_alone(name, launch, outputs_to) for name, launch in (order[::-1] if index % 2 else order)
-    }
-    timing_s = sum(sum(each.calls_s) for side in sides.values() for each in side.slices)
-    return Round(sides["old"], sides["new"], timing_s)
+def _load(sides: Sequence["_Side"], at_once: bool) -> None:
+    for group in [sides] if at_once else [[side] for side in sides]:
+        compiled = _ask(
+            group, "compile", [{"model": side.launch.model, "profile_to": None} for side in group]
+        )
+        called = _ask(group, "first_call", [{"inputs": side.launch.inputs} for side in group])
+        warm = _ask(group, "warm_up", [{} for _ in group])
+        for side, compile_s, first_s, call_s in zip(group, compiled, called, warm, strict=True):
+            side.round.costs |= {COMPILE_TIME.name: compile_s, FIRST_CALL.name: 1e3 * first_s}
+            side.call_s = call_s
 
 
-def round_alone(name: SideName, launch: Launch, outputs_to: Path | None = None) -> SideRound:
-    with launch.start() as worker:
-        side = _Timed(name, launch, worker)
-        side.load()
-        deadline = time.perf_counter() + ROUND_S / 2
-        while len(side.round.slices) < 2 or time.perf_counter() < deadline:
-            side.time_slice()
-        return side.finish(outputs_to)
+def _ask(sides: Sequence["_Side"], command: str, arguments: Sequence[dict[str, Any]]) -> list[Any]:
+    """Has the sides carry out a command at the same time, and then stops them."""
+    for side, each in zip(sides, arguments, strict=True):
+        side.worker.timeout = len(sides) * side.launch.timeout
+        side.worker.send(command, **each)
+    replies = []
+    for side in sides:
+        with side.turn():
+            replies.append(side.worker.receive(command))
+    return replies
 
 
-def _is_long_enough(pairs: list[Pair], seconds: float, threads: int) -> bool:
-    if seconds >= LONGEST_ROUND_S:
-        return True
-    return seconds >= ROUND_S and len(usable_pairs(pairs, threads)) >= WANTED_PAIRS
+class _Turns:
+    def __init__(self, sides: Sequence["_Side"], pace: Pace, may_share: bool, chance: random.Random) -> None:
+        self._sides, self._pace, self._chance = sides, pace, chance
+        self._quickest_s = min(side.call_s for side in sides)
+        self._slowest_s = max(side.call_s for side in sides)
+        self._shares = may_share and self._quickest_s >= SHARED_CALL_S
+        self._last: _Side | None = None
+
+    def take(self, length: Length) -> None:
+        # A quick side fills its turn with calls while a slow one makes one.
+        per_call_s = sum(max(side.call_s, min(self._slowest_s, SLICE_S)) for side in self._sides)
+        further = next((calls for calls in length.calls if calls * per_call_s <= length.within_s), 0)
+        calls, start, quiet = max(self._pace.calls, further), time.perf_counter(), 0
+        while True:
+            for turn in (self._sides, self._sides[::-1]):
+                # ABBA: neither side always goes first, and a steady drift cancels.
+                slices = self._at_once() if self._shares else [self._slice(side) for side in turn]
+                quiet += is_quiet(self._sides[0].round.threads, *slices)
+            seconds = time.perf_counter() - start
+            has_pairs = self._shares or quiet >= WANTED_PAIRS or seconds >= LONGEST_ROUND_S
+            if (
+                has_pairs
+                and seconds >= max(ROUND_S, length.seconds)
+                and all(side.calls >= calls for side in self._sides)
+            ):
+                return
+
+    def _slice(self, side: "_Side") -> Slice:
+        length: dict[str, Any] = {"seconds": SLICE_S}
+        is_cold = self._last is not side
+        if (
+            is_cold
+            and self._pace.rewarms
+            and self._quickest_s < LONG_CALL_S
+            and side.call_s < 2 * LONG_CALL_S
+        ):
+            # By chance, lest every fourth call, say, always be a cold one.
+            calls = self._chance.randint(1, 2) + (self._quickest_s < LONG_CALL_S / 4)
+            length |= {"rewarm_s": REWARM_S, "rewarm_calls": calls}
+        elif self._quickest_s < SLICE_S / 10 and side.call_s < SLICE_S:
+            length |= {"rewarm_s": REWARM_AFTER_PAUSE_S}
+        self._last = side
+        return side.add(_ask([side], "time", [length])[0])
+
+    def _at_once(self) -> list[Slice]:
+        lengths = [{"seconds": 0, "calls": round(self._slowest_s / side.call_s)} for side in self._sides]
+        replies = _ask(self._sides, "time", lengths)
+        return [side.add(reply) for side, reply in zip(self._sides, replies, strict=True)]
 
 
-class _Timed:
+class _Side:
     def __init__(self, name: SideName, launch: Launch, worker: Child) -> None:
-        self._name, self._launch, self._worker = name, launch, worker
-        self.round = SideRound()
+        self._name, self.launch, self.worker = name, launch, worker
+        self.round = SideRound(launch.batch, len(launch.cores))
+        self.call_s, self.calls = 0.0, 0
 
-    def wait_until_started(self) -> None:
-        with self._turn():
-            self._launch.load_backend(self._worker)
+    def load_backend(self) -> None:
+        with self.turn():
+            self.launch.load_backend(self.worker)
 
-    def load(self) -> None:
-        with self._turn():
-            self.round.costs["compile_time"] = self._launch.compile(self._worker)
-            call_s = self._worker.call("warm_up", inputs=self._launch.inputs, seconds=WARM_UP_S)
-        self._rewarm_s = REWARM_S if call_s < LONG_CALL_S else 0
+    def set_up(self) -> None:
+        with self.turn():
+            self.launch.set_up(self.worker)
 
-    def time_slice(self) -> None:
-        with self._turn():
-            reply = self._worker.call("time", seconds=SLICE_S, rewarm_s=self._rewarm_s)
-        self.round.slices.append(Slice(**reply))
+    def can_share_its_core(self) -> bool:
+        return self.launch.can_share_its_core and bool(_ask([self], "counts_waits", [{}])[0])
+
+    def repeat(self, calls: int) -> None:
+        # In parts, since the timeout is for about one call.
+        step = max(1, int(1 / self.call_s))
+        for done in range(0, calls, step):
+            _ask([self], "repeat", [{"calls": min(step, calls - done)}])
+
+    def add(self, reply: dict[str, Any]) -> Slice:
+        self.round.slices.append(timed := Slice(**reply))
+        self.calls += timed.count
+        return timed
 
     def finish(self, outputs_to: Path | None) -> SideRound:
-        with self._turn():
-            self.round.costs["peak_memory"] = self._worker.call("peak_memory_mb")
+        with self.turn():
+            self.round.costs[PEAK_MEMORY.name] = self.worker.call("peak_memory_mb")
             if outputs_to:
-                self.round.outputs = outputs_to / f"{self._name}.npz"
-                self._worker.call("run", inputs=self._launch.inputs, outputs=self.round.outputs)
+                self.worker.call("run", inputs=self.launch.inputs, outputs=outputs_to / f"{self._name}.npz")
         return self.round
 
     @contextmanager
-    def _turn(self) -> Iterator[None]:
+    def turn(self) -> Iterator[None]:
         try:
             yield
         except ChildError as error:
             raise SideError(self._name, error) from error
-        self._worker.pause()
-
-
-@dataclass(frozen=True)
-class Timing:
-    rounds: list[Round]
-    # In samples per second: one for each round, and all of them together.
-    observations: list[Observation]
-    rate: Estimate
-    speed: Speed
-    costs: dict[str, MetricChange]
-
-
-def fit_together(*peaks_mb: float) -> bool:
-    return MEMORY_HEADROOM * sum(peaks_mb) < free_memory_mb()
-
-
-def settle(
-    old: Launch,
-    new: Launch,
-    rule: Rule,
-    together: bool,
-    tell: Callable[[str], None],
-    outputs_to: Path | None = None,
-) -> Timing:
-    """Raises SideError. `together` says whether both sides fit in memory at once.
-
-    `outputs_to` is a folder for each side's outputs at the end of the first round.
-    """
-    play = round_in_turns if together else round_apart
-    rounds: list[Round] = []
-    observations: list[Observation] = []
-    while True:
-        tell(f"round {len(rounds) + 1}")
-        rounds.append(play(old, new, len(rounds), None if rounds else outputs_to))
-        observations.append(observe_rates(rounds[-1].pairs, len(old.cores)).scaled(old.batch, new.batch))
-        rate, spent_s = estimate(observations), sum(each.timing_s for each in rounds)
-        if rule.wants_another_round(rate, spent_s):
-            continue
-        costs = {
-            name: rule.change(
-                METRICS[name], [(each.old.costs[name], each.new.costs[name]) for each in rounds]
-            )
-            for name in rule.cost_thresholds
-        }
-        suspected = any(_is_suspected(name, change) for name, change in costs.items())
-        if not suspected or len(rounds) >= ROUNDS_FOR_A_SUSPECT or spent_s >= rule.budget_s:
-            return Timing(rounds, observations, rate, rule.verdict(rate), costs)
-
-
-def _is_suspected(name: str, change: MetricChange) -> bool:
-    """Whether the metric looks changed, and that is not yet significant."""
-    looks_changed = METRICS[name].matters(change.old or 0, change.new or 0, change.threshold_pct or 0)
-    return looks_changed and change.verdict == "unsure"
-
-
-def profile_in_turns(launches: list[Launch], folder: Path) -> list[dict[str, float]]:
-    """Milliseconds per call for each launch. They take turns, so that the machine's drift hits all alike."""
-    with ExitStack() as stack:
-        workers = [stack.enter_context(launch.start()) for launch in launches]
-        for index, (launch, worker) in enumerate(zip(launches, workers, strict=True)):
-            launch.compile(worker, profile_to=folder / f"profile-{index}")
-            worker.call("warm_up", inputs=launch.inputs, seconds=0)
-            worker.pause()
-        deadline = time.perf_counter() + PROFILE_S
-        for calls in range(0, MAX_CALLS, 2):
-            if calls >= MIN_CALLS and time.perf_counter() > deadline:
-                break
-            for worker in workers:
-                worker.call("repeat", calls=2)
-                worker.pause()
-        return [worker.call("op_times_ms") for worker in workers]
+        self.worker.pause()

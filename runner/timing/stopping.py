@@ -1,18 +1,30 @@
 """When a row is settled, and the one rule by which a metric is worse, better or the same. Pure functions."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from statistics import median
 
 from fusewatch.db.document import Speed
 from fusewatch.db.document.comparison import SPEEDS
-from fusewatch.db.document.metrics import RATE, Metric, MetricChange, MetricVerdict
+from fusewatch.db.document.metrics import (
+    COSTS,
+    METRICS,
+    RATE,
+    TRANSFORM_TIME,
+    Metric,
+    MetricChange,
+    MetricVerdict,
+)
 from fusewatch.runner.timing.statistics import Estimate, Observation, estimate
 
 MIN_ROUNDS = 3
 # A large model spends its budget in a round or two, and would always end unsure and pass.
 ROUNDS_FOR_A_SUSPECT = 8
-# The most that a whole table risks of calling any unchanged row changed, before the threshold applies.
+# An interval that still lies beyond the threshold after so many rounds is not there by chance.
+ROUNDS_FOR_A_CLEAR_CASE = 12
+# The most that a whole table risks of calling any unchanged rate changed, before the threshold applies.
+# The other metrics together risk as much again. Half of each is a change for the better.
 TABLE_ERROR_RATE = 0.01
 
 
@@ -24,48 +36,141 @@ class Rule:
     rows: int
     # By name, of the other metrics that are judged.
     cost_thresholds: Mapping[str, float] = field(default_factory=dict)
+    gate: Collection[str] = (RATE.name,)
 
-    def verdict(self, rate: Estimate) -> Speed:
-        return SPEEDS[self._judge(RATE, rate, self.threshold_pct)]
+    def judges(self, name: str) -> bool:
+        return name == RATE.name or name in self.cost_thresholds
 
-    def wants_another_round(self, rate: Estimate, spent_s: float) -> bool:
-        if self.verdict(rate) != "unsure":
+    def threshold_of(self, metric: Metric) -> float:
+        return self.threshold_pct if metric is RATE else self.cost_thresholds[metric.name]
+
+    def change(self, name: str, rounds: Sequence[Observation]) -> MetricChange:
+        """Judges a metric that is measured no further."""
+        metric = METRICS[name]
+        found, threshold_pct = estimate(rounds, metric), self.threshold_of(metric)
+        verdict = _judge(metric, found, threshold_pct, 1) if found.rounds >= MIN_ROUNDS else "unsure"
+        if verdict in ("worse", "better") and not _is_clear(metric, found, threshold_pct):
+            verdict = self._so_far(metric, found)
+        change = _change(metric, found, threshold_pct, verdict)
+        for side in ("old", "new"):
+            if math.isclose(getattr(change, side), metric.floor, rel_tol=1e-3):
+                setattr(change, side, _rounded(median(getattr(each, side) for each in rounds)))
+        return change
+
+    def wants_another_round(self, name: str, rounds: Sequence[Observation], has_time: bool) -> bool:
+        if len(rounds) < MIN_ROUNDS:
+            return True
+        metric = METRICS[name]
+        found, threshold_pct = estimate(rounds, metric), self.threshold_of(metric)
+        if self._so_far(metric, found) != "unsure":
             return False
-        owed = ROUNDS_FOR_A_SUSPECT if rate.diff_pct < -self.threshold_pct else MIN_ROUNDS
-        return rate.rounds < owed or spent_s < self.budget_s
+        is_clear, is_worse = _is_clear(metric, found, threshold_pct), metric.is_worse(found.diff_pct)
+        looks_changed = _matters(metric, found, found.diff_pct, threshold_pct)
+        if metric is not RATE and not (name in self.gate and _may_be_worse(metric, found, threshold_pct)):
+            # It can only be listed, which is worth a few rounds and needs no more than its interval.
+            return looks_changed and not is_clear and has_time and found.rounds < ROUNDS_FOR_A_SUSPECT
+        owed = (
+            ROUNDS_FOR_A_CLEAR_CASE if is_clear else ROUNDS_FOR_A_SUSPECT if looks_changed and is_worse else 0
+        )
+        return has_time or found.rounds < owed
 
-    def change(self, metric: Metric, values: Sequence[tuple[float, float]]) -> MetricChange:
-        """`values` are the old and the new side's in each round."""
-        found = estimate([Observation(math.log(old), math.log(new)) for old, new in values], metric.bias_sd)
-        threshold_pct = self.cost_thresholds[metric.name]
-        return _change(metric, found, threshold_pct, self._judge(metric, found, threshold_pct))
-
-    def _judge(self, metric: Metric, found: Estimate, threshold_pct: float) -> MetricVerdict:
-        if found.rounds < MIN_ROUNDS:
-            return "unsure"
+    def _so_far(self, metric: Metric, found: Estimate) -> MetricVerdict:
         # We look after every round from the third. These shares of the error rate add up to one.
         share_of_look = (MIN_ROUNDS - 1) / (found.rounds * (found.rounds - 1))
-        return _judge(metric, found, threshold_pct, TABLE_ERROR_RATE * share_of_look / self.rows)
+        tests = self.rows * (1 if metric is RATE else len(COSTS))
+        return _judge(metric, found, self.threshold_of(metric), TABLE_ERROR_RATE * share_of_look / tests)
 
 
-def judge_stored(rate: Estimate, threshold_pct: float, rows: int) -> Speed:
-    """For rates that are looked at once, and that no further round can settle.
+class Tally:
+    """All metrics of one row, round by round."""
 
-    Two runs differ by chance, so a diff inside the threshold is `same` if chance explains it, provided that
-    chance seldom reaches the threshold.
-    """
-    error_rate = TABLE_ERROR_RATE / rows
-    is_sharp = 2 * 100 * rate.standard_error <= threshold_pct
-    if is_sharp and abs(rate.diff_pct) <= threshold_pct and not _excludes_zero(rate, error_rate):
-        return "same"
-    return SPEEDS[_judge(RATE, rate, threshold_pct, error_rate)]
+    def __init__(self, rule: Rule) -> None:
+        self._rule = rule
+        # By the name of the metric.
+        self.observations: dict[str, list[Observation]] = {}
+
+    def add(self, observed: Mapping[str, Observation]) -> None:
+        for name in filter(self._rule.judges, observed):
+            self.observations.setdefault(name, []).append(observed[name])
+
+    def forget_rounds(self) -> None:
+        self.observations = {
+            name: seen for name, seen in self.observations.items() if name == TRANSFORM_TIME.name
+        }
+
+    def change(self, name: str) -> MetricChange:
+        return self._rule.change(name, self.observations[name])
+
+    @property
+    def changes(self) -> dict[str, MetricChange]:
+        return {name: self.change(name) for name in self.observations}
+
+    def wants_another_round(self, has_time: bool) -> bool:
+        if RATE.name not in self.observations:
+            return True
+        wanted = [
+            name
+            for name, seen in self.observations.items()
+            # A round runs no transform.
+            if name != TRANSFORM_TIME.name and self._rule.wants_another_round(name, seen, has_time)
+        ]
+        # Once the row is red, the other metrics need no proof that they are fine.
+        if wanted and RATE.name not in wanted and self.is_regressed:
+            return any(is_suspected(name, self.change(name)) for name in wanted)
+        return bool(wanted)
+
+    @property
+    def is_unsettled(self) -> bool:
+        """Whether more time could settle a metric that moves the row's verdict."""
+        return any(
+            self.change(name).verdict == "unsure"
+            and self._rule.wants_another_round(name, seen, has_time=True)
+            for name, seen in self.observations.items()
+            if name == RATE.name or name in self._rule.gate
+        )
+
+    @property
+    def is_suspect(self) -> bool:
+        return any(is_suspected(name, self.change(name)) for name in self._gating)
+
+    @property
+    def is_regressed(self) -> bool:
+        return any(self.change(name).verdict == "worse" for name in self._gating)
+
+    @property
+    def _gating(self) -> list[str]:
+        return [name for name in self.observations if name in self._rule.gate]
+
+
+def is_suspected(name: str, change: MetricChange) -> bool:
+    """Says whether the estimate is worse by more than the threshold, whatever the interval."""
+    metric = METRICS[name]
+    old, new = metric.floored(change.old or 0), metric.floored(change.new or 0)
+    return metric.is_worse(new - old) and metric.matters(old, new, change.threshold_pct or 0)
+
+
+def exact_change(metric: Metric, old: float, new: float, threshold_pct: float) -> MetricChange:
+    """Judges a metric that no second measurement would find otherwise."""
+    found = Estimate(math.log(metric.floored(old)), math.log(metric.floored(new)), 0, math.inf, rounds=1)
+    change = _change(metric, found, threshold_pct, _judge(metric, found, threshold_pct, 1))
+    return change.model_copy(update={"old": old, "new": new})
 
 
 def stored_change(metric: Metric, found: Estimate, threshold_pct: float, rows: int) -> MetricChange:
-    """Judges another metric than the rate between two stored runs."""
-    return _change(
-        metric, found, threshold_pct, _judge(metric, found, threshold_pct, TABLE_ERROR_RATE / rows)
+    """Judges a metric between two stored runs, which is looked at once and which no round can settle.
+
+    Two runs differ by chance. A diff that chance explains is `same`, provided that chance seldom reaches the
+    threshold. The change then has the threshold that its interval bears out.
+    """
+    error_rate = TABLE_ERROR_RATE / rows / (1 if metric is RATE else len(COSTS))
+    verdict = _judge(
+        metric, found, threshold_pct, 1 if _is_clear(metric, found, threshold_pct) else error_rate
     )
+    is_sharp = 2 * 100 * found.standard_error <= threshold_pct
+    is_inside = not _matters(metric, found, found.diff_pct, threshold_pct)
+    if verdict == "unsure" and is_sharp and is_inside and not _excludes_zero(found, error_rate):
+        verdict, threshold_pct = "same", math.ceil(10 * max(map(abs, found.interval_pct()))) / 10
+    return _change(metric, found, threshold_pct, verdict)
 
 
 def judge_without_interval(diff_pct: float, threshold_pct: float) -> Speed:
@@ -74,25 +179,47 @@ def judge_without_interval(diff_pct: float, threshold_pct: float) -> Speed:
 
 
 def _change(metric: Metric, found: Estimate, threshold_pct: float, verdict: MetricVerdict) -> MetricChange:
-    low, high = found.interval_pct()
+    figures = [math.exp(found.old), math.exp(found.new), found.diff_pct, *found.interval_pct()]
+    old, new, diff_pct, low_pct, high_pct = figures if metric is RATE else map(_rounded, figures)
     return MetricChange(
-        old=math.exp(found.old),
-        new=math.exp(found.new),
+        old=old,
+        new=new,
         unit=metric.unit,
-        diff_pct=found.diff_pct,
-        low_pct=low,
-        high_pct=high,
+        diff_pct=diff_pct,
+        low_pct=low_pct,
+        high_pct=high_pct,
         threshold_pct=threshold_pct,
         verdict=verdict,
     )
 
 
+def _rounded(value: float) -> float:
+    """Further digits would double the size of a stored row."""
+    return float(f"{value:.6g}")
+
+
 def _judge(metric: Metric, found: Estimate, threshold_pct: float, error_rate: float) -> MetricVerdict:
-    old = math.exp(found.old)
-    if metric.matters(old, math.exp(found.new), threshold_pct) and _excludes_zero(found, error_rate):
+    if _matters(metric, found, found.diff_pct, threshold_pct) and _excludes_zero(found, error_rate):
         return _direction(metric, found.diff_pct)
-    ends = (old * (1 + end / 100) for end in found.interval_pct())
-    return "unsure" if any(metric.matters(old, end, threshold_pct) for end in ends) else "same"
+    is_open = any(_matters(metric, found, end, threshold_pct) for end in found.interval_pct())
+    return "unsure" if is_open else "same"
+
+
+def _matters(metric: Metric, found: Estimate, diff_pct: float, threshold_pct: float) -> bool:
+    old = math.exp(found.old)
+    return metric.matters(old, old * (1 + diff_pct / 100), threshold_pct)
+
+
+def _is_clear(metric: Metric, found: Estimate, threshold_pct: float) -> bool:
+    """Says whether the whole interval lies beyond the threshold."""
+    low, high = found.interval_pct()
+    return low * high > 0 and _matters(metric, found, min(low, high, key=abs), threshold_pct)
+
+
+def _may_be_worse(metric: Metric, found: Estimate, threshold_pct: float) -> bool:
+    return any(
+        metric.is_worse(end) and _matters(metric, found, end, threshold_pct) for end in found.interval_pct()
+    )
 
 
 def _direction(metric: Metric, diff_pct: float) -> MetricVerdict:

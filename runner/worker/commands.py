@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import gc
 import importlib
 import importlib.util
 import os
@@ -12,9 +11,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from . import meters
 from .backend import Backend, command_as_function, load, move_to
 from .channel import PRELOAD_VARIABLE
-from .meters import furthest_call, peak_memory_mb, time_slice
 from .shipped import BACKENDS, ONNX_RUNTIME, TRANSFORMS
 from .tensors import Tensors, flattened, load_tensors, save_tensors
 from .watching import Watcher, WorkingTree
@@ -76,10 +75,10 @@ class Worker:
         else:
             self._transform = load(transform, TRANSFORMS)
 
-    def transform(self, source: str, target: str) -> str | None:
-        """Returns the tool's name and version, if it gives them."""
-        tool = self._transform(source, target)
-        return tool if isinstance(tool, str) and tool != target else None
+    def transform(self, source: str, target: str) -> tuple[str | None, float]:
+        """Returns the tool's name and version, if it gives them, and the seconds that it took."""
+        tool, seconds = meters.time_once(lambda: self._transform(source, target))
+        return tool if isinstance(tool, str) and tool != target else None, seconds
 
     def load_backend(
         self, backend: str, home: str | None = None, off_limits: dict[str, Any] | None = None
@@ -93,19 +92,18 @@ class Worker:
 
     def set_up(self, options: dict[str, Any], cores: list[int]) -> None:
         _pin_to(cores)
-        self._backend = Backend(self._kind, options, len(cores))
+        self._backend, self._making_s = meters.time_once(lambda: Backend(self._kind, options, len(cores)))
         if self._is_onnx_runtime:
             self._backend.own.start()
+        self._runtime_libraries = meters.loaded_libraries()
 
     def compile(self, model: str, profile_to: str | None) -> float:
-        """Returns the seconds that it took."""
+        """Returns the seconds that it took, with those of making the back end."""
         if profile_to and self._is_onnx_runtime:
             self._backend.own.profile_to(profile_to)
         elif profile_to:
             self._backend.enable_profiling()
-        start = time.perf_counter()
-        self._backend.compile(model)
-        return time.perf_counter() - start
+        return self._making_s + meters.time_once(lambda: self._backend.compile(model))[1]
 
     def run(self, inputs: str, outputs: str) -> None:
         save_tensors(outputs, self._backend.outputs(load_tensors(inputs)))
@@ -117,17 +115,27 @@ class Worker:
         def call() -> Tensors:
             return flattened(self._backend.outputs({name: tensor.copy() for name, tensor in feed.items()}))
 
-        save_tensors(outputs, furthest_call(call, load_tensors(expected), seconds, calls))
+        save_tensors(outputs, meters.furthest_call(call, load_tensors(expected), seconds, calls))
 
-    def warm_up(self, inputs: str, seconds: float) -> float:
-        """Returns the seconds of the quickest call."""
-        self._call = self._backend.bind(load_tensors(inputs))
-        gc.disable()
-        # The first call allocates, and the second lays out the memory that later ones reuse.
-        return float(min(time_slice(self._call, seconds, rewarm_s=seconds)["calls_s"]))
+    def first_call(self, inputs: str) -> float:
+        """Returns the seconds that it took, with those of uploading the inputs."""
+        feed = load_tensors(inputs)
 
-    def time(self, seconds: float, rewarm_s: float) -> dict[str, Any]:
-        return time_slice(self._call, seconds, rewarm_s)
+        def bind_and_call() -> None:
+            self._call = self._backend.bind(feed)
+            self._call()
+
+        self._first_s = meters.time_once(bind_and_call)[1]
+        return self._first_s
+
+    def warm_up(self) -> float:
+        return meters.warm_up(self._call, self._first_s)
+
+    def time(self, **length: Any) -> dict[str, Any]:
+        return meters.time_slice(self._call, **length)
+
+    def counts_waits(self) -> bool:
+        return meters.counts_waits()
 
     def repeat(self, calls: int) -> None:
         for _ in range(calls):
@@ -148,14 +156,15 @@ class Worker:
     def rule_names(self) -> list[str]:
         return list(_onnx_runtime().rule_names())
 
-    def save_graph(self, model: str, path: str) -> None:
-        self._backend.own.save_graph(model, path)
+    def save_graph(self, model: str, path: str) -> float:
+        """Returns the seconds that it took."""
+        return meters.time_once(lambda: self._backend.own.save_graph(model, path))[1]
 
     def output_types(self, model: str) -> dict[str, Any]:
         return dict(self._backend.own.output_types(model))
 
     def peak_memory_mb(self) -> float:
-        return peak_memory_mb()
+        return meters.peak_memory_mb(self._runtime_libraries)
 
     def _settle(self, home: str | None, off_limits: dict[str, Any] | None) -> None:
         if home:

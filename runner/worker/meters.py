@@ -1,62 +1,181 @@
-"""Calls a model repeatedly, to time it or to catch a fault that shows now and then, and reads peak memory."""
+"""Calls a model repeatedly, to time it or to catch a fault that shows now and then, and reads its memory."""
 
 from __future__ import annotations
 
 import contextlib
 import math
+import os
 import re
+import resource
+import sys
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from .tensors import Tensors
 
+T = TypeVar("T")
+
 # In smaps: a mapping of a shared library, its resident size, and how much of that the process wrote.
-_LIBRARY = re.compile(rb"\.so[.\d]*\n.*?^Rss: +(\d+).*?^Anonymous: +(\d+)", re.DOTALL | re.MULTILINE)
+_LIBRARY = re.compile(
+    rb" (/[^\n]*\.so[.\d]*)\n.*?^Rss: +(\d+).*?^Anonymous: +(\d+)", re.DOTALL | re.MULTILINE
+)
+_INSTALLED = tuple(os.fsencode(f"{each}/") for each in ("/usr", "/lib", "/lib64", "/opt", sys.prefix))
 
 # Calls that differ at all may differ by far once in a while, so they go on for this many times as long.
 LONGER_IF_VARIED = 10
+# Another process that gets the core keeps it for longer than this. Reading the kernel's counters after
+# each shorter call would cool the caches.
+LAP_S = 0.001
+# A warm-up goes on while each spell of calls is quicker than all before it by this share.
+WARM_UP_SPELL_S, STILL_WARMING, LONGEST_WARM_UP_S = 0.01, 0.05, 1.0
 
 
-def time_slice(call: Callable[[], Any], seconds: float, rewarm_s: float) -> dict[str, Any]:
-    clock = time.perf_counter
-    # The other side has just had the caches.
-    warm_at = clock() + rewarm_s
-    while clock() < warm_at:
-        call()
-    waited_before, cpu_before = _waited_for_a_core(), time.process_time()
-    stamps = [clock()]
-    deadline = stamps[0] + seconds
+def counts_waits() -> bool:
+    """Says whether the kernel reports how long a thread waited for a core."""
+    with contextlib.suppress(OSError):
+        return int(Path("/proc/self/schedstat").read_bytes().split()[0]) > 0
+    return False
+
+
+_COUNTS_WAITS = counts_waits()
+
+
+class Stopwatch:
+    """Tells the time that our own work took from the time that other processes or the host had our core."""
+
+    def __init__(self, all_threads: bool = True) -> None:
+        self._all_threads = all_threads
+        self._began = time.perf_counter()
+        self._waited, self._sleeps, self._cpu = self._waits(), _sleeps(), time.process_time()
+
+    def stop(self, cores: int) -> Stopwatch:
+        self.cpu_s = time.process_time() - self._cpu
+        has_slept = _sleeps() > self._sleeps or not _COUNTS_WAITS
+        self.waited_s = max(self._waits() - self._waited, 0.0)
+        wall_s = time.perf_counter() - self._began
+        if cores == 1 and not has_slept:
+            # Unlike the waits, this also leaves out what a hypervisor took.
+            self.own_s = min(wall_s, self.cpu_s)
+        else:
+            # The CPU time keeps us from also forgiving threads of our own that fight over a core.
+            self.own_s = min(wall_s, max(wall_s - self.waited_s, self.cpu_s / cores))
+        return self
+
+    def _waits(self) -> float:
+        """Returns the seconds that threads were runnable but not running."""
+        nanoseconds = 0
+        # Not pathlib, which takes longer than the kernel does.
+        for thread in os.listdir("/proc/self/task") if self._all_threads else [threading.get_native_id()]:  # noqa: PTH208
+            with contextlib.suppress(OSError), open(f"/proc/self/task/{thread}/schedstat", "rb", 0) as file:  # noqa: PTH123
+                nanoseconds += int(file.read(100).split()[1])
+        return nanoseconds / 1e9
+
+
+def _sleeps() -> int:
+    return resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
+
+
+def time_once(work: Callable[[], T]) -> tuple[T, float]:
+    """Returns what the work gives, and the seconds that it took apart from waiting for a core."""
+    cores = len(os.sched_getaffinity(0))
+    stopwatch = Stopwatch(all_threads=cores == 1)
+    return work(), stopwatch.stop(cores).own_s
+
+
+def time_slice(
+    call: Callable[[], Any], seconds: float, calls: int = 1, rewarm_s: float = 0, rewarm_calls: int = 0
+) -> dict[str, Any]:
+    """Makes at least `calls` calls for at least `seconds`, after those that win the caches back.
+
+    Those are timed too, since a stall may hit any call.
+    """
+    clock, cores = time.perf_counter, len(os.sched_getaffinity(0))
+    times: list[float] = []
+    cpu_s = waited_s = 0.0
+    is_cold = bool(rewarm_s or rewarm_calls)
+    cold_calls = lap = 0
+    stopwatch = Stopwatch()
+    last = clock()
+    until, wanted = (last + rewarm_s, rewarm_calls) if is_cold else (last + seconds, calls)
     while True:
         call()
-        stamps.append(clock())
-        if stamps[-1] >= deadline:
-            break
-    cpu, waited = time.process_time() - cpu_before, _waited_for_a_core() - waited_before
-    calls = [end - start for start, end in zip(stamps, stamps[1:])]
-    return {"calls_s": calls, "cpu_s": cpu, "waited_s": max(waited, 0.0)}
+        now = clock()
+        times.append(now - last)
+        is_over = now >= until and len(times) >= wanted
+        if is_over and is_cold:
+            is_over = is_cold = False
+            cold_calls, until, wanted = len(times), now + seconds, len(times) + calls
+        if is_over or (now - last > LAP_S and cores == 1):
+            stopwatch.stop(cores)
+            cpu_s, waited_s = cpu_s + stopwatch.cpu_s, waited_s + stopwatch.waited_s
+            # Threads on several cores stall each other when one loses its core, which no subtraction undoes.
+            if cores == 1:
+                times[lap:] = without_waits(times[lap:], stopwatch.own_s)
+            if is_over:
+                break
+            lap, stopwatch = len(times), Stopwatch()
+            now = clock()
+        last = now
+    return {
+        "calls_s": times[cold_calls:],
+        "cold_s": times[:cold_calls],
+        "cpu_s": cpu_s,
+        "waited_s": waited_s,
+        "memory_mb": _private_memory_mb(),
+    }
 
 
-def _waited_for_a_core() -> float:
-    """Returns the seconds that our threads were runnable but not running, or 0 if the kernel does not say."""
-    nanoseconds = 0
-    with contextlib.suppress(OSError):
-        for thread in Path("/proc/self/task").iterdir():
-            nanoseconds += int((thread / "schedstat").read_bytes().split()[1])
-    return nanoseconds / 1e9
+def without_waits(times: list[float], own_s: float) -> list[float]:
+    """Shortens calls until they add up to `own_s`. The longest is the one that lost the core."""
+    total = sum(times)
+    if total <= own_s or own_s <= 0:
+        return times
+    longest = max(times)
+    taken = min(total - own_s, longest - min(times))
+    times[times.index(longest)] -= taken
+    return [each * own_s / (total - taken) for each in times]
 
 
-def peak_memory_mb() -> float:
-    """Returns the peak resident memory, without the code of libraries.
+def warm_up(call: Callable[[], Any], first_s: float) -> float:
+    """Calls until the calls get no quicker, or for a second. Returns the seconds of the quickest."""
+    quickest, spent_s = first_s, first_s
+    while True:
+        calls_s = time_slice(call, WARM_UP_SPELL_S)["calls_s"]
+        is_steady = min(calls_s) > (1 - STILL_WARMING) * quickest
+        quickest, spent_s = min(quickest, *calls_s), spent_s + sum(calls_s)
+        # The next spell would take as long as this one.
+        if is_steady or spent_s + sum(calls_s) > LONGEST_WARM_UP_S:
+            return quickest
+
+
+def _private_memory_mb() -> float:
+    """Returns the resident memory that no file backs."""
+    with open("/proc/self/statm", "rb", 0) as file:  # noqa: PTH123
+        _, resident, shared, *_ = map(int, file.read(200).split())
+    return (resident - shared) * resource.getpagesize() / 1e6
+
+
+def loaded_libraries() -> set[bytes]:
+    return {path for path, _, _ in _LIBRARY.findall(Path("/proc/self/smaps").read_bytes())}
+
+
+def peak_memory_mb(runtime: Collection[bytes] = ()) -> float:
+    """Returns the peak resident memory, without the code of installed libraries and of those in `runtime`.
 
     How much of that code Linux maps depends on how the page cache holds the file. Two installs of one
-    release of ONNX Runtime can differ by 10 MB in it.
+    release of ONNX Runtime can differ by 10 MB in it. Any other library may be a compiled model, and counts.
     """
     mappings = _LIBRARY.findall(Path("/proc/self/smaps").read_bytes())
-    code_kib = sum(int(resident) - int(written) for resident, written in mappings)
+    code_kib = sum(
+        int(resident) - int(written)
+        for path, resident, written in mappings
+        if path in runtime or path.startswith(_INSTALLED)
+    )
     # Not ru_maxrss, which starts at the peak of the parent that forked us.
     peak_kib = int(Path("/proc/self/status").read_bytes().partition(b"VmHWM:")[2].split()[0])
     return (peak_kib - code_kib) * 1024 / 1e6

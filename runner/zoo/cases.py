@@ -10,7 +10,7 @@ import unicodedata
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, Literal
 
 from fusewatch.db.document import Phase
 from fusewatch.db.errors import InputError
@@ -105,6 +105,8 @@ class Case:
     # The dimensions that have a case for each of several sizes, and so stand in the name.
     listed_dims: tuple[str, ...] = ()
     phase: Phase | None = None
+    # Where the run has several counts of threads, any but the fewest, which keeps the model's own name.
+    threads: int | Literal["all"] | None = None
 
     @property
     def key(self) -> tuple[str, int | None]:
@@ -118,7 +120,8 @@ class Case:
     def suffix(self) -> str:
         """What tells the case from the others of its model, the batch size apart."""
         sizes = ",".join(f"{dim}={self.settings.dims[dim]}" for dim in self.listed_dims)
-        return composed(f"[{sizes}]") * bool(sizes) + "-decode" * (self.phase == "decode")
+        threads = f"[threads={self.threads}]" * bool(self.threads)
+        return composed(f"[{sizes}]") * bool(sizes) + "-decode" * (self.phase == "decode") + threads
 
     def with_sizes(self, sizes: Mapping[str, int], listed: Collection[str]) -> "Case":
         """Returns the case at these sizes. Those in `listed` are to stand in its name."""
@@ -128,6 +131,9 @@ class Case:
 
     def in_phase(self, phase: Phase | None) -> "Case":
         return self._renamed(phase=phase)
+
+    def with_threads(self, threads: int | Literal["all"] | None) -> "Case":
+        return self._renamed(threads=threads)
 
     def _renamed(self, **changes: Any) -> "Case":
         changed = dataclasses.replace(self, **changes)

@@ -9,10 +9,12 @@ from markupsafe import Markup
 
 from fusewatch.app.dashboard.markup.comparison import Line, render
 from fusewatch.app.tables import sentences, text
+from fusewatch.app.tables.marks import SPEED, VERDICT, Status
+from fusewatch.app.tables.report import reasons_of
 from fusewatch.app.tables.text import inert, one_line
 from fusewatch.db.document import Comparison, OutputCheck
 from fusewatch.db.document.comparison import TIMED, tolerance_used
-from fusewatch.db.document.metrics import RATE, MetricChange, metric_named
+from fusewatch.db.document.metrics import RATE, TAIL_LATENCY, MetricChange, metric_named
 from fusewatch.runner.reasons import changes_by_op, duration
 
 BINS = 48
@@ -187,8 +189,12 @@ def _figure(value: float | None) -> str:
 
 def render_detail(line: Line, case_link: str | None = None) -> Markup:
     row = line.row.comparison
-    reasons = line.finding.reasons if line.finding else [text.one_line(reason) for reason in row.reasons]
-    costs = [sentences.cost_change(cost) for cost in row.costs]
+    reasons = line.finding.reasons if line.finding else reasons_of(row)
+    costs = [
+        sentences.cost_change(name, change)
+        for name, change in row.changed_costs.items()
+        if name not in row.worse_costs
+    ]
     outputs, more_outputs = output_lines(row)
     logs = {side: text.log_lines(result.log or "") for side, result in (("new", row.new), ("old", row.old))}
     html = render(
@@ -199,6 +205,9 @@ def render_detail(line: Line, case_link: str | None = None) -> Markup:
         calls=calls_of(row),
         size=(BINS, HEIGHT),
         figures=_figures(row),
+        metrics=[
+            _metric_line(row, name, change) for name, change in row.metrics.items() if name != RATE.name
+        ],
         times=op_times(row),
         old_profile="yardstick" if row.yardstick_profile else "old",
         counts=op_counts(row),
@@ -216,18 +225,52 @@ def _figures(row: Comparison) -> list[tuple[str, ...]]:
     sides = (row.old, row.new)
     lines = [
         ("Rate", text.rate(row.rate_old), text.rate(row.rate_new)),
-        ("Median call", *(duration(side.p50_ms) for side in sides)),
+        ("Median call (p50)", *(duration(side.p50_ms) for side in sides)),
         ("95th percentile", *(duration(side.p95_ms) for side in sides)),
-        *(_metric_line(name, change) for name, change in row.metrics.items() if name != RATE.name),
         ("Rounds", *(str(len(side.round_rates) or text.UNKNOWN) for side in sides)),
     ]
     return [line for line in lines if line[1:] != (text.UNKNOWN, text.UNKNOWN)]
 
 
-def _metric_line(name: str, change: MetricChange) -> tuple[str, ...]:
-    metric = metric_named(name)
-    values = (
-        text.UNKNOWN if value is None else f"{metric.spell(value)} {inert(change.unit)}"
+class MetricLine(NamedTuple):
+    name: str
+    old: str
+    new: str
+    diff: str
+    interval: str
+    # What a change must exceed.
+    limit: str
+    status: Status | None
+
+
+def _metric_line(row: Comparison, name: str, change: MetricChange) -> MetricLine:
+    metric, unit = metric_named(name), inert(change.unit)
+    old, new = (
+        text.UNKNOWN if value is None else f"{metric.spell(value)} {unit}"
         for value in (change.old, change.new)
     )
-    return text.capitalised(inert(metric.label)), *values
+    has_ratio = (change.old or 0) >= metric.floor
+    is_judged = change.threshold_pct is not None
+    return MetricLine(
+        name=text.capitalised(inert(metric.label)) + " (p99)" * (metric is TAIL_LATENCY),
+        old=old,
+        new=new,
+        diff=text.diff(change.diff_pct if has_ratio else None),
+        interval=text.interval(change.low_pct, change.high_pct)
+        if has_ratio and change.low_pct != change.high_pct
+        else text.UNKNOWN,
+        limit=f"{change.threshold_pct:g}% and {metric.least_change:g} {unit}" if is_judged else text.UNKNOWN,
+        status=_metric_status(row, name, change) if is_judged else None,
+    )
+
+
+def _metric_status(row: Comparison, name: str, change: MetricChange) -> Status:
+    """Only what moves the row's verdict has that verdict's colour."""
+    if name in row.worse_costs:
+        return VERDICT["check" if row.accepted else "regressed"]._replace(word="worse")
+    if name in row.unsure_costs:
+        return SPEED["unsure"]
+    if change.verdict == "same":
+        return SPEED["same"]
+    follows = change.verdict != "unsure" and name not in row.changed_costs
+    return Status("", change.verdict + ", with the rate" * follows, "plain")

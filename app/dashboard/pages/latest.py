@@ -1,7 +1,7 @@
 """The Overview's verdict: how each row stood when it was last measured, on every machine in use."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import NamedTuple
@@ -17,10 +17,10 @@ from fusewatch.app.dashboard.elements import (
 )
 from fusewatch.app.tables import text
 from fusewatch.app.tables.marks import VERDICT
-from fusewatch.db.document.metrics import RATE
+from fusewatch.db.document.metrics import COSTS, METRICS, RATE
 from fusewatch.db.document.run import HISTORY_KINDS
 from fusewatch.db.queries.alerts import OpenAlerts
-from fusewatch.db.queries.history import DatedRun, HistoryReader
+from fusewatch.db.queries.history import DatedRun, HistoryReader, Span
 from fusewatch.runner.history.frame import History, Point, is_gone, points_of
 from fusewatch.runner.history.tracks import (
     LEVEL_NIGHTS,
@@ -42,6 +42,8 @@ class Finding(NamedTuple):
     point: Point
     # Against its recent level.
     diff_pct: float | None = None
+    # What the diff is of, if not of the rate.
+    metric: str = ""
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,8 @@ class Latest:
     # The largest change first.
     slower: list[Finding]
     faster: list[Finding]
+    # Another metric is worse than the yardstick's, and than it was lately.
+    costlier: list[Finding]
     newly_failing: list[Finding]
     still_failing: list[Finding]
     # Their outputs are wrong with no excuse, as the yardstick's are, or are not known to be right.
@@ -132,6 +136,7 @@ def read_latest(history: History, zoo: str | None) -> Latest:
         ],
         slower=[each for each in moved if (each.diff_pct or 0) < 0],
         faster=[each for each in moved if (each.diff_pct or 0) > 0],
+        costlier=_costlier(history, latest),
         newly_failing=[each for each, failed_before in failing if not failed_before],
         still_failing=[each for each, failed_before in failing if failed_before],
         doubtful=[
@@ -143,6 +148,39 @@ def read_latest(history: History, zoo: str | None) -> Latest:
     )
 
 
+def _costlier(history: History, latest: Mapping[int, Point]) -> list[Finding]:
+    """Reads a metric's earlier nights only for the few rows in which it is worse than the yardstick's."""
+    nights, found = {point.run for point in latest.values() if point.yardstick}, []
+    frame = history.frame(nights, metrics=METRICS.values()) if nights else None
+    for metric in (each for each in COSTS if each.gates and frame is not None):
+        assert frame is not None
+        worse = {
+            point.id: point
+            for point in points_of(frame[frame[f"{metric.name}_low_pct"] > 0], metric)
+            if point.id in latest and not (point.fails or point.is_refuted)
+            if metric.matters(metric.floored(point.old), point.new, point.threshold_pct)
+            if not (metric.is_per_call and point.speed == "slower")
+        }
+        spans = [Span(point.series, last=LEVEL_NIGHTS + 1) for point in worse.values()]
+        earlier = history.frame(spans=spans, metrics=[RATE, metric]) if spans else frame[:0]
+        for track in (
+            each
+            for each in tracks_of(history, points_of(earlier, metric), metric)
+            if each.points[-1].id in worse
+        ):
+            last = track.points[-1]
+            alerts = history.reader.alerts([track.series])
+            own = (
+                each
+                for each in alerts
+                if each.levels and each.levels.metric == metric.name and not each.withdrawn
+            )
+            level = recent_level(last, track.since_last_alert(len(track.points) - 1, own), metric)
+            if level and track.loss(level, last.value) > track.threshold:
+                found.append(Finding(last, percent(track.loss(level, last.value)), metric.label))
+    return found
+
+
 def _is_unchecked(point: Point) -> bool:
     """An imported rate never had outputs, and nobody takes it for checked."""
     return point.ran and point.run.document.kind == "nightly" and point.accuracy in ("unstable", "skipped")
@@ -151,7 +189,14 @@ def _is_unchecked(point: Point) -> bool:
 def verdict_card(latest: Latest, alerts: OpenAlerts, now: datetime) -> list[Node]:
     run = latest.night.document
     doubts = _doubts(latest, now)
-    news = latest.slower or latest.newly_failing or latest.still_failing or latest.doubtful or not latest.rows
+    news = (
+        latest.slower
+        or latest.costlier
+        or latest.newly_failing
+        or latest.still_failing
+        or latest.doubtful
+        or not latest.rows
+    )
     verdict = VERDICT[
         "regressed" if alerts.count else "check" if news or latest.uncompared or doubts else "ok"
     ]
@@ -175,6 +220,7 @@ def verdict_card(latest: Latest, alerts: OpenAlerts, now: datetime) -> list[Node
     kinds = {
         "Newly failing": latest.newly_failing,
         "Slower": latest.slower,
+        "Costlier": latest.costlier,
         "Still failing": latest.still_failing,
         "Wrong or unchecked": latest.doubtful,
         "Not compared": latest.uncompared,
@@ -189,6 +235,7 @@ def _change(latest: Latest) -> str:
         "began to fail": latest.newly_failing,
         "still failed": latest.still_failing,
         "ran slower than lately": latest.slower,
+        "cost more than lately": list({each.point.id: each for each in latest.costlier}.values()),
         "had wrong or unchecked outputs": latest.doubtful,
         "had no earlier rate to be compared with": latest.uncompared,
     }
@@ -219,11 +266,11 @@ def _doubts(latest: Latest, now: datetime) -> list[str]:
 
 def _named(title: str, found: list[Finding], night: DatedRun) -> Node:
     parts: list[Node | str] = []
-    for point, diff_pct in found[:ROWS_NAMED]:
+    for point, diff_pct, metric in found[:ROWS_NAMED]:
         label = f"{case_name(point.series)}, {text.inert(point.series.variant)}"
         parts += ["; ", link(label, run_address(point.run.document.run, row=point.row))]
         if diff_pct is not None:
-            parts.append(f" {diff_pct:+,.1f}%")
+            parts.append(f"{', ' * bool(metric)}{metric} {diff_pct:+,.1f}%")
         if point.run is not night and point.series.cpu:
             parts.append(f" on {text.inert(point.series.cpu)}")
     if len(found) > ROWS_NAMED:

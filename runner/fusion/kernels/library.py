@@ -7,6 +7,7 @@ import hashlib
 import os
 import shlex
 import subprocess
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,6 +33,7 @@ FLAGS = (
 # library can check when it is loaded.
 LEVELS = (("avx2", "fma", "avx512f", "avx512vl", "avx512bw", "avx512dq"), ("avx2", "fma"), ("sse4.1",), ())
 KEEP_FOR_S = 30 * DAY_S
+_SECONDS = "seconds"
 
 
 class Source:
@@ -142,14 +144,26 @@ def find_compiler() -> Compiler:
     return Compiler(command, macros, next(present))
 
 
+def compile_library(source: str, compiler: Compiler, folder: Path) -> Path:
+    """Compiles the kernels in `folder`, and notes there how long that took."""
+    code, built = folder / "kernels.c", folder / "kernels.so"
+    code.write_text(source, encoding="utf-8")
+    start = time.perf_counter()
+    _run([*compiler.command, *compiler.flags(), str(code), "-o", str(built), "-lm"])
+    (folder / _SECONDS).write_text(f"{time.perf_counter() - start:.3f}")
+    code.unlink()
+    return built.rename(folder / _name_by_contents(built))
+
+
+def compile_seconds(library: Path) -> float:
+    """Returns how long the library took to compile, which the cache spares only those who have it."""
+    return float(library.with_name(_SECONDS).read_text())
+
+
 def build_library(source: str, compiler: Compiler) -> Path:
     def fill(folder: Path) -> None:
         remove_unused("kernels", KEEP_FOR_S)
-        code, built = folder / "kernels.c", folder / "kernels.so"
-        code.write_text(source, encoding="utf-8")
-        _run([*compiler.command, *compiler.flags(), str(code), "-o", str(built), "-lm"])
-        code.unlink()
-        built.rename(folder / _name_by_contents(built))
+        compile_library(source, compiler, folder)
 
     identity = repr((source, compiler, compiler.flags()))
     name = f"kernels {hashlib.sha256(identity.encode()).hexdigest()[:8]}"
@@ -160,7 +174,7 @@ def build_library(source: str, compiler: Compiler) -> Path:
 def _sound_library(folder: Path) -> Path:
     """Finds the library and checks every byte, since loading a damaged one would crash the worker."""
     for library in folder.glob("*.so"):
-        if library.name == _name_by_contents(library):
+        if library.name == _name_by_contents(library) and library.with_name(_SECONDS).is_file():
             return library
     raise JobError(f"The library in {folder} is damaged.")
 

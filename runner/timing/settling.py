@@ -1,0 +1,129 @@
+"""Plays rounds until a row is settled, and makes them long enough for what its sides turn out to do."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from fusewatch.db.document.metrics import RATE, TRANSFORM_TIME
+from fusewatch.runner.timing.calls import Calls, SideRound, observation, observe
+from fusewatch.runner.timing.launch import Launch, SideName
+from fusewatch.runner.timing.pace import Pace, for_cold_caches, for_slow_signs, for_stalls, for_warm_up
+from fusewatch.runner.timing.rounds import Length, Round, play_round
+from fusewatch.runner.timing.stopping import MIN_ROUNDS, Rule, Tally
+
+# The first round is long, to show a side that tunes itself, a leak, or a slow call among many.
+LONG_ROUND_S, LONG_ROUND_CALLS = 1.5, (64,)
+MOST_LONG_ROUNDS = 3
+# Before a row is `same`, the new side makes so many calls in one process, to show a rare stall.
+ENDURANCE_CALLS = (1024, 512)
+# Each of those may take this share of the budget. A small budget allows these seconds, or all that it has.
+LOOK_SHARE, SHORTEST_LOOK_S = 0.4, 3
+
+Tell = Callable[[str], None]
+
+
+class Timing:
+    """A row's rounds so far. Given more time, it goes on from them."""
+
+    def __init__(self, rule: Rule, pace: Pace | None = None) -> None:
+        """With a `pace`, the sides are known, and no round is spent on looking at them."""
+        self.rule, self.pace = rule, pace or Pace()
+        self.budget_s, self.spent_s = rule.budget_s, 0.0
+        self.rounds: list[Round] = []
+        self.tally = Tally(rule)
+        self._played = 0
+        self._long_rounds_left, self._has_endured = (0, True) if pace else (MOST_LONG_ROUNDS, False)
+        self._look_s = max(LOOK_SHARE * rule.budget_s, min(rule.budget_s, SHORTEST_LOOK_S))
+
+    def settle(
+        self, old: Launch, new: Launch, together: bool, tell: Tell, outputs_to: Path | None = None
+    ) -> "Timing":
+        """Raises SideError. `together` says whether both sides fit in memory at once.
+
+        `outputs_to` is a folder for each side's outputs at the end of the first round.
+        """
+        while True:
+            if outputs_to or self.tally.wants_another_round(self.spent_s < self.budget_s):
+                tell(f"round {len(self.rounds) + 1}")
+                self._play({"old": old, "new": new}, together, outputs_to)
+                outputs_to = None
+            elif (
+                self._has_endured or self.tally.change(RATE.name).verdict != "same" or self.tally.is_regressed
+            ):
+                return self
+            else:
+                tell("looking for rare stalls")
+                self._endure(new)
+
+    def settle_transform(
+        self, first: tuple[float, float], again: Callable[[int], tuple[float, float]]
+    ) -> None:
+        """`first` holds the old and the new side's seconds, and `again` measures them once more."""
+        name = TRANSFORM_TIME.name
+        seen = self.tally.observations.setdefault(name, [])
+        seen.append(observation(name, *first))
+        while self.rule.wants_another_round(name, seen, self.spent_s < self.budget_s):
+            seen.append(observation(name, *again(len(seen))))
+            self.spent_s += seen[-1].old + seen[-1].new
+
+    def _play(self, launches: dict[SideName, Launch], together: bool, outputs_to: Path | None) -> None:
+        is_long = self._long_rounds_left > 0
+        length = (
+            Length(min(LONG_ROUND_S, self._look_s), LONG_ROUND_CALLS, self._look_s) if is_long else Length()
+        )
+        play = play_round if together else _play_apart
+        played = play(launches, self.pace, self._played, length, outputs_to)
+        self._played += 1
+        self.spent_s += played.timing_s
+        old, new = played.sides
+        if is_long:
+            self._long_rounds_left -= 1
+            warmer = for_warm_up(self.pace, old, new, self.rule.threshold_pct) if together else self.pace
+            if warmer != self.pace:
+                # The round began too early to count.
+                self.pace = warmer
+                return
+            self._long_rounds_left = 0
+            self.pace = for_slow_signs(
+                for_cold_caches(self.pace, old, new), old, new, self.rule, with_tail=True
+            )
+            for side in played.sides:
+                self.pace = for_stalls(self.pace, side, self.rule.threshold_pct)
+        self.rounds.append(played)
+        self.tally.add(observe(old, new))
+
+    def _endure(self, launch: Launch) -> None:
+        """Runs the new side alone for longer than a round. If that shows more, the rounds start afresh."""
+        self._has_endured = True
+        made = max(Calls(each.sides[1].slices).count for each in self.rounds)
+        old, last = self.rounds[0].sides
+        counts = [calls for calls in ENDURANCE_CALLS if made < calls <= self._look_s / last.quiet.mean_s]
+        if not counts:
+            return
+        played = play_round({"new": launch}, Pace(self.pace.warm_up_calls, counts[0], rewarms=False))
+        self.spent_s += played.timing_s
+        [new] = played.sides
+        pace = for_slow_signs(self.pace, old, new, self.rule, with_tail=False)
+        pace = for_stalls(pace, new, self.rule.threshold_pct)
+        if pace.calls > min(Calls(each.sides[1].slices).count for each in self.rounds):
+            self.pace, self.rounds = pace, []
+            self.tally.forget_rounds()
+
+
+def _play_apart(
+    launches: dict[SideName, Launch], pace: Pace, index: int, length: Length, outputs_to: Path | None
+) -> Round:
+    """For sides that do not fit in memory together."""
+    halved = Length(length.seconds / 2, length.calls, length.within_s / 2)
+    played = {
+        name: play_round({name: launches[name]}, pace, index, halved, outputs_to)
+        for name in sorted(launches, reverse=index % 2 == 0)
+    }
+    return Round([played[name].sides[0] for name in launches], sum(each.timing_s for each in played.values()))
+
+
+def time_alone(name: SideName, launch: Launch, outputs_to: Path) -> list[SideRound]:
+    """Times a side that has no partner. Raises SideError."""
+    return [
+        play_round({name: launch}, Pace(), outputs_to=None if index else outputs_to).sides[0]
+        for index in range(MIN_ROUNDS)
+    ]
