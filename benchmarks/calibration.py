@@ -4,13 +4,14 @@ Usage: python benchmarks/calibration.py [-k PATTERN] [--repeats N] [--record FIL
 
 With --record, outcomes are appended to a file and the table covers all of it, so a long run can be resumed.
 Everything measured is synthetic: chains of identical MatMuls under onnxruntime, and the faults of faults.py.
-Each trial is a row as `fusewatch run` measures it, and its time includes checking the outputs.
+A trial is all of a row's timing, from the start of its first process. It does not check the outputs.
 """
 
 import argparse
 import fnmatch
 import json
 import math
+import os
 import random
 import subprocess
 import sys
@@ -24,15 +25,21 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+# As in a worker, so that the work is sized for one thread.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
 import faults
 from workloads import write_products
 
+from fusewatch.db.document import Comparison, Result
+from fusewatch.db.document.comparison import SPEEDS
 from fusewatch.db.document.metrics import METRICS
 from fusewatch.runner.builds.build import Build
 from fusewatch.runner.builds.resolve import open_build
 from fusewatch.runner.config.schema import Config, ModelSettings, Variant, VariantSettings
-from fusewatch.runner.measure.plan import PlannedRow, Side
-from fusewatch.runner.measure.row import measure_sides
+from fusewatch.runner.measure.plan import Side
+from fusewatch.runner.measure.row import derivation_costs
+from fusewatch.runner.measure.sides import attempt
 from fusewatch.runner.measure.workspace import Workspace
 from fusewatch.runner.prepare.client import Preparer
 from fusewatch.runner.processes.folders import scratch_folder
@@ -65,6 +72,8 @@ TRIALS_PER_BASELINE = 4
 _IDENTITY = '<ir_version: 8, opset_import: ["" : 17]> same (float[4] x) => (float[4] y) { y = Identity(x) }'
 # The options of faults.py that are milliseconds of work.
 _WORK = ("call", "stall", "compile", "first", "tuning", "TRANSFORM")
+
+_ANY = Result(build="", variant="")
 
 Outcome = dict[str, Any]
 
@@ -102,7 +111,7 @@ _IDLE = [
     _stalls(5, 1),
     _stalls(400, 0.2),
     _stalls(1000, 1),
-    Scenario("tail", "tail_latency", {"call": 2}, {"call": 1.95, "period": 20, "stall": 1.05}),
+    Scenario("tail", "tail_latency", {"call": 2, "period": 20, "stall": 1}, {"call": 1.92, "stall": 2.58}),
     Scenario("first", "first_call", {"call": 1, "compile": 100, "first": 80}, {"compile": 60, "first": 120}),
     Scenario("compile", "compile_time", {"call": 1, "compile": 200}, {"compile": 300}),
     Scenario("transform", "transform_time", {"call": 1, "TRANSFORM": 200}, {"TRANSFORM": 300}),
@@ -187,22 +196,31 @@ def measure(scenario: Scenario, repeat: int, build: Build, preparer: Preparer, p
             side_of(name, spec, build, folder, per_ms)
             for name, spec in zip(("old", "new"), specs, strict=True)
         )
-        assert new.case is not None
-        timing, start = Timing(rule_for(scenario.threshold, rows=1)), time.perf_counter()
-        planned = PlannedRow(new.case, old, new, "builds", "")
-        row, *sides, _ = measure_sides(
-            planned, Workspace(preparer, folder, cores, 60), timing, lambda _: None
-        )
-        seconds = time.perf_counter() - start
-        assert row.accuracy == "passed", row.message
-        has_baseline = isinstance(scenario.old, int) and repeat % TRIALS_PER_BASELINE == 0
+        workspace = Workspace(preparer, folder, cores, 60)
+        sides = attempt("old", old, workspace), attempt("new", new, workspace)
         launches = [side.launch for side in sides if side.launch]
+        # Where the rate is not the point, a wide threshold spares the rounds that would settle it.
+        threshold = scenario.threshold if scenario.metric in (None, "rate") else 10
+        timing, start = Timing(rule_for(threshold, rows=1)), time.perf_counter()
+        changes = derivation_costs(*sides, timing, workspace, lambda _: None)
+        changes |= timing.settle(launches[0], launches[1], True, lambda _: None).tally.changes
+        seconds = time.perf_counter() - start
+        has_baseline = isinstance(scenario.old, int) and repeat % TRIALS_PER_BASELINE == 0
         baseline = one_after_the_other(scenario, launches) if has_baseline else None
+    rate = changes.pop("rate")
+    figures = {
+        "rate_old": rate.old,
+        "rate_new": rate.new,
+        "speed": SPEEDS[rate.verdict],
+        "gate": list(METRICS),
+    }
+    row = Comparison(id="", case="", old=_ANY, new=_ANY, accuracy="passed", **figures)
+    row.add_costs(changes)
     observed = timing.tally.observations
     return {
         "scenario": scenario.name,
         "verdict": row.verdict,
-        "metrics": {name: each.model_dump() for name, each in row.metrics.items()},
+        "metrics": {name: each.model_dump() for name, each in (changes | {"rate": rate}).items()},
         "seconds": seconds,
         "baseline": baseline,
         "rounds": [
@@ -235,9 +253,12 @@ def summarise(outcomes: Sequence[Outcome]) -> None:
         if not (own := [each for each in outcomes if each["scenario"] == scenario.name]):
             continue
         changes = [each["metrics"][scenario.metric or "rate"] for each in own]
-        line = f"{scenario.name:22} {scenario.metric or 'rate'} {dict(Counter(each['verdict'] for each in changes))}"
-        line += f", rows {dict(Counter(each['verdict'] for each in own))}"
-        line += f", median {median(each['diff_pct'] for each in changes):+.2f}% in {median(each['seconds'] for each in own):.1f} s"
+        verdicts, rows = (dict(Counter(each["verdict"] for each in some)) for some in (changes, own))
+        diff_pct, seconds = (
+            median(each["diff_pct"] for each in changes),
+            median(each["seconds"] for each in own),
+        )
+        line = f"{scenario.name:22} {verdicts}, rows {rows}, median {diff_pct:+.2f}% in {seconds:.1f} s"
         if isinstance(scenario.old, int) and isinstance(scenario.new, int):
             truth = 100 * (scenario.old / scenario.new - 1)
             held = sum(each["low_pct"] <= truth <= each["high_pct"] for each in changes)
@@ -259,9 +280,7 @@ def summarise_replays(outcomes: Sequence[Outcome]) -> None:
                 any(replay(recordings, chance).is_regressed for _ in range(ROWS)) for _ in range(TABLES)
             )
             rounds = sum(map(len, recordings))
-            print(
-                f"replayed from {rounds} rounds, {load}: {red} of {TABLES} tables of {ROWS} rows are regressed"
-            )
+            print(f"replay of {rounds} rounds, {load}: {red} of {TABLES} tables of {ROWS} rows are regressed")
 
 
 def main() -> None:
@@ -276,7 +295,7 @@ def main() -> None:
     record, patterns = arguments.record, arguments.k or ["*"]
     outcomes = [*map(json.loads, record.read_text().splitlines())] if record and record.exists() else []
     chosen = [each for each in SCENARIOS if any(fnmatch.fnmatch(each.name, pattern) for pattern in patterns)]
-    per_ms = 1 / min(timeit.repeat(lambda: faults.work(1000), number=1, repeat=20))
+    per_ms = 1 / min(timeit.repeat(lambda: faults.work(1000), number=1, repeat=40))
     with open_build("current", Config()) as build, Preparer() as preparer:
         for scenario in chosen:
             done = sum(outcome["scenario"] == scenario.name for outcome in outcomes)

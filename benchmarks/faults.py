@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-_SMALL = np.ones((32, 32), np.float32)
+_SMALL = np.ones((96, 96), np.float32)
 _LARGE = np.ones((256, 256), np.float32)
 
 

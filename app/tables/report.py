@@ -187,7 +187,7 @@ def _row(row: Comparison, test: str, name_is_shared: bool, pair: str) -> Row:
             text.rate(row.rate_new),
             text.rate(row.rate_old),
             text.diff(row.diff_pct),
-            text.interval(row.low_pct, row.high_pct),
+            text.interval(row.low_pct, row.high_pct, row.threshold_pct),
         ),
         compare=compare_status(row),
         tolerance=tolerance_status(row),

@@ -139,7 +139,7 @@ def cost_change(name: str, change: MetricChange) -> str:
     # A percentage of next to nothing says nothing.
     if change.diff_pct is None or (change.old or 0) < metric.floor:
         return sentence
-    interval = text.interval(change.low_pct, change.high_pct)
+    interval = text.interval(change.low_pct, change.high_pct, change.threshold_pct)
     figures = [f"95% interval {interval}"] * (change.low_pct != change.high_pct)
     figures.append(f"threshold {change.threshold_pct or 0:g}%")
     return f"{sentence}, {text.diff(change.diff_pct)} ({', '.join(figures)})"

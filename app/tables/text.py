@@ -72,14 +72,16 @@ def diff(percent: float | None) -> str:
     return UNKNOWN if percent is None else f"{percent:+z,.2f}%"
 
 
-def interval(low: float | None, high: float | None) -> str:
-    """Rounds outwards, so that an interval which reaches past a threshold is never shown inside it."""
+def interval(low: float | None, high: float | None, threshold: float | None = None) -> str:
+    """Has a second decimal where one would not show on which side of the threshold an end lies."""
     if low is None or high is None:
         return UNKNOWN
-    decimals = 2 if max(abs(low), abs(high)) < 1 else 1
-    steps = 10**decimals
-    ends = math.floor(round(low * steps, 6)) / steps, math.ceil(round(high * steps, 6)) / steps
-    return f"{ends[0]:+z,.{decimals}f} to {ends[1]:+z,.{decimals}f}%"
+    is_close = threshold is not None and (
+        threshold < 1 or any(0 < abs(abs(end) - threshold) < 0.05 for end in (low, high))
+    )
+    if not is_close:
+        return f"{low:+z,.1f} to {high:+z,.1f}%"
+    return f"{math.floor(100 * low) / 100:+z,.2f} to {math.ceil(100 * high) / 100:+z,.2f}%"
 
 
 def count(number: int, noun: str) -> str:

@@ -338,10 +338,11 @@ class Comparison(Record):
         """From the sides' results, for a row that was not measured with an interval for the metric."""
         key = metric.result_key
         old, new = (getattr(self.old, key), getattr(self.new, key)) if key else (None, None)
-        if old is None and new is None:
+        cost = next((each for each in self.costs if each.cost == metric.name), None)
+        if old is None and new is None and cost is None:
             return None
         change = MetricChange(old=old, new=new, unit=metric.unit)
-        if cost := next((each for each in self.costs if each.cost == metric.name), None):
+        if cost:
             verdict = "worse" if metric.is_worse(cost.diff_pct) else "better"
             return change.model_copy(update=cost.model_dump(exclude={"cost"}) | {"verdict": verdict})
         if old and new and math.isfinite(diff_pct := 100 * (new / old - 1)):

@@ -58,7 +58,9 @@ class Metric:
         return max(value, self.floor)
 
     def spell(self, value: float) -> str:
-        return f"{value:,.{self.decimals}f}"
+        # Two digits, even of a small model's size.
+        least = 1 - math.floor(math.log10(value)) if value >= max(self.floor, 1e-9) else 0
+        return f"{value:,.{max(self.decimals, least)}f}"
 
 
 RATE = Metric("rate", "rate", "samples/s", 3, higher_is_better=True)

@@ -26,7 +26,7 @@ from fusewatch.runner.builds.names import Packages, parse_build_name
 from fusewatch.runner.builds.resolve import open_build
 from fusewatch.runner.cache import Recipe, open_cached
 from fusewatch.runner.config.schema import Config
-from fusewatch.runner.measure.execution import measure_cases
+from fusewatch.runner.measure.cases import measure_cases
 from fusewatch.runner.measure.plan import Plan, Side
 from fusewatch.runner.measure.shards import CaseRows
 from fusewatch.runner.prepare.client import Preparer

@@ -238,15 +238,14 @@ def _known_metric(text: Any) -> str:
         raise ValueError(str(error)) from None
 
 
-_CostThresholds: Any = create_model(
-    "_CostThresholds",
-    __base__=Table,
-    **{f"{each.name}_threshold": (CostPercent, each.threshold_pct) for each in COSTS},
-)
+_THRESHOLD_KEYS: dict[str, Any] = {
+    f"{each.name}_threshold": (CostPercent, each.threshold_pct) for each in COSTS
+}
+_CostThresholds = create_model("_CostThresholds", __base__=Table, **_THRESHOLD_KEYS)
 Threads = Annotated[PositiveInt | Literal["all"], AnyCase, Number]
 
 
-class Config(_CostThresholds):  # type: ignore[misc]
+class Config(_CostThresholds):  # type: ignore[misc, valid-type]
     zoo: PathText | None = None
     model: Annotated[list[ModelSettings], OneOrMany, Field(max_length=MAX_CASES)] = []
     variants: Annotated[list[Name], OneOrMany] = ["unfused", "fused"]

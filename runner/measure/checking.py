@@ -5,6 +5,7 @@ import dataclasses
 from fusewatch.db.document import OutputCheck
 from fusewatch.runner.accuracy.tolerance import Limits, coarsest
 from fusewatch.runner.measure.findings import Findings, Judgement, judge_findings, verdicts_by_check
+from fusewatch.runner.measure.identical import are_identical, may_be_identical
 from fusewatch.runner.measure.plan import PlannedRow
 from fusewatch.runner.measure.probing import AFTER_TIMING, REPEATS, Order, Probe, Repeats
 from fusewatch.runner.measure.reference import Reference, find_reference, untouched
@@ -43,9 +44,10 @@ class Checker:
             # The old side's reference says what is right where only the new graph branches.
             added = [each for each in new.prepared.checks if each.is_new and each not in old.prepared.checks]
             old.prepared = old.prepared.model_copy(update={"checks": [*old.prepared.checks, *added]})
-        for side in (old, new):
-            if side.launch:
-                self._probe(side)
+        if held_to_old or not self._probe_as_one():
+            for side in (old, new):
+                if side.launch:
+                    self._probe(side)
         if new.ready and old.launch and old.failure and old.failure.kind not in ("timeout", "cannot_start"):
             self._retry_old()
 
@@ -122,6 +124,19 @@ class Checker:
             side.fail(probe)
         else:
             side.ready, side.failure = Ready(side.launch, probe), None
+
+    def _probe_as_one(self) -> bool:
+        """Checks only the new side, if one call shows that the old side is the same bytes."""
+        old, new = self.old, self.new
+        if not (old.launch and may_be_identical(self.row, old, new)):
+            return False
+        self._probe(new)
+        if new.ready and isinstance(probe := self.workspace.probe(old.launch, Order(files_used=True)), Probe):
+            old.ready = Ready(old.launch, probe)
+            if are_identical(self.row, old, new):
+                old.ready = Ready(old.launch, new.ready.probe)
+                return True
+        return False
 
     def _retry_old(self) -> None:
         """Probes the old side again, lest a failure that comes and goes pass for mended by the new side."""

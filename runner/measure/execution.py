@@ -4,11 +4,10 @@ import logging
 import os
 import shlex
 import tempfile
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from functools import partial
 from pathlib import Path
 from time import sleep
 from typing import TYPE_CHECKING, Protocol
@@ -26,17 +25,15 @@ from fusewatch.db.document import Comparison, Machine, Run, Shard
 from fusewatch.db.document.metrics import COMPILE_TIME, PEAK_MEMORY
 from fusewatch.db.errors import JobError
 from fusewatch.runner.builds.git import commit_title, commit_url, head_commit
+from fusewatch.runner.measure.cases import measure_cases
 from fusewatch.runner.measure.ignored_settings import SettingsCheck
-from fusewatch.runner.measure.plan import Plan, PlannedRow
+from fusewatch.runner.measure.plan import Plan
 from fusewatch.runner.measure.planners import sized_rows
-from fusewatch.runner.measure.row import measure_row
 from fusewatch.runner.measure.shards import CaseRows, ShardSpec, identify
-from fusewatch.runner.measure.workspace import Runtimes, Workspace
+from fusewatch.runner.measure.workspace import Runtimes
 from fusewatch.runner.prepare.client import Preparer
-from fusewatch.runner.processes.folders import cache_root, scratch_folder
-from fusewatch.runner.processes.machine import describe_machine, machine_to_ourselves, timing_cores
-from fusewatch.runner.timing.settling import Timing
-from fusewatch.runner.timing.stopping import Rule
+from fusewatch.runner.processes.folders import cache_root
+from fusewatch.runner.processes.machine import describe_machine, timing_cores
 
 if TYPE_CHECKING:
     from fusewatch.db import Database
@@ -46,87 +43,6 @@ log = logging.getLogger(__name__)
 
 # Long enough for a server to restart.
 WAITS_S = (1, 2, 4, 8, 15)
-# Less time than this is not worth loading a row's sides again for.
-LEAST_SHARE_OF_BUDGET = 0.25
-
-
-def measure_cases(
-    plan: Plan, cases: Sequence[CaseRows], preparer: Preparer, tell: Callable[[str, str], None]
-) -> Generator[Comparison, None, None]:
-    """Yields each row once it is settled. The others wait for the time that the settled ones leave.
-
-    `tell` hears a case's name and a step.
-    """
-    waiting: list[_Row] = []
-    left_s = 0.0
-    try:
-        for rows in cases:
-            of_case = [_Row(plan, position, planned) for position, planned in rows.items()]
-            with _workspace(plan, of_case, preparer) as workspace:
-                for row in of_case:
-                    row.measure(workspace, tell)
-                    left_s += plan.config.budget - row.timing.spent_s
-                    if row.may_settle:
-                        waiting.append(row)
-                    else:
-                        yield row.result
-        waiting.sort(key=lambda row: (not row.timing.tally.is_suspect, row.width_pct))
-        while waiting:
-            row = waiting[0]
-            # The suspects share all that is left, and the others what the suspects leave.
-            share_s = left_s / sum(
-                each.timing.tally.is_suspect == row.timing.tally.is_suspect for each in waiting
-            )
-            if share_s >= max(row.timing.rounds[-1].timing_s, LEAST_SHARE_OF_BUDGET * plan.config.budget):
-                before_s = row.timing.spent_s
-                row.timing.budget_s = before_s + share_s
-                with _workspace(plan, [row], preparer) as workspace:
-                    row.measure(workspace, tell)
-                left_s -= row.timing.spent_s - before_s
-            yield waiting.pop(0).result
-    except GeneratorExit:
-        raise
-    except BaseException:
-        # Unsure rows are better than none.
-        yield from (row.result for row in waiting)
-        raise
-
-
-class _Row:
-    def __init__(self, plan: Plan, position: int, planned: PlannedRow) -> None:
-        self._plan, self._position, self.planned = plan, position, planned
-        config = plan.config
-        threshold_pct = planned.case.settings.threshold or config.threshold
-        thresholds, gate = config.cost_thresholds(threshold_pct), config.gate_for(planned.between)
-        self.timing = Timing(Rule(threshold_pct, config.budget, len(plan.rows), thresholds, gate))
-
-    def measure(self, workspace: Workspace, tell: Callable[[str, str], None]) -> None:
-        plan, planned = self._plan, self.planned
-        row = (plan.measure_row or measure_row)(
-            planned, workspace, self.timing, partial(tell, planned.case.name)
-        )
-        row.position, row.threads = self._position, len(workspace.cores) if planned.case.threads else None
-        row.accepted = plan.accepts_slowdowns and row.is_worse
-        self.result = row
-
-    @property
-    def may_settle(self) -> bool:
-        row = self.result
-        return row.diff_pct is not None and row.verdict != "regressed" and self.timing.tally.is_unsettled
-
-    @property
-    def width_pct(self) -> float:
-        return (self.result.high_pct or 0) - (self.result.low_pct or 0)
-
-
-@contextmanager
-def _workspace(plan: Plan, rows: Sequence[_Row], preparer: Preparer) -> Iterator[Workspace]:
-    """Takes the machine for the rows of one case."""
-    case = rows[0].planned.case
-    cores = timing_cores(case.threads or plan.config.threads[0])
-    devices = [side.variant.device for row in rows for side in (row.planned.old, row.planned.new)]
-    with machine_to_ourselves(filter(None, devices)), scratch_folder() as folder:
-        yield Workspace(preparer, folder, cores, case.settings.timeout or plan.config.timeout)
 
 
 @contextmanager

@@ -21,10 +21,15 @@ def have_one_transform(old: Attempt, new: Attempt) -> bool:
 
 def are_identical(row: PlannedRow, old: Attempt, new: Attempt) -> bool:
     """Says whether a pull request leaves the calls of the two sides nothing to differ in."""
+    return may_be_identical(row, old, new) and _have_one_runtime(old, new)
+
+
+def may_be_identical(row: PlannedRow, old: Attempt, new: Attempt) -> bool:
+    """Says whether all is the same that can be told before the sides have run."""
     settings = new.side.variant.settings
     # A user's own native or lazy code may read a changed file without our seeing it.
     is_all_seen = settings.is_onnx_runtime and not settings.custom_op_libraries
-    if not (row.changes_only_docs or (row.must_differ and is_all_seen)) or not _have_one_runtime(old, new):
+    if not (row.changes_only_docs or (row.must_differ and is_all_seen)) or not (old.launch and new.launch):
         return False
     if old.derived and new.derived:
         return _inputs_of(old) == _inputs_of(new) and old.derived.digests == new.derived.digests

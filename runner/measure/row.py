@@ -45,7 +45,7 @@ def measure_sides(
         new = attempt("new", row.new, workspace, None if is_own else old.prepared)
         checker = Checker(row, old, new, workspace)
     notes: list[str] = []
-    costs = _derivation_costs(old, new, timing, workspace, tell)
+    costs = derivation_costs(old, new, timing, workspace, tell)
     is_identical = are_identical(row, old, new)
     is_paired = not is_identical and _time(old, new, timing, notes, workspace.new_folder(), tell)
     tell("checking outputs")
@@ -112,11 +112,11 @@ def measure_sides(
     return comparison, old, new, checker
 
 
-def _derivation_costs(
+def derivation_costs(
     old: Attempt, new: Attempt, timing: Timing, workspace: Workspace, tell: Callable[[str], None]
 ) -> dict[str, MetricChange]:
     """Judges the models' sizes, and the time that a transform or our passes took to make them."""
-    if not (old.ready and new.ready):
+    if old.failure or new.failure or not (old.launch and new.launch):
         return {}
     before, after, rule = old.costs, new.costs, timing.rule
     size, took = MODEL_SIZE.name, TRANSFORM_TIME.name

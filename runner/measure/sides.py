@@ -86,7 +86,7 @@ class Attempt:
     @property
     def costs(self) -> dict[str, float]:
         """The median over the rounds of each metric other than the rate, and those that need no round."""
-        if self.ready is None:
+        if self.failure or self.launch is None:
             return {}
         values = [each.values() for each in self.rounds]
         names = values[0].keys() - {RATE.name} if values else ()

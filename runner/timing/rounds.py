@@ -21,7 +21,8 @@ SLICE_S = 0.003
 # After the other side's turn, a slice starts with calls that win the caches back, unless they are long.
 REWARM_S, REWARM_AFTER_PAUSE_S, LONG_CALL_S = 0.003, 0.0002, 0.02
 # Calls this long share their core, where they can, so that the turns are the scheduler's short ones.
-SHARED_CALL_S = 0.05
+# Shorter ones do too, once they are known to lose little to cold caches.
+SHARED_CALL_S, SHORTEST_SHARED_CALL_S = 0.05, 0.007
 # A round that others disturb goes on until it has these pairs, or has lasted this long.
 WANTED_PAIRS = 8
 LONGEST_ROUND_S = 2.4
@@ -103,7 +104,9 @@ class _Turns:
         self._sides, self._pace, self._chance = sides, pace, chance
         self._quickest_s = min(side.call_s for side in sides)
         self._slowest_s = max(side.call_s for side in sides)
-        self._shares = may_share and self._quickest_s >= SHARED_CALL_S
+        self._shares = may_share and self._quickest_s >= (
+            SHARED_CALL_S if pace.rewarms else SHORTEST_SHARED_CALL_S
+        )
         self._last: _Side | None = None
 
     def take(self, length: Length) -> None:

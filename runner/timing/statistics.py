@@ -12,6 +12,7 @@ from scipy.special import stdtrit
 
 from fusewatch.db.document.metrics import RATE, Metric
 
+INTERVAL_ERROR_RATE = 0.05
 # The share of a round's pairs at each end whose distance is not believed, in the round's own variance.
 PAIRS_TRIMMED = 0.25
 # The share of rounds at each end that a metric other than the rate leaves out.
@@ -51,7 +52,7 @@ class Estimate:
     def diff_pct(self) -> float:
         return 100 * math.expm1(self.new - self.old)
 
-    def interval_pct(self, error_rate: float = 0.05) -> tuple[float, float]:
+    def interval_pct(self, error_rate: float = INTERVAL_ERROR_RATE) -> tuple[float, float]:
         quantile = t_quantile(self.degrees_of_freedom, error_rate)
         margin = min(quantile * self.standard_error, MAX_MARGIN)
         change = self.new - self.old
@@ -111,4 +112,4 @@ def ratio_variance(low_pct: float | None, high_pct: float | None, rounds: int) -
     if low_pct is None or high_pct is None or not -100 < low_pct <= high_pct:
         return None
     margin = (math.log(100 + high_pct) - math.log(100 + low_pct)) / 2
-    return (margin / t_quantile(max(rounds - 1, 1), 0.05)) ** 2
+    return (margin / t_quantile(max(rounds - 1, 1), INTERVAL_ERROR_RATE)) ** 2

@@ -16,16 +16,19 @@ from fusewatch.db.document.metrics import (
     MetricChange,
     MetricVerdict,
 )
-from fusewatch.runner.timing.statistics import Estimate, Observation, estimate
+from fusewatch.runner.timing.statistics import INTERVAL_ERROR_RATE, Estimate, Observation, estimate
 
 MIN_ROUNDS = 3
 # A large model spends its budget in a round or two, and would always end unsure and pass.
 ROUNDS_FOR_A_SUSPECT = 8
-# An interval that still lies beyond the threshold after so many rounds is not there by chance.
-ROUNDS_FOR_A_CLEAR_CASE = 12
-# The most that a whole table risks of calling any unchanged rate changed, before the threshold applies.
-# The other metrics together risk as much again. Half of each is a change for the better.
-TABLE_ERROR_RATE = 0.01
+# A row whose whole interval lies beyond the threshold lacks only the rounds that rule out chance for a table.
+ROUNDS_FOR_A_CLEAR_CASE = 30
+# What a whole table risks of calling any unchanged rate changed, before the threshold applies, and what the
+# other metrics risk together. Half of each is a change for the better.
+TABLE_ERROR_RATE, COSTS_ERROR_RATE = 0.01, 0.005
+# Late looks at one row's rate mostly repeat each other, so each can have this share of its error rate.
+# In all, that keeps the risk of a false `slower` in 120 rounds under 0.8%.
+LEAST_SHARE_OF_LOOK = 1 / 40
 
 
 @dataclass(frozen=True)
@@ -48,10 +51,10 @@ class Rule:
         """Judges a metric that is measured no further."""
         metric = METRICS[name]
         found, threshold_pct = estimate(rounds, metric), self.threshold_of(metric)
-        verdict = _judge(metric, found, threshold_pct, 1) if found.rounds >= MIN_ROUNDS else "unsure"
-        if verdict in ("worse", "better") and not _is_clear(metric, found, threshold_pct):
-            verdict = self._so_far(metric, found)
-        change = _change(metric, found, threshold_pct, verdict)
+        error_rate = self._error_rate(metric, found)
+        if self._is_only_listed(metric, found) and _is_clear(metric, found, threshold_pct):
+            error_rate = INTERVAL_ERROR_RATE
+        change = _change(metric, found, threshold_pct, error_rate)
         for side in ("old", "new"):
             if math.isclose(getattr(change, side), metric.floor, rel_tol=1e-3):
                 setattr(change, side, _rounded(median(getattr(each, side) for each in rounds)))
@@ -62,11 +65,11 @@ class Rule:
             return True
         metric = METRICS[name]
         found, threshold_pct = estimate(rounds, metric), self.threshold_of(metric)
-        if self._so_far(metric, found) != "unsure":
+        if _judge(metric, found, threshold_pct, self._error_rate(metric, found)) != "unsure":
             return False
         is_clear, is_worse = _is_clear(metric, found, threshold_pct), metric.is_worse(found.diff_pct)
         looks_changed = _matters(metric, found, found.diff_pct, threshold_pct)
-        if metric is not RATE and not (name in self.gate and _may_be_worse(metric, found, threshold_pct)):
+        if self._is_only_listed(metric, found):
             # It can only be listed, which is worth a few rounds and needs no more than its interval.
             return looks_changed and not is_clear and has_time and found.rounds < ROUNDS_FOR_A_SUSPECT
         owed = (
@@ -74,11 +77,16 @@ class Rule:
         )
         return has_time or found.rounds < owed
 
-    def _so_far(self, metric: Metric, found: Estimate) -> MetricVerdict:
+    def _is_only_listed(self, metric: Metric, found: Estimate) -> bool:
+        may_flag = metric.name in self.gate and _may_be_worse(metric, found, self.threshold_of(metric))
+        return metric is not RATE and not may_flag
+
+    def _error_rate(self, metric: Metric, found: Estimate) -> float:
         # We look after every round from the third. These shares of the error rate add up to one.
-        share_of_look = (MIN_ROUNDS - 1) / (found.rounds * (found.rounds - 1))
-        tests = self.rows * (1 if metric is RATE else len(COSTS))
-        return _judge(metric, found, self.threshold_of(metric), TABLE_ERROR_RATE * share_of_look / tests)
+        rounds = max(found.rounds, MIN_ROUNDS)
+        share_of_look = (MIN_ROUNDS - 1) / (rounds * (rounds - 1))
+        share_of_look = max(share_of_look, LEAST_SHARE_OF_LOOK * (metric is RATE))
+        return share_of_look * _error_rate(metric, self.rows)
 
 
 class Tally:
@@ -152,7 +160,7 @@ def is_suspected(name: str, change: MetricChange) -> bool:
 def exact_change(metric: Metric, old: float, new: float, threshold_pct: float) -> MetricChange:
     """Judges a metric that no second measurement would find otherwise."""
     found = Estimate(math.log(metric.floored(old)), math.log(metric.floored(new)), 0, math.inf, rounds=1)
-    change = _change(metric, found, threshold_pct, _judge(metric, found, threshold_pct, 1))
+    change = _change(metric, found, threshold_pct, INTERVAL_ERROR_RATE)
     return change.model_copy(update={"old": old, "new": new})
 
 
@@ -162,15 +170,13 @@ def stored_change(metric: Metric, found: Estimate, threshold_pct: float, rows: i
     Two runs differ by chance. A diff that chance explains is `same`, provided that chance seldom reaches the
     threshold. The change then has the threshold that its interval bears out.
     """
-    error_rate = TABLE_ERROR_RATE / rows / (1 if metric is RATE else len(COSTS))
-    verdict = _judge(
-        metric, found, threshold_pct, 1 if _is_clear(metric, found, threshold_pct) else error_rate
-    )
+    error_rate = _error_rate(metric, rows)
     is_sharp = 2 * 100 * found.standard_error <= threshold_pct
     is_inside = not _matters(metric, found, found.diff_pct, threshold_pct)
-    if verdict == "unsure" and is_sharp and is_inside and not _excludes_zero(found, error_rate):
-        verdict, threshold_pct = "same", math.ceil(10 * max(map(abs, found.interval_pct()))) / 10
-    return _change(metric, found, threshold_pct, verdict)
+    is_unsure = _judge(metric, found, threshold_pct, error_rate) == "unsure"
+    if is_unsure and is_sharp and is_inside and not _excludes_zero(found, error_rate):
+        threshold_pct = math.floor(10 * max(map(abs, found.interval_pct())) + 1) / 10
+    return _change(metric, found, threshold_pct, error_rate)
 
 
 def judge_without_interval(diff_pct: float, threshold_pct: float) -> Speed:
@@ -178,8 +184,12 @@ def judge_without_interval(diff_pct: float, threshold_pct: float) -> Speed:
     return "same" if abs(diff_pct) <= threshold_pct else SPEEDS[_direction(RATE, diff_pct)]
 
 
-def _change(metric: Metric, found: Estimate, threshold_pct: float, verdict: MetricVerdict) -> MetricChange:
-    figures = [math.exp(found.old), math.exp(found.new), found.diff_pct, *found.interval_pct()]
+def _change(metric: Metric, found: Estimate, threshold_pct: float, error_rate: float) -> MetricChange:
+    verdict = _judge(metric, found, threshold_pct, error_rate)
+    # Where chance is not ruled out for the table, the narrow interval would claim more than the verdict.
+    is_widened = verdict == "unsure" and _is_clear(metric, found, threshold_pct)
+    interval = found.interval_pct(error_rate if is_widened else INTERVAL_ERROR_RATE)
+    figures = [math.exp(found.old), math.exp(found.new), found.diff_pct, *interval]
     old, new, diff_pct, low_pct, high_pct = figures if metric is RATE else map(_rounded, figures)
     return MetricChange(
         old=old,
@@ -191,6 +201,10 @@ def _change(metric: Metric, found: Estimate, threshold_pct: float, verdict: Metr
         threshold_pct=threshold_pct,
         verdict=verdict,
     )
+
+
+def _error_rate(metric: Metric, rows: int) -> float:
+    return (TABLE_ERROR_RATE if metric is RATE else COSTS_ERROR_RATE / len(COSTS)) / rows
 
 
 def _rounded(value: float) -> float:

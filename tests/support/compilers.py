@@ -72,3 +72,28 @@ def rewrite(source, target):
 if __name__ == "__main__":
     rewrite(*sys.argv[1:])
 """
+
+
+def costly_backend(compile="pass", call="work(1)"):
+    """`work` burns so many milliseconds of its own thread's time, however busy the machine is."""
+    return f"""
+import os, time
+import numpy as np
+
+def work(ms):
+    end = time.thread_time() + ms / 1e3
+    while time.thread_time() < end:
+        pass
+
+class Ours:
+    def __init__(self, options, threads):
+        self.calls, self.threads, self.kept = 0, threads, []
+    def version(self):
+        return "ours"
+    def compile(self, model):
+        {compile}
+    def run(self, inputs):
+        self.calls += 1
+        {call}
+        return {{"y": np.maximum(inputs["x"], 0)}}
+"""

@@ -47,8 +47,10 @@ class Nights:
             self.update()
 
     def confirm(self, ratio, speed):
-        about = {"run": f"confirm-{self.count}", "kind": "confirm", "confirms": self.latest.run}
-        row = nightly_row(ratio, yardstick="last good", speed=speed)
+        self.confirm_row(nightly_row(ratio, yardstick="last good", speed=speed))
+
+    def confirm_row(self, row, **about):
+        about |= {"run": f"confirm-{self.count}", "kind": "confirm", "confirms": self.latest.run}
         self._add([row], self.latest.machine.cpu, timedelta(days=self.count - 1, hours=1), about)
 
     def tie(self, earlier, later, ratio, cpu="X"):

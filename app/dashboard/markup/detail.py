@@ -256,7 +256,7 @@ def _metric_line(row: Comparison, name: str, change: MetricChange) -> MetricLine
         old=old,
         new=new,
         diff=text.diff(change.diff_pct if has_ratio else None),
-        interval=text.interval(change.low_pct, change.high_pct)
+        interval=text.interval(change.low_pct, change.high_pct, change.threshold_pct)
         if has_ratio and change.low_pct != change.high_pct
         else text.UNKNOWN,
         limit=f"{change.threshold_pct:g}% and {metric.least_change:g} {unit}" if is_judged else text.UNKNOWN,

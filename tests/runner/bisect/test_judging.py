@@ -7,6 +7,7 @@ from fusewatch.runner.bisect.search import mark_of, may_show_with_more_time, row
 def row(speed="same", accuracy="passed", diff=0.0, margin=1.0):
     side = Result(build="current", variant="fused")
     figures = {} if diff is None else {"diff_pct": diff, "low_pct": diff - margin, "high_pct": diff + margin}
+    figures |= {} if diff is None else {"rate_old": 100, "rate_new": 100 + diff}
     return Comparison(id="a", case="net", old=side, new=side, speed=speed, accuracy=accuracy, **figures)
 
 

@@ -47,7 +47,7 @@ def parse(text):
         (MODEL + "ranges.x = [5]", "model[1].ranges.x: it should be [lowest, highest]."),
         (MODEL + "values.x = 2024-01-01", "model[1].values.x = "),
         (MODEL + "outputs = 'y.npz'", "`outputs` needs the `inputs`"),
-        ("threads = 0", "threads = 0: it should be greater than 0, or be 'all'."),
+        ("threads = 0", "threads[1] = 0: it should be greater than 0, or be 'all'."),
         ("threshold = nan", "threshold = nan: it should be a finite number."),
         ("threshold = ", "is not valid TOML: Invalid value"),
         ('zoo = "C:\\Users\\a.toml"\r\n', '`zoo = "C:\\Users\\a.toml"`. Write a Windows path with /'),
@@ -101,7 +101,7 @@ def test_forms_that_people_type():
         provider_options.device_id = 1
     """)
     (model,), variant = config.model, config.variant["v"]
-    assert (config.threshold, config.threads, model.batch, model.precision) == (5, "all", [8], "fp16")
+    assert (config.threshold, config.threads, model.batch, model.precision) == (5, ["all"], [8], "fp16")
     assert model.shapes == {"past.0.key": ["batch", 2]}
     assert variant.disabled_optimizers == ["GeluFusion"]
     assert (variant.session, variant.provider_options) == (

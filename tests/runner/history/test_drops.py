@@ -11,7 +11,7 @@ def drops(nights, *rows, **about):
 def test_only_a_fall_from_the_recent_level_is_a_drop(nights):
     assert drops(nights, row(), row(case="bert")) == []
     assert drops(nights, row(0.99), row(1.01, case="bert")) == []
-    assert drops(nights, row(0.95), row(1.2, case="bert")) == [Drop("resnet/fused", "night-1")]
+    assert drops(nights, row(0.95), row(1.2, case="bert")) == [Drop("resnet/fused", "night-1", ("rate",))]
 
 
 def test_a_confirmed_drop_alerts_that_night_and_never_again(nights):
@@ -30,7 +30,7 @@ def test_a_confirmed_drop_alerts_that_night_and_never_again(nights):
 def test_a_further_drop_is_another_alert(nights):
     nights.play(8, row())
     for last_good, ratio in [("night-7", 0.9), ("night-8", 0.8)]:
-        assert drops(nights, row(ratio)) == [Drop("resnet/fused", last_good)]
+        assert drops(nights, row(ratio)) == [Drop("resnet/fused", last_good, ("rate",))]
         nights.confirm(0.9, "slower")
         nights.update()
     nights.play(8, row(0.8))
@@ -40,7 +40,7 @@ def test_a_further_drop_is_another_alert(nights):
 def test_a_drop_that_was_unsure_is_blamed_on_its_first_night(nights):
     nights.play(8, row())
     for speed in ("unsure", "slower"):
-        assert drops(nights, row(0.9)) == [Drop("resnet/fused", "night-7")]
+        assert drops(nights, row(0.9)) == [Drop("resnet/fused", "night-7", ("rate",))]
         nights.confirm(0.9, speed)
         nights.update()
     assert (nights.found(), nights.alarms) == ([("rate", "c7", "c8", "open")], [9])
@@ -49,7 +49,7 @@ def test_a_drop_that_was_unsure_is_blamed_on_its_first_night(nights):
 def test_nights_that_measure_the_same_again_are_noise(nights):
     nights.play(8, row(yardstick=None))
     for _ in range(8):
-        assert drops(nights, row(0.8, yardstick=None)) == [Drop("resnet/fused", "night-7")]
+        assert drops(nights, row(0.8, yardstick=None)) == [Drop("resnet/fused", "night-7", ("rate",))]
         nights.confirm(1, "same")
         nights.update()
     assert nights.found() == []
@@ -58,7 +58,7 @@ def test_nights_that_measure_the_same_again_are_noise(nights):
 def test_a_new_kind_of_machine_borrows_ratios_but_no_absolute_rates(nights):
     nights.play(4, row(), row(case="bert", yardstick=None))
     tonight = row(0.9), row(0.5, case="bert", yardstick=None)
-    assert drops(nights, *tonight, cpu="Y") == [Drop("resnet/fused", "night-3")]
+    assert drops(nights, *tonight, cpu="Y") == [Drop("resnet/fused", "night-3", ("rate",))]
     nights.confirm(0.9, "slower")
     nights.update()
     assert nights.found() == [("rate", "c3", "c4", "open")]

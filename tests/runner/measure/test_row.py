@@ -43,8 +43,7 @@ def test_a_row_records_both_sides(measure):
 
 
 def test_sides_that_do_not_fit_together_alternate_and_say_so(measure, monkeypatch):
-    monkeypatch.setattr("fusewatch.runner.timing.rounds.free_memory_mb", lambda: 1)
-    monkeypatch.delattr("fusewatch.runner.timing.rounds.round_in_turns")
+    monkeypatch.setattr("fusewatch.runner.timing.launch.free_memory_mb", lambda: 1)
     row = measure("")
     assert row.speed == "faster"
     assert any("do not fit in memory together" in note for note in row.notes)

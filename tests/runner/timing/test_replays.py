@@ -3,13 +3,14 @@
 The file holds 160 rounds from one core of a shared VM: MiniLM-L6 in fp32 and int8, and ResNet-50.
 """
 
+import dataclasses
 import random
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
-from fusewatch.runner.timing.statistics import estimate, observe
+from fusewatch.runner.timing.calls import SideRound, Slice, observe
 from fusewatch.runner.timing.stopping import Rule
 
 REPLAYS = 2_000
@@ -24,7 +25,8 @@ def recorded():
     models = {}
     for (model, _), part in calls.groupby(["model", "pair"]):
         old, new = part.old_us.to_numpy() / 1e6, part.new_us.to_numpy() / 1e6
-        models.setdefault(model, []).append((observe(1 / old, 1 / new), old.sum() + new.sum()))
+        sides = (SideRound(1, 1, [Slice([call]) for call in side]) for side in (old, new))
+        models.setdefault(model, []).append((observe(*sides)["rate"], old.sum() + new.sum()))
     return list(models.values())
 
 
@@ -32,16 +34,15 @@ def replay(recorded, chance, rule=DEFAULTS, true_ratio=1.0):
     rounds, observations, spent = chance.choice(recorded), [], 0
     while True:
         observation, seconds = chance.choice(rounds)
-        observations.append(observation.scaled(1, true_ratio))
+        observations.append(dataclasses.replace(observation, new=observation.new * true_ratio))
         spent += seconds
-        rate = estimate(observations)
-        if not rule.wants_another_round(rate, spent):
-            return rule.verdict(rate), rate
+        if not rule.wants_another_round("rate", observations, spent < rule.budget_s):
+            rate = rule.change("rate", observations)
+            return rate.verdict, rate
 
 
 def holds(rate, truth_pct):
-    low, high = rate.interval_pct()
-    return low <= truth_pct <= high
+    return rate.low_pct <= truth_pct <= rate.high_pct
 
 
 def test_unchanged_tables_are_not_flagged_and_their_intervals_hold_zero(recorded):
@@ -59,7 +60,7 @@ def test_unchanged_tables_are_not_flagged_and_their_intervals_hold_zero(recorded
 def test_one_slowdown_among_many_rows_is_caught_and_its_interval_holds_it(recorded):
     chance = random.Random(2)
     rows = [replay(recorded, chance, true_ratio=100 / 105) for _ in range(REPLAYS)]
-    caught = sum(verdict == "slower" for verdict, _ in rows)
+    caught = sum(verdict == "worse" for verdict, _ in rows)
     covered = sum(holds(rate, 100 * (100 / 105 - 1)) for _, rate in rows)
     print(f"caught: {caught} of {REPLAYS}; intervals that hold the truth: {covered / REPLAYS:.1%}")
     assert caught >= 0.95 * REPLAYS
@@ -69,4 +70,4 @@ def test_one_slowdown_among_many_rows_is_caught_and_its_interval_holds_it(record
 def test_a_tight_threshold_does_not_buy_false_alarms(recorded):
     chance, rule = random.Random(3), Rule(threshold_pct=0.01, budget_s=30, rows=1)
     verdicts = [replay(recorded, chance, rule)[0] for _ in range(500)]
-    assert sum(verdict in ("slower", "faster") for verdict in verdicts) <= 0.01 * len(verdicts)
+    assert sum(verdict in ("worse", "better") for verdict in verdicts) <= 0.01 * len(verdicts)

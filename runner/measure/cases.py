@@ -1,0 +1,114 @@
+"""Measures cases on this machine, and shares the time that settled rows leave among the others."""
+
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+
+from fusewatch.db.document import Comparison
+from fusewatch.runner.measure.plan import Plan, PlannedRow
+from fusewatch.runner.measure.row import measure_row
+from fusewatch.runner.measure.shards import CaseRows
+from fusewatch.runner.measure.workspace import Workspace
+from fusewatch.runner.prepare.client import Preparer
+from fusewatch.runner.processes.folders import scratch_folder
+from fusewatch.runner.processes.machine import machine_to_ourselves, timing_cores
+from fusewatch.runner.timing.settling import Timing
+from fusewatch.runner.timing.stopping import Rule
+
+# Less time than this is not worth loading a row's sides again for.
+LEAST_SHARE_OF_BUDGET = 0.25
+
+
+def measure_cases(
+    plan: Plan, cases: Sequence[CaseRows], preparer: Preparer, tell: Callable[[str, str], None]
+) -> Generator[Comparison, None, None]:
+    """Yields each row once it is settled. The others wait for the time that the settled ones leave.
+
+    `tell` hears a case's name and a step.
+    """
+    waiting: list[_Row] = []
+    identical: dict[str, Comparison] = {}
+    left_s = 0.0
+    try:
+        for rows in cases:
+            of_case = [_Row(plan, position, planned) for position, planned in rows.items()]
+            with _workspace(plan, of_case, preparer) as workspace:
+                for row in of_case:
+                    if twin := identical.get(row.id_with_fewest_threads):
+                        row.take_from(twin, workspace)
+                    else:
+                        row.measure(workspace, tell)
+                    if row.result.identical:
+                        identical[row.result.id] = row.result
+                    left_s += plan.config.budget - row.timing.spent_s
+                    if row.may_settle:
+                        waiting.append(row)
+                    else:
+                        yield row.result
+        waiting.sort(key=lambda row: (not row.timing.tally.is_suspect, row.width_pct))
+        while waiting:
+            row = waiting[0]
+            # The suspects share all that is left, and the others what the suspects leave.
+            share_s = left_s / sum(
+                each.timing.tally.is_suspect == row.timing.tally.is_suspect for each in waiting
+            )
+            if share_s >= max(row.timing.rounds[-1].timing_s, LEAST_SHARE_OF_BUDGET * plan.config.budget):
+                before_s = row.timing.spent_s
+                row.timing.budget_s = before_s + share_s
+                with _workspace(plan, [row], preparer) as workspace:
+                    row.measure(workspace, tell)
+                left_s -= row.timing.spent_s - before_s
+            yield waiting.pop(0).result
+    except GeneratorExit:
+        raise
+    except BaseException:
+        # Unsure rows are better than none.
+        yield from (row.result for row in waiting)
+        raise
+
+
+class _Row:
+    def __init__(self, plan: Plan, position: int, planned: PlannedRow) -> None:
+        self._plan, self._position, self.planned = plan, position, planned
+        config = plan.config
+        threshold_pct = planned.case.settings.threshold or config.threshold
+        thresholds, gate = config.cost_thresholds(threshold_pct), config.gate_for(planned.between)
+        self.timing = Timing(Rule(threshold_pct, config.budget, len(plan.rows), thresholds, gate))
+
+    def measure(self, workspace: Workspace, tell: Callable[[str, str], None]) -> None:
+        plan, planned = self._plan, self.planned
+        row = (plan.measure_row or measure_row)(
+            planned, workspace, self.timing, partial(tell, planned.case.name)
+        )
+        row.position, row.threads = self._position, len(workspace.cores) if planned.case.threads else None
+        row.accepted = plan.accepts_slowdowns and row.is_worse
+        self.result = row
+
+    def take_from(self, twin: Comparison, workspace: Workspace) -> None:
+        """The same bytes are the same with any threads, and their outputs were checked with several."""
+        own = {"id": self.planned.id, "case": self.planned.case.name, "position": self._position}
+        self.result = twin.model_copy(update=own | {"threads": len(workspace.cores)}, deep=True)
+
+    @property
+    def id_with_fewest_threads(self) -> str:
+        return replace(self.planned, case=self.planned.case.with_threads(None)).id
+
+    @property
+    def may_settle(self) -> bool:
+        row = self.result
+        return row.diff_pct is not None and row.verdict != "regressed" and self.timing.tally.is_unsettled
+
+    @property
+    def width_pct(self) -> float:
+        return (self.result.high_pct or 0) - (self.result.low_pct or 0)
+
+
+@contextmanager
+def _workspace(plan: Plan, rows: Sequence[_Row], preparer: Preparer) -> Iterator[Workspace]:
+    """Takes the machine for the rows of one case."""
+    case = rows[0].planned.case
+    cores = timing_cores(case.threads or plan.config.threads[0])
+    devices = [side.variant.device for row in rows for side in (row.planned.old, row.planned.new)]
+    with machine_to_ourselves(filter(None, devices)), scratch_folder() as folder:
+        yield Workspace(preparer, folder, cores, case.settings.timeout or plan.config.timeout)
