@@ -245,7 +245,7 @@ _CostThresholds = create_model("_CostThresholds", __base__=Table, **_THRESHOLD_K
 Threads = Annotated[PositiveInt | Literal["all"], AnyCase, Number]
 
 
-class Config(_CostThresholds):  # type: ignore[misc, valid-type]
+class Config(_CostThresholds):
     zoo: PathText | None = None
     model: Annotated[list[ModelSettings], OneOrMany, Field(max_length=MAX_CASES)] = []
     variants: Annotated[list[Name], OneOrMany] = ["unfused", "fused"]

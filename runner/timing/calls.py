@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fusewatch.db.document.metrics import CPU_TIME, MEMORY_GROWTH, METRICS, RATE, TAIL_LATENCY
-from fusewatch.runner.timing.statistics import Observation, variance_of_mean
+from fusewatch.runner.timing.statistics import Observation, trimmed_mean, variance_of_mean
 
 TAIL_PERCENTILE = 99
 # A call has stalled for as long as it lasts beyond this many usual ones.
@@ -153,8 +153,11 @@ def observe(old: SideRound, new: SideRound) -> dict[str, Observation]:
     (before, after), disturbance = quiet_calls(old.threads, old.slices[:pairs], new.slices[:pairs])
     olds, news = old.values(before), new.values(after)
     found = {name: observation(name, olds[name], news[name]) for name in olds}
-    variance = variance_of_mean(log_ratios(before, after))
-    found[RATE.name] = Observation(olds[RATE.name], news[RATE.name], variance, disturbance)
+    ratios = log_ratios(before, after)
+    skew = math.log(before.mean_s / after.mean_s) - trimmed_mean(ratios)
+    found[RATE.name] = Observation(
+        olds[RATE.name], news[RATE.name], variance_of_mean(ratios), disturbance, skew=skew
+    )
     return found
 
 

@@ -15,7 +15,7 @@ from fusewatch.runner.timing.launch import Launch, SideError, SideName
 from fusewatch.runner.timing.pace import Pace
 
 # Short rounds, and so more of them, because part of the error stays with a pair of processes.
-ROUND_S = 0.5
+ROUND_S = 0.4
 # Long beside the hand-over, and as short as that allows: the machine's speed changes within milliseconds.
 SLICE_S = 0.003
 # After the other side's turn, a slice starts with calls that win the caches back, unless they are long.

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from statistics import fmean, median
+from statistics import fmean, median, stdev
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,8 +13,9 @@ from scipy.special import stdtrit
 from fusewatch.db.document.metrics import RATE, Metric
 
 INTERVAL_ERROR_RATE = 0.05
-# The share of a round's pairs at each end whose distance is not believed, in the round's own variance.
-PAIRS_TRIMMED = 0.25
+# The share of a round's pairs at each end that may be a neighbour's doing. They are left out if, over all
+# rounds, they move the diff by less than this, and by less than so many standard errors.
+PAIRS_TRIMMED, LARGEST_CHANCE_SKEW, CHANCE_ERRORS = 0.25, 0.006, 2.5
 # The share of rounds at each end that a metric other than the rate leaves out.
 ROUNDS_TRIMMED = 0.2
 # The metric's least scatter holds in full for so many rounds. More show the real scatter by themselves.
@@ -33,6 +34,8 @@ class Observation:
     # More variance, for a round that other processes never left alone.
     disturbance: float = 0
     floor: float = 0
+    # How much of the logarithm of the ratio is owed to the pairs that lie furthest out.
+    skew: float = 0
 
     @property
     def logs(self) -> tuple[float, float]:
@@ -65,6 +68,11 @@ def t_quantile(degrees_of_freedom: float, error_rate: float) -> float:
     return float(stdtrit(degrees_of_freedom, 1 - error_rate / 2))
 
 
+def trimmed_mean(values: NDArray[np.float64]) -> float:
+    cut = int(PAIRS_TRIMMED * len(values))
+    return float(np.sort(values)[cut : len(values) - cut].mean())
+
+
 def variance_of_mean(values: NDArray[np.float64], trim: float = PAIRS_TRIMMED) -> float:
     """Yuen's variance of a trimmed mean, which a few values far out do not raise."""
     cut = int(trim * len(values))
@@ -88,12 +96,24 @@ def _weighted(rounds: Sequence[Observation], bias: float) -> Estimate:
     usual = median(each.variance for each in rounds if each.disturbance == calmest)
     weights = [1 / (max(bias, each.variance, usual) + each.disturbance) for each in rounds]
     total, logs = sum(weights), [each.logs for each in rounds]
+    if _is_chance([each.skew for each in rounds]):
+        logs = [
+            (old + each.skew / 2, new - each.skew / 2) for (old, new), each in zip(logs, rounds, strict=True)
+        ]
     old, new = (fmean(side, weights) for side in zip(*logs, strict=True))
     squares = [(after - before - (new - old)) ** 2 for before, after in logs]
     scatter = total * fmean(squares, weights) / max(len(rounds) - 1, 1)
     effective_rounds = total / fmean(weights, weights)
     error = math.sqrt(max(scatter, 1) / total)
     return Estimate(old, new, error, max(effective_rounds - 1, 0.5), len(rounds))
+
+
+def _is_chance(skews: Sequence[float]) -> bool:
+    """A neighbour's hiccups hit now one side and now the other. A side's own slow calls hit it every time."""
+    mean = abs(fmean(skews))
+    return len(skews) > 1 and mean < min(
+        LARGEST_CHANCE_SKEW, CHANCE_ERRORS * stdev(skews) / math.sqrt(len(skews))
+    )
 
 
 def _trimmed(rounds: Sequence[Observation], bias: float) -> Estimate:

@@ -122,9 +122,12 @@ class Tally:
             # A round runs no transform.
             if name != TRANSFORM_TIME.name and self._rule.wants_another_round(name, seen, has_time)
         ]
-        # Once the row is red, the other metrics need no proof that they are fine.
+        # Once the row is red, another metric gets a few rounds if it looks worse by itself.
         if wanted and RATE.name not in wanted and self.is_regressed:
-            return any(is_suspected(name, self.change(name)) for name in wanted)
+            is_slower = self.change(RATE.name).verdict == "worse"
+            own = [name for name in wanted if not (is_slower and METRICS[name].is_per_call)]
+            is_early = len(self.observations[RATE.name]) < ROUNDS_FOR_A_SUSPECT
+            return is_early and any(is_suspected(name, self.change(name)) for name in own)
         return bool(wanted)
 
     @property

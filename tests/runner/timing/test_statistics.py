@@ -72,3 +72,16 @@ def test_looking_after_every_round_keeps_a_false_slower_under_its_share():
     t = sums / looks / np.sqrt((squares - sums**2 / looks) / (looks - 1) / looks)
     rates = TABLE_ERROR_RATE * np.maximum(2 / (looks * (looks - 1)), LEAST_SHARE_OF_LOOK)
     assert (t < stats.t.ppf(rates / 2, looks - 1)).any(axis=1).mean() < 0.008
+
+
+@pytest.mark.parametrize(
+    ("skews_pct", "diff_pct"),
+    [
+        pytest.param((0.9, -0.5, 0.6, -0.2), 0, id="hiccups on either side"),
+        pytest.param((-0.4, -0.5, -0.4, -0.3), -0.4, id="small slow calls in every round"),
+        pytest.param((0, 0, -8, 0), -2, id="one large stall"),
+    ],
+)
+def test_the_outlying_pairs_count_unless_they_are_chance(skews_pct, diff_pct):
+    rounds = [Observation(1, math.exp(skew / 100), skew=skew / 100) for skew in skews_pct]
+    assert estimate(rounds).diff_pct == pytest.approx(diff_pct, abs=0.03)
