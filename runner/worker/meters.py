@@ -10,7 +10,7 @@ import resource
 import sys
 import threading
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -49,14 +49,18 @@ class Stopwatch:
     """Tells the time that our own work took from the time that other processes or the host had our core."""
 
     def __init__(self, all_threads: bool = True) -> None:
+        """Without `all_threads`, only the waits of this thread count."""
         self._all_threads = all_threads
         self._began = time.perf_counter()
-        self._waited, self._sleeps, self._cpu = self._waits(), _sleeps(), time.process_time()
+        self._waited, self._children_cpu = self._read()
+        self._sleeps, self._cpu = _sleeps(), time.process_time()
 
     def stop(self, cores: int) -> Stopwatch:
-        self.cpu_s = time.process_time() - self._cpu
+        own_cpu_s = time.process_time() - self._cpu
         has_slept = _sleeps() > self._sleeps or not _COUNTS_WAITS
-        self.waited_s = max(self._waits() - self._waited, 0.0)
+        waited, children_cpu = self._read()
+        self.cpu_s = own_cpu_s + max(children_cpu - self._children_cpu, 0.0)
+        self.waited_s = max(waited - self._waited, 0.0)
         wall_s = time.perf_counter() - self._began
         if cores == 1 and not has_slept:
             # Unlike the waits, this also leaves out what a hypervisor took.
@@ -66,14 +70,36 @@ class Stopwatch:
             self.own_s = min(wall_s, max(wall_s - self.waited_s, self.cpu_s / cores))
         return self
 
-    def _waits(self) -> float:
-        """Returns the seconds that threads were runnable but not running."""
-        nanoseconds = 0
-        # Not pathlib, which takes longer than the kernel does.
-        for thread in os.listdir("/proc/self/task") if self._all_threads else [threading.get_native_id()]:  # noqa: PTH208
-            with contextlib.suppress(OSError), open(f"/proc/self/task/{thread}/schedstat", "rb", 0) as file:  # noqa: PTH123
-                nanoseconds += int(file.read(100).split()[1])
-        return nanoseconds / 1e9
+    def _read(self) -> tuple[float, float]:
+        """Returns the seconds that threads were runnable but not running, and our children's CPU time."""
+        waited_ns = children_ns = 0
+        ours, this = os.getpid(), threading.get_native_id()
+        for process, thread in _threads(ours):
+            if len(fields := _read(f"/proc/{process}/task/{thread}/schedstat").split()) > 1:
+                waited_ns += int(fields[1]) * (self._all_threads or thread == this)
+                children_ns += int(fields[0]) * (process != ours)
+        ended = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return waited_ns / 1e9, children_ns / 1e9 + ended.ru_utime + ended.ru_stime
+
+
+def _threads(process: int) -> Iterator[tuple[int, int]]:
+    """Yields the threads of a process and of all below it, since a back end may have a server."""
+    with contextlib.suppress(OSError):
+        for thread in os.listdir(f"/proc/{process}/task"):  # noqa: PTH208
+            yield process, int(thread)
+            for child in _read(f"/proc/{process}/task/{thread}/children").split():
+                yield from _threads(int(child))
+
+
+def _processes() -> set[int]:
+    return {process for process, _ in _threads(os.getpid())}
+
+
+def _read(path: str) -> bytes:
+    """Gives nothing for a process that has ended. It avoids pathlib, which takes longer than the kernel."""
+    with contextlib.suppress(OSError), open(path, "rb", 0) as file:  # noqa: PTH123
+        return file.read()
+    return b""
 
 
 def _sleeps() -> int:
@@ -155,9 +181,8 @@ def warm_up(call: Callable[[], Any], first_s: float) -> float:
 
 def _private_memory_mb() -> float:
     """Returns the resident memory that no file backs."""
-    with open("/proc/self/statm", "rb", 0) as file:  # noqa: PTH123
-        _, resident, shared, *_ = map(int, file.read(200).split())
-    return (resident - shared) * resource.getpagesize() / 1e6
+    sizes = (_read(f"/proc/{process}/statm").split() for process in _processes())
+    return sum(int(each[1]) - int(each[2]) for each in sizes if each) * resource.getpagesize() / 1e6
 
 
 def loaded_libraries() -> set[bytes]:
@@ -170,15 +195,16 @@ def peak_memory_mb(runtime: Collection[bytes] = ()) -> float:
     How much of that code Linux maps depends on how the page cache holds the file. Two installs of one
     release of ONNX Runtime can differ by 10 MB in it. Any other library may be a compiled model, and counts.
     """
-    mappings = _LIBRARY.findall(Path("/proc/self/smaps").read_bytes())
-    code_kib = sum(
-        int(resident) - int(written)
-        for path, resident, written in mappings
-        if path in runtime or path.startswith(_INSTALLED)
-    )
-    # Not ru_maxrss, which starts at the peak of the parent that forked us.
-    peak_kib = int(Path("/proc/self/status").read_bytes().partition(b"VmHWM:")[2].split()[0])
-    return (peak_kib - code_kib) * 1024 / 1e6
+    peak_kib = 0
+    for process in _processes():
+        # Not ru_maxrss, which starts at the peak of the parent that forked us.
+        peak_kib += sum(map(int, _read(f"/proc/{process}/status").partition(b"VmHWM:")[2].split()[:1]))
+        peak_kib -= sum(
+            int(resident) - int(written)
+            for path, resident, written in _LIBRARY.findall(_read(f"/proc/{process}/smaps"))
+            if path in runtime or path.startswith(_INSTALLED)
+        )
+    return peak_kib * 1024 / 1e6
 
 
 def furthest_call(call: Callable[[], Tensors], expected: Tensors, seconds: float, calls: int) -> Tensors:

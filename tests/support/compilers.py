@@ -77,7 +77,7 @@ if __name__ == "__main__":
 def costly_backend(compile="pass", call="work(1)"):
     """`work` burns so many milliseconds of its own thread's time, however busy the machine is."""
     return f"""
-import os, time
+import os, subprocess, sys, time
 import numpy as np
 
 def work(ms):

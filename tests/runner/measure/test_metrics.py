@@ -79,6 +79,23 @@ def test_a_stall_in_every_thousandth_call_is_found_though_no_round_gets_that_far
     assert row.reasons[0].startswith("The new side stalls in about one call of 1,")
 
 
+@pytest.mark.usefixtures("short_rounds")
+def test_a_back_ends_own_server_counts_as_the_back_end(pull_request):
+    def with_server(megabytes, work_ms):
+        server = (
+            f"import time\nkept = b'1' * {megabytes} * 10**6\nwhile input():\n"
+            f"    end = time.thread_time() + {work_ms} / 1e3\n"
+            "    while time.thread_time() < end: pass\n    print()"
+        )
+        start = f"self.server = subprocess.Popen([sys.executable, '-uc', {server!r}], 0, None, -1, -1)"
+        return costly_backend(start, "self.server.stdin.write(b'1\\n'); self.server.stdout.readline()")
+
+    (row,) = pull_request(with_server(1, 5), with_server(60, 20)).rows
+    assert (row.rate_old, row.rate_new) == pytest.approx((200, 50), rel=0.25)
+    assert row.metrics["cpu_time"].new == pytest.approx(20, rel=0.25)
+    assert "peak_memory" in row.worse_costs
+
+
 def test_a_side_that_tunes_itself_is_timed_once_it_has(pull_request):
     tunes = costly_backend(call="work(20 if self.calls <= 40 else 5)")
     (row,) = pull_request(costly_backend(call="work(10)"), tunes).rows
