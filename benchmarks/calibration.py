@@ -37,8 +37,8 @@ from fusewatch.db.document.metrics import METRICS
 from fusewatch.runner.builds.build import Build
 from fusewatch.runner.builds.resolve import open_build
 from fusewatch.runner.config.schema import Config, ModelSettings, Variant, VariantSettings
+from fusewatch.runner.measure.derivation_costs import derivation_costs
 from fusewatch.runner.measure.plan import Side
-from fusewatch.runner.measure.row import derivation_costs
 from fusewatch.runner.measure.sides import attempt
 from fusewatch.runner.measure.workspace import Workspace
 from fusewatch.runner.prepare.client import Preparer
@@ -180,7 +180,7 @@ def one_after_the_other(scenario: Scenario, launches: Sequence[Launch]) -> str:
         with launch.start() as worker:
             launch.compile(worker)
             worker.call("first_call", inputs=launch.inputs)
-            calls = max(1, round(1 / worker.call("warm_up")))
+            calls = max(1, round(1 / worker.call("warm_up")[0]))
             start = time.perf_counter()
             worker.call("repeat", calls=calls)
             seconds.append((time.perf_counter() - start) / calls)

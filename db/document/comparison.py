@@ -298,8 +298,8 @@ class Comparison(Record):
     def _follows_rate(self, name: str) -> float | None:
         """Returns the factor by which the row's change in rate moves the metric, if it does."""
         has_moved = self.speed in ("slower", "faster") and RATE.name in self.gate
-        if has_moved and metric_named(name).is_per_call and self.rate_old and self.rate_new:
-            return self.rate_old / self.rate_new
+        if has_moved and (power := metric_named(name).rate_power) and self.rate_old and self.rate_new:
+            return float((self.rate_new / self.rate_old) ** power)
         return None
 
     def set_metrics(self, metrics: dict[str, MetricChange]) -> None:

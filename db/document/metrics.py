@@ -39,8 +39,8 @@ class Metric:
     result_key: str | None = None
     # Whether it can make a run `regressed` between builds or models, unless `gate` says otherwise.
     gates: bool = True
-    # Whether it is the time of a call, and so follows a change in the rate.
-    is_per_call: bool = False
+    # How it follows the rate by itself: -1 for the time of a call, and 1 for what calls do in a second.
+    rate_power: int = 0
     # A smaller value, such as zero, counts as this one in a ratio.
     floor: float = 0
 
@@ -65,10 +65,10 @@ class Metric:
 
 RATE = Metric("rate", "rate", "samples/s", 3, higher_is_better=True)
 TAIL_LATENCY = Metric(
-    "tail_latency", "tail latency", "ms", 25, least_change=0.1, bias_sd=0.02, is_per_call=True, floor=1e-6
+    "tail_latency", "tail latency", "ms", 25, least_change=0.1, bias_sd=0.02, rate_power=-1, floor=1e-6
 )
 FIRST_CALL = Metric(
-    "first_call", "first call", "ms", 25, least_change=20, bias_sd=0.02, is_per_call=True, floor=1e-6
+    "first_call", "first call", "ms", 25, least_change=20, bias_sd=0.02, rate_power=-1, floor=1e-6
 )
 COMPILE_TIME = Metric(
     "compile_time",
@@ -94,11 +94,17 @@ PEAK_MEMORY = Metric(
     result_key="peak_memory_mb",
 )
 MEMORY_GROWTH = Metric(
-    "memory_growth", "memory growth", "MB/s", 50, least_change=0.5, bias_sd=0.02, decimals=2, floor=0.25
+    "memory_growth",
+    "memory growth",
+    "MB/s",
+    50,
+    least_change=0.5,
+    bias_sd=0.02,
+    decimals=2,
+    floor=0.25,
+    rate_power=1,
 )
-CPU_TIME = Metric(
-    "cpu_time", "CPU time", "ms", 25, least_change=0.1, gates=False, is_per_call=True, floor=1e-3
-)
+CPU_TIME = Metric("cpu_time", "CPU time", "ms", 25, least_change=0.1, gates=False, rate_power=-1, floor=1e-3)
 MODEL_SIZE = Metric("model_size", "model size", "MB", 5, least_change=0.001, gates=False, floor=1e-6)
 METRICS = {
     metric.name: metric

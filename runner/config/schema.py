@@ -274,7 +274,7 @@ class Config(_CostThresholds):
         unset = [
             each.name
             for each in COSTS
-            if each.is_per_call and f"{each.name}_threshold" not in self.model_fields_set
+            if each.rate_power and f"{each.name}_threshold" not in self.model_fields_set
         ]
         return thresholds | {name: max(thresholds[name], longer_pct) for name in unset}
 

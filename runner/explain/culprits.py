@@ -99,7 +99,7 @@ def explain_row(
     if not is_wrong and metric is None:
         what = (
             "slower"
-            if RATE.name in row.gate
+            if RATE.name in row.gate or not row.gate
             else f"worse in {' or '.join(METRICS[name].label for name in row.gate)}"
         )
         row.reasons.append(f"The new side is not found to be {what} or wrong, so no optimizer is to blame.")
@@ -143,7 +143,9 @@ def explain_row(
 
 def _metric_to_explain(row: Comparison) -> Metric | None:
     """Returns the first gating metric that is worse. --metric makes one metric the whole gate."""
-    names = [RATE.name] * (row.speed == "slower" and RATE.name in row.gate) + row.worse_costs
+    names = [RATE.name] * (
+        row.speed == "slower" and (RATE.name in row.gate or not row.gate)
+    ) + row.worse_costs
     return METRICS[names[0]] if names else None
 
 
@@ -328,4 +330,28 @@ def plan_explanation(
     else:
         planning = plan_variants(request, variants or ["unfused", variant], build)
     with planning as plan:
-        yield dataclasses.replace(plan, kind="explain", measure_row=explain_row)
+
+        def with_metric(row: PlannedRow) -> PlannedRow:
+            """No other command takes --metric, and without it the row might not be flagged."""
+            variant_names = f"{row.old.variant.name},{row.new.variant.name}"
+            sides = (
+                ["--old", old, "--new", new, "--variant", variant]
+                if old and new
+                else ["--variants", variant_names]
+            )
+            words = [
+                *sides,
+                *["--build", build] * (build != "current"),
+                "--metric",
+                *(plan.config.gate or ()),
+            ]
+            is_of_files = row.between == "models"
+            command = (
+                request.command("explain", *words)
+                if is_of_files
+                else request.command_for(row.case, "explain", *words)
+            )
+            return dataclasses.replace(row, reproduce=command)
+
+        rows = [*map(with_metric, plan.rows)] if request.metric else plan.rows
+        yield dataclasses.replace(plan, kind="explain", rows=rows, measure_row=explain_row)

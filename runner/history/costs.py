@@ -72,7 +72,7 @@ def _change(metric: Metric, old: _Cost, new: _Cost, threshold_pct: float, rows: 
             for each in (old, new)
         )
         error = max(error, math.sqrt(sum(filter(None, variances))))
-    elif metric.is_per_call:
+    elif metric.rate_power:
         error = max(error, CALL_DRIFT_SD)
     if not (0 < before < math.inf and 1 / _MOST_SCALE < after / before < _MOST_SCALE):
         return None

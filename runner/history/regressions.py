@@ -94,8 +94,8 @@ def fall_at(track: Track, index: int, case: CaseHistory) -> Fall | None:
 def _follows_rate(
     track: Track, before: Sequence[Point], after: Sequence[Point], loss: float, case: CaseHistory
 ) -> bool:
-    """Whether a call's time rose only as much as the rate fell, which has an alert of its own."""
-    for rates in case.tracks[track.series, RATE.name] if track.metric.is_per_call else ():
+    """Whether the metric rose between these nights only by what the change in rate brings with it."""
+    for rates in case.tracks[track.series, RATE.name] if track.metric.rate_power else ():
         earlier, later = (
             [
                 rates.values[at]
@@ -105,8 +105,10 @@ def _follows_rate(
             for points in (before, after)
         )
         if earlier and later:
-            fall = rates.loss(statistics.median(earlier), statistics.median(later))
-            return fall >= SHARE_OF_THRESHOLD * rates.threshold and loss - fall < track.threshold
+            brought = -track.metric.rate_power * rates.loss(
+                statistics.median(earlier), statistics.median(later)
+            )
+            return brought >= SHARE_OF_THRESHOLD * rates.threshold and loss - brought < track.threshold
     return False
 
 
@@ -253,7 +255,7 @@ def _judge_slow_creep(case: CaseHistory, with_news: Sequence[Series]) -> None:
         )
         for track in tracks_of(case.history, right, metric):
             # The rate's own creep is not read this far back beside it, and would be told twice.
-            if metric.is_per_call and any(
+            if metric.rate_power < 0 and any(
                 each.kind == "creep" for each in case.alerts_on(track.series, RATE)
             ):
                 continue

@@ -104,7 +104,7 @@ class Checker:
 
     def order(self, side: Attempt) -> Order:
         row = self.row
-        is_compared = row.must_differ or row.changes_only_docs or side.side.variant.settings.own_passes
+        is_compared = row.must_differ or row.skips_identical or side.side.variant.settings.own_passes
         order = Order(census=True, files_used=is_compared)
         if self.new.launch is None:
             return order

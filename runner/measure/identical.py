@@ -29,7 +29,9 @@ def may_be_identical(row: PlannedRow, old: Attempt, new: Attempt) -> bool:
     settings = new.side.variant.settings
     # A user's own native or lazy code may read a changed file without our seeing it.
     is_all_seen = settings.is_onnx_runtime and not settings.custom_op_libraries
-    if not (row.changes_only_docs or (row.must_differ and is_all_seen)) or not (old.launch and new.launch):
+    if not (row.skips_identical and (is_all_seen or row.changes_only_prose)) or not (
+        old.launch and new.launch
+    ):
         return False
     if old.derived and new.derived:
         return _inputs_of(old) == _inputs_of(new) and old.derived.digests == new.derived.digests

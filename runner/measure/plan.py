@@ -47,8 +47,9 @@ class PlannedRow:
     arguments: tuple[str, ...] = ()
     # Sides that ran the very same code and model have measured nothing.
     must_differ: bool = False
-    # With either of these two, sides that are the same bytes are not timed.
-    changes_only_docs: bool = False
+    # Sides that are the same bytes are not timed. A user's own code needs the second for that.
+    skips_identical: bool = False
+    changes_only_prose: bool = False
     # Where each side has its own reference, another model's other outputs are `changed`.
     reports_changed_outputs: bool = False
     # The plan's sizes, its threads and a decoder's phases have been applied.

@@ -9,10 +9,11 @@ import numpy as np
 
 from fusewatch.db.document import Comparison, Speed
 from fusewatch.db.document.comparison import SPEEDS
-from fusewatch.db.document.metrics import METRICS, MODEL_SIZE, RATE, TRANSFORM_TIME, MetricChange
+from fusewatch.db.document.metrics import METRICS, RATE, MetricChange
 from fusewatch.runner.measure.changed_models import judge_row
 from fusewatch.runner.measure.checking import Checker
-from fusewatch.runner.measure.identical import are_identical, have_one_source, have_one_transform
+from fusewatch.runner.measure.derivation_costs import derivation_costs
+from fusewatch.runner.measure.identical import are_identical, have_one_source
 from fusewatch.runner.measure.plan import PlannedRow
 from fusewatch.runner.measure.sides import Attempt, Ready, attempt
 from fusewatch.runner.measure.workspace import Workspace
@@ -22,7 +23,6 @@ from fusewatch.runner.reasons import reasons_for
 from fusewatch.runner.timing.launch import SideError, fit_together
 from fusewatch.runner.timing.profiles import adding_up, profile_in_turns
 from fusewatch.runner.timing.settling import Timing, time_alone
-from fusewatch.runner.timing.stopping import exact_change
 
 MAX_DIMS_NAMED = 6
 
@@ -110,43 +110,6 @@ def measure_sides(
             _add_profiles(comparison, old, new, timing, workspace)
         comparison.reasons = [*(_stalls(old, new, timing) if is_paired else ()), *reasons_for(comparison)]
     return comparison, old, new, checker
-
-
-def derivation_costs(
-    old: Attempt, new: Attempt, timing: Timing, workspace: Workspace, tell: Callable[[str], None]
-) -> dict[str, MetricChange]:
-    """Judges the models' sizes, and the time that a transform or our passes took to make them."""
-    if old.failure or new.failure or not (old.launch and new.launch):
-        return {}
-    before, after, rule = old.costs, new.costs, timing.rule
-    size, took = MODEL_SIZE.name, TRANSFORM_TIME.name
-    costs = {size: exact_change(MODEL_SIZE, before[size], after[size], rule.threshold_of(MODEL_SIZE))}
-    seconds = before.get(took, 0), after.get(took, 0)
-
-    def again(index: int) -> tuple[float, float]:
-        tell(f"transform {index + 1}")
-        found = {}
-        for side in (new, old) if index % 2 else (old, new):
-            assert side.derived is not None
-            try:
-                found[side.name] = workspace.derivation.time_again(side.derived)
-            except ChildError as error:
-                raise SideError(side.name, error) from error
-        return found["old"], found["new"]
-
-    if old.derived and new.derived and not have_one_transform(old, new):
-        try:
-            timing.settle_transform(seconds, again)
-        except SideError as failed:
-            (old if failed.side == "old" else new).fail(failed.error)
-        else:
-            costs[took] = timing.tally.change(took)
-    elif old.derived or new.derived:
-        # One code on one model takes one time. Against no transform at all, no second look is needed either.
-        seconds = (min(seconds),) * 2 if old.derived and new.derived else seconds
-        change = exact_change(TRANSFORM_TIME, *seconds, rule.threshold_of(TRANSFORM_TIME))
-        costs[took] = change.model_copy(update=dict.fromkeys(("diff_pct", "low_pct", "high_pct")))
-    return costs
 
 
 def _costs_without_a_pair(old: Attempt, new: Attempt) -> dict[str, MetricChange]:
@@ -282,6 +245,10 @@ def _notes_on_timing(timing: Timing, together: bool) -> list[str]:
     if not together:
         notes.append(
             "The sides do not fit in memory together, so whole processes took turns, which is noisier."
+        )
+    if timing.is_shortsighted:
+        notes.append(
+            "A thousand calls do not fit in the budget, so a stall as rare as that was not looked for."
         )
     if calls := timing.pace.warm_up_calls:
         notes.append(

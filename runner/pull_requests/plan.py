@@ -32,8 +32,9 @@ log = logging.getLogger(__name__)
 
 DEEPER = ("--deepen=50", "--deepen=1000", "--unshallow")
 
-_DOCS = re.compile(
-    r"^docs?/|\.(md|rst|adoc|png|jpe?g|gif|svg)$|(^|/)(README|LICENSE|NOTICE|CHANGELOG)[^/.]*(\.txt)?$",
+_DOCS = re.compile(r"docs?/", re.IGNORECASE)
+_PROSE = re.compile(
+    r"\.(md|rst|adoc|png|jpe?g|gif|svg)$|(^|/)(README|LICENSE|NOTICE|CHANGELOG)[^/.]*(\.txt)?$",
     re.IGNORECASE,
 )
 
@@ -150,11 +151,15 @@ def plan_pull_request(
             for pair in pair_cases(ours, (old, ours), (new, ours + selection.matching(theirs)))
             for variant in variants
         ]
-        only_docs = _changes_only_docs(base.commit, head.commit)
+        paths = _changed_paths(base.commit, head.commit)
         # A build of the repository is under test even where only its docs change.
-        must_differ = not (new.built_in and only_docs)
+        must_differ = not (new.built_in and all(_PROSE.search(path) or _DOCS.match(path) for path in paths))
+        only_prose = all(map(_PROSE.search, paths))
         rows = [
-            dataclasses.replace(row, must_differ=must_differ, changes_only_docs=only_docs) for row in rows
+            dataclasses.replace(
+                row, must_differ=must_differ, skips_identical=True, changes_only_prose=only_prose
+            )
+            for row in rows
         ]
         if not rows:
             raise InputError("There is nothing to measure: no case or variant is selected.")
@@ -167,6 +172,6 @@ def plan_pull_request(
         )
 
 
-def _changes_only_docs(base: str, head: str) -> bool:
-    paths = (ask_git("diff", "--name-only", "--no-renames", "-z", base, head) or "").split("\0")
-    return all(_DOCS.search(path) for path in paths if path)
+def _changed_paths(base: str, head: str) -> list[str]:
+    listed = ask_git("diff", "--name-only", "--no-renames", "-z", base, head) or ""
+    return [path for path in listed.split("\0") if path]

@@ -14,8 +14,10 @@ from fusewatch.runner.timing.statistics import Observation, trimmed_mean, varian
 TAIL_PERCENTILE = 99
 # A call has stalled for as long as it lasts beyond this many usual ones.
 STALL_FACTOR = 2
+# An allocator takes this much more now and then, in a process that does not grow.
+LEAST_GROWTH_MB = 0.2
 
-# With several threads, a slice is quiet if they waited for a core for less than this share of it.
+# A slice is quiet if the waits for a core that could not be subtracted are less than this share of it.
 QUIET_WAIT_SHARE = 0.1
 MIN_QUIET_PAIRS = 4
 # How far contention can bias a round of several threads, as a multiple of the share that they waited.
@@ -75,6 +77,17 @@ class Calls:
         return math.ceil(self.count * (stalls**2).sum() / stalls.sum() ** 2) if stalls.any() else 0
 
     @property
+    def calls_until_stalls_end(self) -> int:
+        """How many calls hold nearly all of the stalled time."""
+        stalled = np.cumsum(
+            [
+                sum(max(call - self._limit_s, 0) for call in (*each.cold_s, *each.calls_s))
+                for each in self.slices
+            ]
+        )
+        return Calls(self.slices[: int(np.searchsorted(stalled, 0.9 * stalled[-1])) + 1]).count
+
+    @property
     def cold_share(self) -> float:
         """By what share the first call after the other side's turn is longer than the later ones."""
         ratios = [each.cold_s[0] / each.call_s for each in self.slices if each.cold_s]
@@ -96,7 +109,7 @@ class Calls:
         before, after = self.slices[first : first + quarter], self.slices[-quarter:]
         grown_mb = min(each.memory_mb for each in after) - min(each.memory_mb for each in before)
         seconds = sum(each.seconds for each in self.slices[first + 1 : len(self.slices) - quarter + 1])
-        return grown_mb / seconds if grown_mb > 0 else 0
+        return grown_mb / seconds if grown_mb > LEAST_GROWTH_MB else 0
 
     @cached_property
     def _limit_s(self) -> float:
@@ -108,14 +121,14 @@ class Calls:
         return np.asarray(np.maximum(every - self._limit_s, 0))
 
 
-def is_quiet(threads: int, *slices: Slice) -> bool:
-    return threads == 1 or all(each.waited_s < QUIET_WAIT_SHARE * each.seconds for each in slices)
+def is_quiet(*slices: Slice) -> bool:
+    return all(each.waited_s < QUIET_WAIT_SHARE * each.seconds for each in slices)
 
 
-def quiet_calls(threads: int, *sides: Sequence[Slice]) -> tuple[list[Calls], float]:
+def quiet_calls(*sides: Sequence[Slice]) -> tuple[list[Calls], float]:
     """Keeps the turns in which no side was disturbed, or else all, with a variance for the doubt."""
     turns = list(zip(*sides, strict=True))
-    quiet = [turn for turn in turns if is_quiet(threads, *turn)]
+    quiet = [turn for turn in turns if is_quiet(*turn)]
     if len(quiet) >= min(MIN_QUIET_PAIRS, len(turns)):
         return [Calls(each) for each in zip(*quiet, strict=True)], 0
     waits = [max(each.waited_s / each.seconds for each in turn) for turn in turns]
@@ -127,14 +140,13 @@ class SideRound:
     """What one process of a side did."""
 
     batch: int
-    threads: int
     slices: list[Slice] = field(default_factory=list)
     # By the name of the metric, those that a process has just once.
     costs: dict[str, float] = field(default_factory=dict)
 
     @cached_property
     def quiet(self) -> Calls:
-        return quiet_calls(self.threads, self.slices)[0][0]
+        return quiet_calls(self.slices)[0][0]
 
     def values(self, calls: Calls | None = None) -> dict[str, float]:
         """Returns each metric by its name. `calls` are those that count, and by default the quiet ones."""
@@ -150,7 +162,7 @@ class SideRound:
 def observe(old: SideRound, new: SideRound) -> dict[str, Observation]:
     """Returns each metric of a round whose slices were timed in pairs."""
     pairs = min(len(old.slices), len(new.slices))
-    (before, after), disturbance = quiet_calls(old.threads, old.slices[:pairs], new.slices[:pairs])
+    (before, after), disturbance = quiet_calls(old.slices[:pairs], new.slices[:pairs])
     olds, news = old.values(before), new.values(after)
     found = {name: observation(name, olds[name], news[name]) for name in olds}
     ratios = log_ratios(before, after)

@@ -15,6 +15,8 @@ SHORT_CALL_S, COLD_SHARE = 0.002, 0.04
 SHIFT_ERRORS = 6
 FEWEST_PAIRS_BEFORE, FEWEST_PAIRS_AFTER = 3, 8
 WARM_UP_MARGIN = 1.25
+# A stall of so many percent of a round, within this share of its calls, would have come again if it ever did.
+EARLY_STALL_PCT, EARLY_SHARE = 3, 0.3
 # Stalls get rounds to suit them once they cost this share of the threshold.
 STALL_SHARE_OF_THRESHOLD = 0.4
 # A round holds up to so many stalls, where they come within this many seconds of a side's calls.
@@ -33,9 +35,9 @@ class Pace:
     # Whether a turn starts with calls that win the caches back.
     rewarms: bool = True
 
-    def untimed_calls(self, round_index: int) -> int:
-        """Rounds start at all places between two stalls alike, or each would miss the same part of one."""
-        return self.warm_up_calls + int(round_index * _GOLDEN_RATIO % 1 * self.calls_per_stall)
+    def offset(self, round_index: int) -> int:
+        """Returns further untimed calls, lest each round meet the stalls at the same places."""
+        return int(round_index * _GOLDEN_RATIO % 1 * self.calls_per_stall)
 
 
 def for_cold_caches(pace: Pace, *sides: SideRound) -> Pace:
@@ -44,9 +46,18 @@ def for_cold_caches(pace: Pace, *sides: SideRound) -> Pace:
     return replace(pace, rewarms=is_needed)
 
 
-def for_warm_up(pace: Pace, old: SideRound, new: SideRound, threshold_pct: float) -> Pace:
-    """Warms up for longer if one side changed its speed within the round, and the other did not."""
-    (before, after), disturbance = quiet_calls(old.threads, old.slices, new.slices)
+def for_warm_up(
+    pace: Pace, old: SideRound, new: SideRound, threshold_pct: float, with_stalls: bool = True
+) -> Pace:
+    """Warms up for longer if one side changed its speed within the round, or stalled only early in it."""
+    for calls in (
+        Calls(side.slices)
+        for side in (old, new)
+        if with_stalls and 100 * side.quiet.stall_share > max(threshold_pct, EARLY_STALL_PCT)
+    ):
+        if (early := calls.calls_until_stalls_end) < EARLY_SHARE * calls.count:
+            return replace(pace, warm_up_calls=pace.warm_up_calls + math.ceil(WARM_UP_MARGIN * early))
+    (before, after), disturbance = quiet_calls(old.slices, new.slices)
     ratios = log_ratios(before, after)
     if disturbance or len(ratios) < FEWEST_PAIRS_BEFORE + FEWEST_PAIRS_AFTER:
         return pace
@@ -54,15 +65,15 @@ def for_warm_up(pace: Pace, old: SideRound, new: SideRound, threshold_pct: float
     ranks = ratios.argsort().argsort() - (len(ratios) - 1) / 2
     places = np.arange(FEWEST_PAIRS_BEFORE, len(ratios) - FEWEST_PAIRS_AFTER + 1)
     turn = int(places[np.argmax(np.cumsum(ranks)[places - 1] ** 2 / (places * (len(ratios) - places)))])
-    early, late = ratios[:turn], ratios[turn:]
-    shift = abs(np.median(early) - np.median(late))
+    first, late = ratios[:turn], ratios[turn:]
+    shift = abs(np.median(first) - np.median(late))
     # What the standard error of a median is for one value, from the median distance to it.
-    spread = 1.86 * np.median(np.abs([*(early - np.median(early)), *(late - np.median(late))]))
-    if shift < max(threshold_pct / 100, SHIFT_ERRORS * spread * math.sqrt(1 / len(early) + 1 / len(late))):
+    spread = 1.86 * np.median(np.abs([*(first - np.median(first)), *(late - np.median(late))]))
+    if shift < max(threshold_pct / 100, SHIFT_ERRORS * spread * math.sqrt(1 / len(first) + 1 / len(late))):
         return pace
     place = next(at for at, each in enumerate(old.slices) if each is before.slices[turn])
-    calls = max(Calls(side.slices[:place]).count for side in (old, new))
-    return replace(pace, warm_up_calls=pace.warm_up_calls + math.ceil(WARM_UP_MARGIN * calls))
+    made = max(Calls(side.slices[:place]).count for side in (old, new))
+    return replace(pace, warm_up_calls=pace.warm_up_calls + math.ceil(WARM_UP_MARGIN * made))
 
 
 def for_stalls(pace: Pace, side: SideRound, threshold_pct: float) -> Pace:

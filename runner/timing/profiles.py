@@ -27,7 +27,8 @@ def profile_in_turns(launches: Sequence[Launch], folder: Path, warm_up_calls: in
         for index, (launch, worker) in enumerate(zip(launches, workers, strict=True)):
             launch.compile(worker, profile_to=folder / f"profile-{index}")
             worker.call("first_call", inputs=launch.inputs)
-            worker.call("repeat", calls=warm_up_calls)
+            if warm_up_calls:
+                worker.call("repeat", calls=warm_up_calls)
             worker.pause()
         profiled = _call_in_turns(workers, MIN_CALLS)
         times = [worker.call("op_times_ms") for worker in workers]

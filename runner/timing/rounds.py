@@ -26,6 +26,12 @@ SHARED_CALL_S, SHORTEST_SHARED_CALL_S = 0.05, 0.007
 # A round that others disturb goes on until it has these pairs, or has lasted this long.
 WANTED_PAIRS = 8
 LONGEST_ROUND_S = 2.4
+# How many times as long a favoured side's turns are.
+FAVOUR = 8
+# A side that has gained this much ends a long round, before the machine's memory does.
+MOST_GAIN_MB = 500
+# A later call of the warm-up that takes this many usual ones does work that was put off from the first.
+DEFERRED_WORK = 10
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,8 @@ class Length:
     # It makes the first of these counts of calls that fits within `within_s`.
     calls: Sequence[int] = ()
     within_s: float = 0
+    # The old side gets short turns, which only show the machine's speed, and need not make as many calls.
+    favours_new: bool = False
 
 
 @dataclass(frozen=True)
@@ -66,9 +74,9 @@ def play_round(
         shares = len(sides) == 2 and all(side.can_share_its_core() for side in sides)
         _load(order, shares)
         start = time.perf_counter()
-        if untimed := pace.untimed_calls(index):
-            for side in order:
-                side.repeat(untimed)
+        for side in order:
+            side.add_deferred_work(side.repeat(pace.warm_up_calls))
+            side.repeat(pace.offset(index))
         turns = _Turns(order, pace, shares, random.Random(index))
         turns.take(length)
         timing_s = time.perf_counter() - start
@@ -82,9 +90,10 @@ def _load(sides: Sequence["_Side"], at_once: bool) -> None:
         )
         called = _ask(group, "first_call", [{"inputs": side.launch.inputs} for side in group])
         warm = _ask(group, "warm_up", [{} for _ in group])
-        for side, compile_s, first_s, call_s in zip(group, compiled, called, warm, strict=True):
+        for side, compile_s, first_s, (call_s, slowest_s) in zip(group, compiled, called, warm, strict=True):
             side.round.costs |= {COMPILE_TIME.name: compile_s, FIRST_CALL.name: 1e3 * first_s}
             side.call_s = call_s
+            side.add_deferred_work(slowest_s)
 
 
 def _ask(sides: Sequence["_Side"], command: str, arguments: Sequence[dict[str, Any]]) -> list[Any]:
@@ -108,28 +117,34 @@ class _Turns:
             SHARED_CALL_S if pace.rewarms else SHORTEST_SHARED_CALL_S
         )
         self._last: _Side | None = None
+        self._favoured: _Side | None = None
 
     def take(self, length: Length) -> None:
         # A quick side fills its turn with calls while a slow one makes one.
         per_call_s = sum(max(side.call_s, min(self._slowest_s, SLICE_S)) for side in self._sides)
         further = next((calls for calls in length.calls if calls * per_call_s <= length.within_s), 0)
         calls, start, quiet = max(self._pace.calls, further), time.perf_counter(), 0
+        self._favoured = next(
+            (side for side in self._sides if length.favours_new and side.name == "new"), None
+        )
+        shares, counted = (
+            self._shares and not self._favoured,
+            [self._favoured] if self._favoured else self._sides,
+        )
         while True:
             for turn in (self._sides, self._sides[::-1]):
                 # ABBA: neither side always goes first, and a steady drift cancels.
-                slices = self._at_once() if self._shares else [self._slice(side) for side in turn]
-                quiet += is_quiet(self._sides[0].round.threads, *slices)
+                quiet += is_quiet(*(self._at_once() if shares else [self._slice(side) for side in turn]))
             seconds = time.perf_counter() - start
-            has_pairs = self._shares or quiet >= WANTED_PAIRS or seconds >= LONGEST_ROUND_S
-            if (
-                has_pairs
-                and seconds >= max(ROUND_S, length.seconds)
-                and all(side.calls >= calls for side in self._sides)
-            ):
+            has_pairs = shares or quiet >= WANTED_PAIRS or seconds >= LONGEST_ROUND_S
+            is_long = seconds >= max(ROUND_S, length.seconds) and all(side.calls >= calls for side in counted)
+            if (has_pairs and is_long) or any(side.gained_mb > MOST_GAIN_MB for side in self._sides):
                 return
 
     def _slice(self, side: "_Side") -> Slice:
-        length: dict[str, Any] = {"seconds": SLICE_S}
+        length: dict[str, Any] = {
+            "seconds": FAVOUR * max(SLICE_S, self._slowest_s) if side is self._favoured else SLICE_S
+        }
         is_cold = self._last is not side
         if (
             is_cold
@@ -153,8 +168,8 @@ class _Turns:
 
 class _Side:
     def __init__(self, name: SideName, launch: Launch, worker: Child) -> None:
-        self._name, self.launch, self.worker = name, launch, worker
-        self.round = SideRound(launch.batch, len(launch.cores))
+        self.name, self.launch, self.worker = name, launch, worker
+        self.round = SideRound(launch.batch)
         self.call_s, self.calls = 0.0, 0
 
     def load_backend(self) -> None:
@@ -168,11 +183,20 @@ class _Side:
     def can_share_its_core(self) -> bool:
         return self.launch.can_share_its_core and bool(_ask([self], "counts_waits", [{}])[0])
 
-    def repeat(self, calls: int) -> None:
+    def repeat(self, calls: int) -> float:
+        """Returns the seconds of the slowest call."""
         # In parts, since the timeout is for about one call.
         step = max(1, int(1 / self.call_s))
-        for done in range(0, calls, step):
-            _ask([self], "repeat", [{"calls": min(step, calls - done)}])
+        parts = (min(step, calls - done) for done in range(0, calls, step))
+        return max((float(_ask([self], "repeat", [{"calls": part}])[0]) for part in parts), default=0)
+
+    def add_deferred_work(self, call_s: float) -> None:
+        if call_s > DEFERRED_WORK * self.call_s:
+            self.round.costs[FIRST_CALL.name] += 1e3 * call_s
+
+    @property
+    def gained_mb(self) -> float:
+        return self.round.slices[-1].memory_mb - self.round.slices[0].memory_mb
 
     def add(self, reply: dict[str, Any]) -> Slice:
         self.round.slices.append(timed := Slice(**reply))
@@ -183,7 +207,7 @@ class _Side:
         with self.turn():
             self.round.costs[PEAK_MEMORY.name] = self.worker.call("peak_memory_mb")
             if outputs_to:
-                self.worker.call("run", inputs=self.launch.inputs, outputs=outputs_to / f"{self._name}.npz")
+                self.worker.call("run", inputs=self.launch.inputs, outputs=outputs_to / f"{self.name}.npz")
         return self.round
 
     @contextmanager
@@ -191,5 +215,5 @@ class _Side:
         try:
             yield
         except ChildError as error:
-            raise SideError(self._name, error) from error
+            raise SideError(self.name, error) from error
         self.worker.pause()

@@ -1,22 +1,32 @@
 """Plays rounds until a row is settled, and makes them long enough for what its sides turn out to do."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
-from fusewatch.db.document.metrics import RATE, TRANSFORM_TIME
+from fusewatch.db.document.metrics import MEMORY_GROWTH, RATE, TRANSFORM_TIME
 from fusewatch.runner.timing.calls import Calls, SideRound, observation, observe
 from fusewatch.runner.timing.launch import Launch, SideName
-from fusewatch.runner.timing.pace import Pace, for_cold_caches, for_slow_signs, for_stalls, for_warm_up
+from fusewatch.runner.timing.pace import (
+    FEWEST_CALLS_FOR_GROWTH,
+    Pace,
+    for_cold_caches,
+    for_slow_signs,
+    for_stalls,
+    for_warm_up,
+)
 from fusewatch.runner.timing.rounds import Length, Round, play_round
-from fusewatch.runner.timing.stopping import MIN_ROUNDS, Rule, Tally
+from fusewatch.runner.timing.stopping import MIN_ROUNDS, Rule, Tally, is_suspected
 
 # The first round is long, to show a side that tunes itself, a leak, or a slow call among many.
 LONG_ROUND_S, LONG_ROUND_CALLS = 1.5, (64,)
 MOST_LONG_ROUNDS = 3
-# Before a row is `same`, the new side makes so many calls in one process, to show a rare stall.
-ENDURANCE_CALLS = (1024, 512)
-# Each of those may take this share of the budget. A small budget allows these seconds, or all that it has.
+# That may take this share of the budget. A small budget allows these seconds, or all that it has.
 LOOK_SHARE, SHORTEST_LOOK_S = 0.4, 3
+# Before a row passes, the new side makes so many calls in one process, if they fit in the budget.
+ENDURANCE_CALLS = (1024, 512)
+# A side that seems to leak runs until it would have gained this much, within the budget or these seconds.
+OUTLASTED_MB, SHORTEST_OUTLASTING_S = 20, 6
 
 Tell = Callable[[str], None]
 
@@ -32,6 +42,11 @@ class Timing:
         self.tally = Tally(rule)
         self._played = 0
         self._long_rounds_left, self._has_endured = (0, True) if pace else (MOST_LONG_ROUNDS, False)
+        self._has_outlasted = pace is not None
+        # The new side's growth once its caches are full, where it turned out to have some to fill.
+        self._late_growth: float | None = None
+        # Whether the new side's calls are too long for the look at rare stalls.
+        self.is_shortsighted = False
         self._look_s = max(LOOK_SHARE * rule.budget_s, min(rule.budget_s, SHORTEST_LOOK_S))
 
     def settle(
@@ -46,13 +61,18 @@ class Timing:
                 tell(f"round {len(self.rounds) + 1}")
                 self._play({"old": old, "new": new}, together, outputs_to)
                 outputs_to = None
-            elif (
-                self._has_endured or self.tally.change(RATE.name).verdict != "same" or self.tally.is_regressed
+            elif not self._has_outlasted and self._seems_to_leak:
+                tell("seeing whether its memory stops growing")
+                self._outlast(new)
+            elif not (
+                self._has_endured
+                or self.tally.is_regressed
+                or self.tally.change(RATE.name).verdict == "worse"
             ):
-                return self
-            else:
                 tell("looking for rare stalls")
-                self._endure(new)
+                self._endure({"old": old, "new": new} if together else {"new": new})
+            else:
+                return self
 
     def settle_transform(
         self, first: tuple[float, float], again: Callable[[int], tuple[float, float]]
@@ -90,23 +110,58 @@ class Timing:
                 self.pace = for_stalls(self.pace, side, self.rule.threshold_pct)
         self.rounds.append(played)
         self.tally.add(observe(old, new))
+        self._apply_late_growth()
 
-    def _endure(self, launch: Launch) -> None:
-        """Runs the new side alone for longer than a round. If that shows more, the rounds start afresh."""
+    def _endure(self, launches: dict[SideName, Launch]) -> None:
+        """Runs the new side for longer than a round. If that shows more, the rounds start afresh."""
         self._has_endured = True
-        made = max(Calls(each.sides[1].slices).count for each in self.rounds)
+        made = [Calls(each.sides[1].slices).count for each in self.rounds]
         old, last = self.rounds[0].sides
-        counts = [calls for calls in ENDURANCE_CALLS if made < calls <= self._look_s / last.quiet.mean_s]
-        if not counts:
+        counts = [calls for calls in ENDURANCE_CALLS if calls * last.quiet.mean_s <= self.rule.budget_s]
+        self.is_shortsighted = max([*made, *counts]) < max(ENDURANCE_CALLS, default=0)
+        if not counts or counts[0] <= max(made):
             return
-        played = play_round({"new": launch}, Pace(self.pace.warm_up_calls, counts[0], rewarms=False))
+        long_pace = Pace(self.pace.warm_up_calls, counts[0], rewarms=False)
+        played = play_round(launches, long_pace, length=Length(favours_new=True))
         self.spent_s += played.timing_s
-        [new] = played.sides
-        pace = for_slow_signs(self.pace, old, new, self.rule, with_tail=False)
-        pace = for_stalls(pace, new, self.rule.threshold_pct)
-        if pace.calls > min(Calls(each.sides[1].slices).count for each in self.rounds):
+        new, threshold_pct = played.sides[-1], self.rule.threshold_pct
+        pace = (
+            for_warm_up(self.pace, played.sides[0], new, threshold_pct, with_stalls=False)
+            if len(launches) == 2
+            else self.pace
+        )
+        if self._late_growth is None:
+            pace = for_slow_signs(pace, old, new, self.rule, with_tail=False)
+        pace = for_stalls(pace, new, threshold_pct)
+        if pace.calls > min(made) or pace.warm_up_calls > self.pace.warm_up_calls:
             self.pace, self.rounds = pace, []
             self.tally.forget_rounds()
+
+    @property
+    def _seems_to_leak(self) -> bool:
+        name = MEMORY_GROWTH.name
+        return self.rule.judges(name) and is_suspected(name, self.tally.change(name))
+
+    def _outlast(self, launch: Launch) -> None:
+        """Runs the new side until a cache that matters to nobody would be full, or a collector has run."""
+        self._has_outlasted = True
+        seen = self.tally.change(MEMORY_GROWTH.name).new or 0
+        seconds = max(min(OUTLASTED_MB / seen, self.rule.budget_s), SHORTEST_OUTLASTING_S)
+        calls = max(int(seconds / self.rounds[-1].sides[1].quiet.mean_s), FEWEST_CALLS_FOR_GROWTH)
+        played = play_round({"new": launch}, Pace(self.pace.warm_up_calls, calls, rewarms=False))
+        self.spent_s += played.timing_s
+        slices = played.sides[0].slices
+        if (
+            len(slices) >= FEWEST_CALLS_FOR_GROWTH
+            and (late := Calls(slices[len(slices) // 3 :]).growth_mb_per_s) < seen / 3
+        ):
+            self._late_growth = late
+            self._apply_late_growth()
+
+    def _apply_late_growth(self) -> None:
+        if self._late_growth is not None:
+            seen = self.tally.observations[MEMORY_GROWTH.name]
+            seen[:] = [replace(each, new=min(each.new, self._late_growth)) for each in seen]
 
 
 def _play_apart(

@@ -125,7 +125,7 @@ class Tally:
         # Once the row is red, another metric gets a few rounds if it looks worse by itself.
         if wanted and RATE.name not in wanted and self.is_regressed:
             is_slower = self.change(RATE.name).verdict == "worse"
-            own = [name for name in wanted if not (is_slower and METRICS[name].is_per_call)]
+            own = [name for name in wanted if not (is_slower and METRICS[name].rate_power < 0)]
             is_early = len(self.observations[RATE.name]) < ROUNDS_FOR_A_SUSPECT
             return is_early and any(is_suspected(name, self.change(name)) for name in own)
         return bool(wanted)

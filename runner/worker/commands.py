@@ -128,7 +128,7 @@ class Worker:
         self._first_s = meters.time_once(bind_and_call)[1]
         return self._first_s
 
-    def warm_up(self) -> float:
+    def warm_up(self) -> tuple[float, float]:
         return meters.warm_up(self._call, self._first_s)
 
     def time(self, **length: Any) -> dict[str, Any]:
@@ -137,9 +137,9 @@ class Worker:
     def counts_waits(self) -> bool:
         return meters.counts_waits()
 
-    def repeat(self, calls: int) -> None:
-        for _ in range(calls):
-            self._call()
+    def repeat(self, calls: int) -> float:
+        """Returns the seconds of the slowest call."""
+        return float(max(meters.time_slice(self._call, 0, calls)["calls_s"]))
 
     def op_times_ms(self) -> dict[str, float]:
         return self._backend.op_times_ms()

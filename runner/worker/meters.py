@@ -48,38 +48,41 @@ _COUNTS_WAITS = counts_waits()
 class Stopwatch:
     """Tells the time that our own work took from the time that other processes or the host had our core."""
 
-    def __init__(self, all_threads: bool = True) -> None:
-        """Without `all_threads`, only the waits of this thread count."""
-        self._all_threads = all_threads
+    def __init__(self) -> None:
         self._began = time.perf_counter()
-        self._waited, self._children_cpu = self._read()
+        self._counters = _counters()
         self._sleeps, self._cpu = _sleeps(), time.process_time()
 
     def stop(self, cores: int) -> Stopwatch:
         own_cpu_s = time.process_time() - self._cpu
         has_slept = _sleeps() > self._sleeps or not _COUNTS_WAITS
-        waited, children_cpu = self._read()
-        self.cpu_s = own_cpu_s + max(children_cpu - self._children_cpu, 0.0)
-        self.waited_s = max(waited - self._waited, 0.0)
-        wall_s = time.perf_counter() - self._began
-        if cores == 1 and not has_slept:
-            # Unlike the waits, this also leaves out what a hypervisor took.
-            self.own_s = min(wall_s, self.cpu_s)
-        else:
+        waited_s, all_waited_s, children_s = (
+            max(now - then, 0.0) for now, then in zip(_counters(), self._counters)
+        )
+        wall_s, self.cpu_s = time.perf_counter() - self._began, own_cpu_s + children_s
+
+        def without(waits_s: float) -> float:
             # The CPU time keeps us from also forgiving threads of our own that fight over a core.
-            self.own_s = min(wall_s, max(wall_s - self.waited_s, self.cpu_s / cores))
+            return min(wall_s, max(wall_s - waits_s, self.cpu_s / cores))
+
+        # A thread that never slept was held up for all the rest, if only by a hypervisor.
+        self.own_s = without(waited_s if has_slept or cores > 1 else wall_s)
+        # Whether the call waited for those other threads is unknown, so their waits cannot be subtracted.
+        self.doubtful_s = all_waited_s if cores > 1 else max(self.own_s - without(all_waited_s), 0.0)
         return self
 
-    def _read(self) -> tuple[float, float]:
-        """Returns the seconds that threads were runnable but not running, and our children's CPU time."""
-        waited_ns = children_ns = 0
-        ours, this = os.getpid(), threading.get_native_id()
-        for process, thread in _threads(ours):
-            if len(fields := _read(f"/proc/{process}/task/{thread}/schedstat").split()) > 1:
-                waited_ns += int(fields[1]) * (self._all_threads or thread == this)
-                children_ns += int(fields[0]) * (process != ours)
-        ended = resource.getrusage(resource.RUSAGE_CHILDREN)
-        return waited_ns / 1e9, children_ns / 1e9 + ended.ru_utime + ended.ru_stime
+
+def _counters() -> tuple[float, float, float]:
+    """Returns the seconds that this thread and all threads waited for a core, and the children's CPU time."""
+    waited_ns = all_waited_ns = children_ns = 0
+    ours, this = os.getpid(), threading.get_native_id()
+    for process, thread in _threads(ours):
+        if len(fields := _read(f"/proc/{process}/task/{thread}/schedstat").split()) > 1:
+            waited_ns += int(fields[1]) * (thread == this)
+            all_waited_ns += int(fields[1])
+            children_ns += int(fields[0]) * (process != ours)
+    ended = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return waited_ns / 1e9, all_waited_ns / 1e9, children_ns / 1e9 + ended.ru_utime + ended.ru_stime
 
 
 def _threads(process: int) -> Iterator[tuple[int, int]]:
@@ -109,7 +112,7 @@ def _sleeps() -> int:
 def time_once(work: Callable[[], T]) -> tuple[T, float]:
     """Returns what the work gives, and the seconds that it took apart from waiting for a core."""
     cores = len(os.sched_getaffinity(0))
-    stopwatch = Stopwatch(all_threads=cores == 1)
+    stopwatch = Stopwatch()
     return work(), stopwatch.stop(cores).own_s
 
 
@@ -138,7 +141,7 @@ def time_slice(
             cold_calls, until, wanted = len(times), now + seconds, len(times) + calls
         if is_over or (now - last > LAP_S and cores == 1):
             stopwatch.stop(cores)
-            cpu_s, waited_s = cpu_s + stopwatch.cpu_s, waited_s + stopwatch.waited_s
+            cpu_s, waited_s = cpu_s + stopwatch.cpu_s, waited_s + stopwatch.doubtful_s
             # Threads on several cores stall each other when one loses its core, which no subtraction undoes.
             if cores == 1:
                 times[lap:] = without_waits(times[lap:], stopwatch.own_s)
@@ -167,16 +170,16 @@ def without_waits(times: list[float], own_s: float) -> list[float]:
     return [each * own_s / (total - taken) for each in times]
 
 
-def warm_up(call: Callable[[], Any], first_s: float) -> float:
-    """Calls until the calls get no quicker, or for a second. Returns the seconds of the quickest."""
-    quickest, spent_s = first_s, first_s
+def warm_up(call: Callable[[], Any], first_s: float) -> tuple[float, float]:
+    """Calls until the calls get no quicker, or for a second. Returns the least and the most seconds."""
+    quickest, slowest, spent_s = first_s, 0.0, first_s
     while True:
         calls_s = time_slice(call, WARM_UP_SPELL_S)["calls_s"]
-        is_steady = min(calls_s) > (1 - STILL_WARMING) * quickest
-        quickest, spent_s = min(quickest, *calls_s), spent_s + sum(calls_s)
+        is_steady = (1 - STILL_WARMING) * quickest < min(calls_s) < 2 * quickest
+        quickest, slowest, spent_s = min(quickest, *calls_s), max(slowest, *calls_s), spent_s + sum(calls_s)
         # The next spell would take as long as this one.
         if is_steady or spent_s + sum(calls_s) > LONGEST_WARM_UP_S:
-            return quickest
+            return quickest, slowest
 
 
 def _private_memory_mb() -> float:

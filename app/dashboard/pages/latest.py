@@ -159,7 +159,7 @@ def _costlier(history: History, latest: Mapping[int, Point]) -> list[Finding]:
             for point in points_of(frame[frame[f"{metric.name}_low_pct"] > 0], metric)
             if point.id in latest and not (point.fails or point.is_refuted)
             if metric.matters(metric.floored(point.old), point.new, point.threshold_pct)
-            if not (metric.is_per_call and point.speed == "slower")
+            if not (metric.rate_power and point.speed == ("slower" if metric.rate_power < 0 else "faster"))
         }
         spans = [Span(point.series, last=LEVEL_NIGHTS + 1) for point in worse.values()]
         earlier = history.frame(spans=spans, metrics=[RATE, metric]) if spans else frame[:0]

@@ -51,6 +51,7 @@ def test_explain_names_the_optimizer_that_takes_the_compile_time(tmp_path):
     asked = ("explain", "m.onnxtxt", "--variants", "off,fused", "--metric", "compile_time", *QUICK)
     (row,) = fusewatch_json(*asked, cwd=tmp_path)["rows"]
     assert row["culprits"] == ["ConstantFolding"]
+    assert "--metric compile_time" in row["reproduce"]
     assert any("its diff in compile time is" in reason for reason in row["reasons"])
 
 

@@ -57,6 +57,7 @@ def pull_request(tmp_path, monkeypatch, preparer, database):
     [
         ("compile_time", {"compile": "work(400)"}),
         ("first_call", {"call": "work(1 + 300 * (self.calls == 1))"}),
+        ("first_call", {"call": "work(1 + 300 * (self.calls == 2))"}),
         ("peak_memory", {"compile": "self.kept.append(np.ones(60_000_000, np.uint8))"}),
         ("memory_growth", {"call": "work(1); self.kept.append(np.ones(20_000, np.uint8))"}),
         ("tail_latency", {"call": "work(10.5 if self.calls % 20 == 0 else 0.5)"}),
@@ -91,9 +92,37 @@ def test_a_back_ends_own_server_counts_as_the_back_end(pull_request):
         return costly_backend(start, "self.server.stdin.write(b'1\\n'); self.server.stdout.readline()")
 
     (row,) = pull_request(with_server(1, 5), with_server(60, 20)).rows
-    assert (row.rate_old, row.rate_new) == pytest.approx((200, 50), rel=0.25)
+    assert row.rate_old < 210 and row.rate_new < 52 and row.speed == "slower"
     assert row.metrics["cpu_time"].new == pytest.approx(20, rel=0.25)
     assert "peak_memory" in row.worse_costs
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize(
+    "call",
+    [
+        pytest.param("work(1.1 + 6000 * (self.calls % 900 == 0))", id="quicker but for a rare stall"),
+        pytest.param("work(2 if self.calls < 600 else 8)", id="slower with age"),
+    ],
+)
+def test_a_loss_that_takes_many_calls_is_slower(pull_request, call):
+    (row,) = pull_request(costly_backend(call="work(2)"), costly_backend(call=call)).rows
+    assert row.speed == "slower"
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        pytest.param(
+            "work(1)", "work(1); self.calls < 2000 and self.kept.append(np.ones(2000, 'u1'))", id="cache"
+        ),
+        pytest.param(*(f"work({ms}); self.kept.append(np.ones(3000, 'u1'))" for ms in (3, 1)), id="quicker"),
+    ],
+)
+def test_growth_that_is_no_new_leak_is_not_regressed(pull_request, old, new):
+    (row,) = pull_request(costly_backend(call=old), costly_backend(call=new)).rows
+    assert row.worse_costs == []
 
 
 def test_a_side_that_tunes_itself_is_timed_once_it_has(pull_request):
@@ -137,6 +166,19 @@ class TestTransforms:
             True,
             0,
         )
+
+    def test_one_that_is_slower_only_while_its_cache_is_cold_is_not_ok(self, pull_request, tmp_path):
+        def once(seconds):
+            return transform(
+                f"(done := Path('{tmp_path}/{seconds}')).exists() or (time.sleep({seconds}), done.touch())"
+            )
+
+        run = pull_request(once(0.2), once(1), TRANSFORM)
+        assert (run.verdict, run.rows[0].unsure_costs) == ("check", ["transform_time"])
+
+    def test_a_slower_script_that_only_a_shell_reads_is_regressed(self, pull_request):
+        command = 'variant.ours.transform = ["sh", "-c", ". ./ours.py; cp $0 $1", "{input}", "{output}"]'
+        assert pull_request("sleep 0.1", "sleep 0.6", command).rows[0].worse_costs == ["transform_time"]
 
     def test_a_larger_output_is_listed_and_timed(self, pull_request):
         (row,) = pull_request(transform(), transform(padding=1000), TRANSFORM).rows

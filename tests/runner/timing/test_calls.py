@@ -20,7 +20,7 @@ def side(call_ms, calls=400, cold=0, memory=lambda call: 50, seed=0, noise=0.01)
         Slice([times[at + cold]], times[at : at + cold], memory_mb=memory(at))
         for at in range(0, calls, cold + 1)
     ]
-    return SideRound(batch=1, threads=1, slices=slices)
+    return SideRound(batch=1, slices=slices)
 
 
 def steady(call):
@@ -60,9 +60,9 @@ def test_memory_growth(memory, mb_per_s):
 
 def test_several_threads_count_only_the_quiet_pairs():
     quiet, crowded = Slice([0.01], cpu_s=0.02), Slice([0.04], cpu_s=0.04, waited_s=0.04)
-    mixed = observe(SideRound(1, 2, [quiet] * 16), SideRound(1, 2, [quiet] * 4 + [crowded] * 12))["rate"]
+    mixed = observe(SideRound(1, [quiet] * 16), SideRound(1, [quiet] * 4 + [crowded] * 12))["rate"]
     assert (mixed.new / mixed.old, mixed.disturbance) == (1, 0)
-    assert observe(SideRound(1, 2, [quiet] * 12), SideRound(1, 2, [crowded] * 12))["rate"].disturbance > 0
+    assert observe(SideRound(1, [quiet] * 12), SideRound(1, [crowded] * 12))["rate"].disturbance > 0
 
 
 def test_a_neighbours_turn_comes_off_the_call_that_it_hit():
@@ -78,6 +78,15 @@ def test_a_side_that_tunes_itself_is_warmed_up_past_that(tunes):
     assert 40 <= for_warm_up(Pace(), *sides[:: 1 if tunes == "new" else -1], 3).warm_up_calls <= 55
 
 
+def test_a_stall_early_in_a_process_and_never_again_is_warm_up():
+    assert (
+        10
+        <= for_warm_up(Pace(), side(steady), side(lambda call: 10 + 900 * (call == 10)), 3).warm_up_calls
+        < 20
+    )
+    assert for_warm_up(Pace(), side(steady), side(lambda call: 10 + 900 * (call == 300), seed=1), 3) == Pace()
+
+
 def test_stalls_noise_and_a_machines_drift_are_no_warm_up():
     for seed in range(50):
         drift, stalls = (lambda call: 10 + 5 * (call < 30)), (lambda call: 10 + 50 * (call % 10 == 0))
@@ -89,7 +98,7 @@ def test_stalls_noise_and_a_machines_drift_are_no_warm_up():
 def test_rounds_hold_a_rare_stall_and_start_anywhere_between_two():
     pace = for_stalls(Pace(), side(lambda call: 10 + 600 * (call == 1000), 1024), 3)
     assert pace.calls == pace.calls_per_stall == 1024
-    starts = sorted(pace.untimed_calls(index) for index in range(8))
+    starts = sorted(pace.offset(index) for index in range(8))
     assert max(np.diff([*starts, 1024])) < 200
     assert for_stalls(Pace(), side(lambda call: 10 + 30 * (call == 1000), 1024), 3) == Pace()
 

@@ -25,7 +25,7 @@ def recorded():
     models = {}
     for (model, _), part in calls.groupby(["model", "pair"]):
         old, new = part.old_us.to_numpy() / 1e6, part.new_us.to_numpy() / 1e6
-        sides = (SideRound(1, 1, [Slice([call]) for call in side]) for side in (old, new))
+        sides = (SideRound(1, [Slice([call]) for call in side]) for side in (old, new))
         models.setdefault(model, []).append((observe(*sides)["rate"], old.sum() + new.sum()))
     return list(models.values())
 
