@@ -120,7 +120,7 @@ _IDLE = [
     Scenario("leak1kB-0.1ms", "memory_growth", {"call": 0.1}, {"leak": 1000}),
     Scenario("leak100kB-10ms", "memory_growth", {"call": 10}, {"leak": 100_000}),
     Scenario("leak", "memory_growth", {"call": 1}, {"leak": 1250}),
-    Scenario("size", "model_size", {"call": 1, "PADDING": 1000}, {"PADDING": 1100}),
+    Scenario("size", "model_size", {"call": 1, "PADDING": 20_000}, {"PADDING": 22_000}),
     Scenario("burn", "cpu_time", {"own_thread": 4}, {"other_thread": 2}, threads=2),
     Scenario(
         "lost-thread",

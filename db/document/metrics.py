@@ -105,7 +105,7 @@ MEMORY_GROWTH = Metric(
     rate_power=1,
 )
 CPU_TIME = Metric("cpu_time", "CPU time", "ms", 25, least_change=0.1, gates=False, rate_power=-1, floor=1e-3)
-MODEL_SIZE = Metric("model_size", "model size", "MB", 5, least_change=0.001, gates=False, floor=1e-6)
+MODEL_SIZE = Metric("model_size", "model size", "MB", 5, least_change=0.1, gates=False, floor=1e-6)
 METRICS = {
     metric.name: metric
     for metric in (

@@ -293,7 +293,9 @@ def _confirmation(line: Mapping[Any, Any], metric: Metric) -> Confirmation:
         verdict = RATE_VERDICTS.get(line["speed"], "unsure")
     # The night has pointed at this one metric, so its interval is evidence enough.
     elif low_pct > 0 and metric.matters(old, new, threshold_pct):
-        verdict = "worse"
+        has_moved = line["speed"] in ("slower", "faster")
+        expected = old * (line["rate_new"] / line["rate_old"]) ** metric.rate_power if has_moved else old
+        verdict = "worse" if new > expected and metric.matters(expected, new, threshold_pct) else "unsure"
     elif high_pct <= 0 or (
         high_pct > 0 and not metric.matters(old, old * (1 + high_pct / 100), threshold_pct)
     ):

@@ -68,3 +68,10 @@ def test_the_overview_and_a_comparison_of_two_nights_show_it_before_any_alert(ni
     nights.play(20, row(compile_time=(1, 1), peak_memory=(100, 300)))
     with nights.database.reading_history() as reader:
         assert read_latest(History(reader), "synthetic").costlier == []
+
+
+def test_a_tail_that_is_confirmed_only_as_far_as_the_rate_fell_raises_no_alert_of_its_own(nights):
+    nights.play(8, row(tail_latency=(10, 10)))
+    nights.store(row(0.5, tail_latency=(10, 40)))
+    nights.confirm_row(row(0.5, "slower", tail_latency=(10, 20)), confirms_metrics=["rate", "tail_latency"])
+    assert [alert.kind for alert in nights.update().new] == ["rate"]
