@@ -6,7 +6,7 @@ from fusewatch.app.tables import text
 from fusewatch.app.tables.formats import Format
 from fusewatch.app.tables.listing import print_listing
 from fusewatch.db.document.alert import Alert, Night
-from fusewatch.db.document.metrics import metric_named
+from fusewatch.db.document.metrics import MEMORY_GROWTH, metric_named
 from fusewatch.runner.history.groups import Group, groups_of
 
 _CONDITIONS = {
@@ -63,7 +63,9 @@ def _what(alert: Alert) -> str:
     if alert.levels is None:
         return _CONDITIONS.get(alert.kind, alert.kind)
     how = " by creep" if alert.kind == "creep" else ", confirmed" if alert.confirmed else ""
-    return f"{metric_named(alert.levels.metric).label} {text.diff(alert.diff_pct)}{how}"
+    metric = metric_named(alert.levels.metric)
+    # Most leaks start from nothing, of which a percentage says nothing.
+    return f"{metric.label} {'rose' if metric is MEMORY_GROWTH else text.diff(alert.diff_pct)}{how}"
 
 
 def _lines(group: Group) -> list[dict[str, object]]:

@@ -52,15 +52,15 @@ def case_chart(
     if alone:
         titles += ["Samples per second, where no yardstick ran"] * ratios
         drawing.panel([(point, point.new) for point in alone], "%{y:,.4r} a second", len(titles))
-    panels = {
-        f"{text.capitalised(metric.label)}, {metric.unit}": view.frame[f"{metric.name}_new"]
+    panels = [
+        (metric.name, f"{text.capitalised(metric.label)}, {metric.unit}", view.frame[f"{metric.name}_new"])
         for metric in COSTS
-    }
+    ]
     # Kept on its logarithmic axis, which has no place for zero.
-    panels[_ERROR] = view.frame["tolerance_used"].clip(1e-4, 1e3)
-    for title, values in panels.items():
+    for name, title, values in [*panels, (_ERROR, _ERROR, view.frame["tolerance_used"].clip(1e-4, 1e3))]:
         if values.notna().any():
             titles.append(title)
+            drawing.axes[name] = len(titles)
             drawing.panel(list(zip(view.points, values.tolist(), strict=True)), "%{y:.3~r}", len(titles))
     drawing.events(view, steps)
     marked = _breaks(view, ratios) | marked
@@ -100,8 +100,10 @@ class _Drawing:
     ) -> None:
         self._styles, self._dashes, self._front, self._detailed = styles, dashes, front, detailed
         self.traces: list[Trace] = []
-        # The axis and the height of each point's rate.
-        self._places: dict[tuple[str, str], tuple[int, float]] = {}
+        # By the name of a metric other than the rate.
+        self.axes: dict[str, int] = {}
+        # For each variant and run, its height on each axis, that of the rate first.
+        self._places: defaultdict[tuple[str, str], dict[int, float]] = defaultdict(dict)
 
     def ratios(self, track: Track, scale: float) -> None:
         values = [value * scale for value in track.values]
@@ -128,18 +130,19 @@ class _Drawing:
         ]
         self._marks("square-open", 13, PLAIN_COLOUR, found)
         points = {(point.series.variant, point.run.document.run): point for point in view.points}
-        alerts = [
-            (points[place], f"alert: {alert.kind.replace('_', ' ')}, {alert.state}")
-            for alert in view.alerts
-            if (place := (alert.variant, alert.first_bad.run)) in points
-        ]
-        self._marks("circle-open", 20, BAD_COLOUR, alerts)
+        alerts = defaultdict(list)
+        for alert in view.alerts:
+            if point := points.get((alert.variant, alert.first_bad.run)):
+                axis = self.axes.get(alert.levels.metric) if alert.levels else None
+                alerts[axis].append((point, f"alert: {alert.kind.replace('_', ' ')}, {alert.state}"))
+        for axis, marks in alerts.items():
+            self._marks("circle-open", 20, BAD_COLOUR, marks, axis)
 
     def _trace(self, points: list[Point], values: list[float], shown: str, axis: int) -> Trace:
         series = points[0].series
         variant, style = series.variant, self._styles[series.variant]
         for point, value in zip(points, values, strict=True):
-            self._places.setdefault((variant, point.run.document.run), (axis, value))
+            self._places[variant, point.run.document.run].setdefault(axis, value)
         # A percent sign would open a field of the template.
         about = plain(", ".join(filter(None, (variant, series.cpu)))).replace("%", "&#37;")
         trace = {
@@ -161,12 +164,15 @@ class _Drawing:
         self.traces.append(trace)
         return trace
 
-    def _marks(self, symbol: str, size: int, colour: str, marks: list[tuple[Point, str]]) -> None:
+    def _marks(
+        self, symbol: str, size: int, colour: str, marks: list[tuple[Point, str]], on_axis: int | None = None
+    ) -> None:
         # A night on which the model did not run has no height of its own.
-        floor = 1, min((height for axis, height in self._places.values() if axis == 1), default=0)
+        floor = 1, min((heights[1] for heights in self._places.values() if 1 in heights), default=0)
         by_axis = defaultdict(list)
         for point, what in marks:
-            axis, height = self._places.get((point.series.variant, point.run.document.run), floor)
+            heights = self._places.get((point.series.variant, point.run.document.run), {})
+            axis, height = next((each for each in heights.items() if on_axis in (None, each[0])), floor)
             by_axis[axis].append((point, what, height))
         marker = {
             "symbol": symbol,
