@@ -104,8 +104,9 @@ def _stalls(period: int, call_ms: float) -> Scenario:
 
 # Each fault is at twice its metric's threshold, or at twice its least change, unless its name says otherwise.
 _IDLE = [
-    Scenario("same", None, 100, 100, repeats=80),
-    Scenario("same", None, 100, 100, threads=2, repeats=20),
+    Scenario("same", None, 100, 100, repeats=20),
+    Scenario("same-small", None, 10, 10, repeats=65),
+    Scenario("same-small", None, 10, 10, threads=2, repeats=15),
     Scenario("1pct", "rate", 100, 101, threshold=0.5, repeats=10),
     Scenario("0.5pct", "rate", 200, 201, threshold=0.25, repeats=10),
     _stalls(5, 1),
@@ -270,7 +271,7 @@ def summarise(outcomes: Sequence[Outcome]) -> None:
 
 def summarise_replays(outcomes: Sequence[Outcome]) -> None:
     for load in ("idle", "busy"):
-        names = [each.name for each in SCENARIOS if each.change == "same" and each.name.endswith(load)]
+        names = [each.name for each in SCENARIOS if each.change.startswith("same") and each.name.endswith(load)]
         recordings = [
             [one for each in outcomes if each["scenario"] == name for one in each["rounds"]] for name in names
         ]
