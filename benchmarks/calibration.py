@@ -271,7 +271,9 @@ def summarise(outcomes: Sequence[Outcome]) -> None:
 
 def summarise_replays(outcomes: Sequence[Outcome]) -> None:
     for load in ("idle", "busy"):
-        names = [each.name for each in SCENARIOS if each.change.startswith("same") and each.name.endswith(load)]
+        names = [
+            each.name for each in SCENARIOS if each.change.startswith("same") and each.name.endswith(load)
+        ]
         recordings = [
             [one for each in outcomes if each["scenario"] == name for one in each["rounds"]] for name in names
         ]

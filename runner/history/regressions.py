@@ -190,10 +190,15 @@ def _alert_on(change: Change, track: Track) -> Alert:
 
 
 def _is_worth_an_alert(change: Change, track: Track, case: CaseHistory) -> bool:
-    before, after = (
-        track.points[: change.last_good + 1][-RECENT_NIGHTS:],
-        track.points[change.first_bad :][:RECENT_NIGHTS],
-    )
+    halfway = math.sqrt(change.before * change.after)
+    nights = [
+        (point, track.loss(halfway, value) > 0)
+        for point, value in zip(track.points, track.values, strict=True)
+    ]
+    # Only those at the change's own levels, since it may have ended after a night or two.
+    before = [point for point, is_bad in nights[: change.last_good + 1] if not is_bad][-RECENT_NIGHTS:]
+    after = [point for point, is_bad in nights[change.first_bad :] if is_bad][:RECENT_NIGHTS]
+    before = before or [track.points[change.last_good]]
     size = track.metric.floored(statistics.median(point.new for point in before)) * abs(change.diff_pct) / 100
     loss = track.loss(change.before, change.after)
     return size > track.metric.least_change and not _follows_rate(track, before, after, loss, case)

@@ -38,11 +38,12 @@ def test_each_metric_alerts_and_recovers(nights, name):
     assert nights.found() == [(name, "c7", "c8", "recovered")]
 
 
-def test_times_that_only_follow_the_rate_raise_no_alert_of_their_own(nights):
-    for count, longer in ((8, 100), (8, 200)):
+@pytest.mark.parametrize("bad_nights", [2, 3, 8])
+def test_times_that_only_follow_the_rate_raise_no_alert_of_their_own(nights, bad_nights):
+    for count, longer in ((4, 100), (bad_nights, 400), (6, 100)):
         costs = dict.fromkeys(("tail_latency", "first_call", "cpu_time"), (100, longer))
         nights.play(count, row(100 / longer, **costs))
-    assert nights.found() == [("rate", "c7", "c8", "open")]
+    assert nights.found() == [("rate", "c3", "c4", "recovered")]
 
 
 @pytest.mark.parametrize(("again", "alerts"), [(10, [("memory_growth", "c7", "c8", "open")]), (0, [])])
