@@ -51,7 +51,7 @@ def _call_in_turns(workers: Sequence[Child], least: int) -> list[float]:
 def adding_up(times: Mapping[str, float], profiled_ms: float, call_ms: float) -> dict[str, float]:
     """Gives each op its share of `call_ms`. The profiler's cost and a neighbour's turns inflate raw times."""
     total = sum(times.values())
-    if total <= 0:
+    if not times or min(times.values()) < 0:
         return {}
     shares = dict(times)
     if total < (1 - LEAST_SHARE_BETWEEN_OPS) * profiled_ms:

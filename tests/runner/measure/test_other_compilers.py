@@ -140,12 +140,11 @@ def test_what_neither_build_has_is_an_error_and_no_known_failure(settings, cause
 def test_a_back_end_is_timed_until_its_device_is_idle():
     result = run("backend = 'toy:Toy'\nbackend_options.device = 'Toy 9000'\nenvironment.TOY_SECONDS = 0.002")
     [row] = result.rows
-    assert (row.speed, row.accuracy, row.ops_new, row.new.op_times_ms) == (
-        "slower",
-        "passed",
-        {"Max": 1},
-        {"Max": 0},
-    )
+    assert (row.speed, row.accuracy, row.ops_new) == ("slower", "passed", {"Max": 1})
+    assert row.new.op_times_ms == {
+        "(between ops)": pytest.approx(1e3 * row.batch / row.rate_new, 0.001),
+        "Max": 0,
+    }
     assert row.new.p50_ms >= 2
     assert (row.old.runtime.split()[0], row.new.runtime) == ("onnxruntime", "toy 1.0")
     assert result.machine.device == row.machine.device == "Toy 9000"

@@ -46,11 +46,11 @@ def measured(monkeypatch, tmp_path):
     """The id of each row that is measured, with the number of rows that its rule allows for."""
     seen = []
 
-    def measure_row(row, workspace, rule, tell):
-        seen.append((row.id, rule.rows))
+    def measure_row(row, workspace, timing, tell):
+        seen.append((row.id, timing.rule.rows))
         return make_row(id=row.id, case=row.case.name)
 
-    monkeypatch.setattr("fusewatch.runner.measure.execution.measure_row", measure_row)
+    monkeypatch.setattr("fusewatch.runner.measure.cases.measure_row", measure_row)
     monkeypatch.chdir(tmp_path)
     for name in ("FUSEWATCH_PIPELINE", "CI_PIPELINE_ID", "BUILDKITE_BUILD_ID"):
         monkeypatch.delenv(name, raising=False)
