@@ -32,12 +32,21 @@ class Pace:
     # The fewest timed calls of each side.
     calls: int = 2
     calls_per_stall: int = 0
+    # A call of the slowest side that stalls. The two counts above are for it.
+    stalling_call_s: float = 0
     # Whether a turn starts with calls that win the caches back.
     rewarms: bool = True
 
-    def offset(self, round_index: int) -> int:
+    def calls_of(self, call_s: float) -> int:
+        return max(int(self.calls * self._share(call_s)), 2)
+
+    def offset(self, round_index: int, call_s: float) -> int:
         """Returns further untimed calls, lest each round meet the stalls at the same places."""
-        return int(round_index * _GOLDEN_RATIO % 1 * self.calls_per_stall)
+        return int(round_index * _GOLDEN_RATIO % 1 * self.calls_per_stall * self._share(call_s))
+
+    def _share(self, call_s: float) -> float:
+        """A far slower side would take minutes for as many calls as a quick one makes between two stalls."""
+        return min(2 * self.stalling_call_s / call_s, 1) if self.stalling_call_s else 1
 
 
 def for_cold_caches(pace: Pace, *sides: SideRound) -> Pace:
@@ -83,7 +92,12 @@ def for_stalls(pace: Pace, side: SideRound, threshold_pct: float) -> Pace:
         return pace
     period = max(calls.calls_per_stall, pace.calls_per_stall)
     stalls = min(max(int(STALLS_WITHIN_S / (period * calls.mean_s)), 1), STALLS_PER_ROUND)
-    return replace(pace, calls=max(pace.calls, stalls * period), calls_per_stall=period)
+    return replace(
+        pace,
+        calls=max(pace.calls, stalls * period),
+        calls_per_stall=period,
+        stalling_call_s=max(pace.stalling_call_s, calls.mean_s),
+    )
 
 
 def for_slow_signs(pace: Pace, old: SideRound, new: SideRound, rule: Rule, with_tail: bool) -> Pace:

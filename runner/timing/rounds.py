@@ -66,7 +66,7 @@ def play_round(
     with ExitStack() as stack:
         sides = [_Side(name, each, stack.enter_context(each.start())) for name, each in launches.items()]
         order = sides[::-1] if index % 2 else sides
-        # They import at once, but then take turns, so that the compile time is worth recording.
+        # No side compiles while the other is still importing.
         for side in order:
             side.load_backend()
         for side in order:
@@ -76,7 +76,7 @@ def play_round(
         start = time.perf_counter()
         for side in order:
             side.add_deferred_work(side.repeat(pace.warm_up_calls))
-            side.repeat(pace.offset(index))
+            side.repeat(pace.offset(index, side.call_s))
         turns = _Turns(order, pace, shares, random.Random(index))
         turns.take(length)
         timing_s = time.perf_counter() - start
@@ -123,21 +123,21 @@ class _Turns:
         # A quick side fills its turn with calls while a slow one makes one.
         per_call_s = sum(max(side.call_s, min(self._slowest_s, SLICE_S)) for side in self._sides)
         further = next((calls for calls in length.calls if calls * per_call_s <= length.within_s), 0)
-        calls, start, quiet = max(self._pace.calls, further), time.perf_counter(), 0
         self._favoured = next(
-            (side for side in self._sides if length.favours_new and side.name == "new"), None
+            (each for each in self._sides if length.favours_new and each.name == "new"), None
         )
-        shares, counted = (
-            self._shares and not self._favoured,
-            [self._favoured] if self._favoured else self._sides,
-        )
+        counted = [self._favoured] if self._favoured else self._sides
+        wanted = {side: max(self._pace.calls_of(side.call_s), further) for side in counted}
+        shares, start, quiet = self._shares and not self._favoured, time.perf_counter(), 0
         while True:
             for turn in (self._sides, self._sides[::-1]):
                 # ABBA: neither side always goes first, and a steady drift cancels.
                 quiet += is_quiet(*(self._at_once() if shares else [self._slice(side) for side in turn]))
             seconds = time.perf_counter() - start
             has_pairs = shares or quiet >= WANTED_PAIRS or seconds >= LONGEST_ROUND_S
-            is_long = seconds >= max(ROUND_S, length.seconds) and all(side.calls >= calls for side in counted)
+            is_long = seconds >= max(ROUND_S, length.seconds) and all(
+                side.calls >= wanted[side] for side in wanted
+            )
             if (has_pairs and is_long) or any(side.gained_mb > MOST_GAIN_MB for side in self._sides):
                 return
 

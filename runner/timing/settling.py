@@ -15,7 +15,7 @@ from fusewatch.runner.timing.pace import (
     for_stalls,
     for_warm_up,
 )
-from fusewatch.runner.timing.rounds import Length, Round, play_round
+from fusewatch.runner.timing.rounds import FAVOUR, Length, Round, play_round
 from fusewatch.runner.timing.stopping import MIN_ROUNDS, Rule, Tally, is_suspected
 
 # The first round is long, to show a side that tunes itself, a leak, or a slow call among many.
@@ -64,13 +64,9 @@ class Timing:
             elif not self._has_outlasted and self._seems_to_leak:
                 tell("seeing whether its memory stops growing")
                 self._outlast(new)
-            elif not (
-                self._has_endured
-                or self.tally.is_regressed
-                or self.tally.change(RATE.name).verdict == "worse"
-            ):
+            elif not self._has_endured and self._may_pass:
                 tell("looking for rare stalls")
-                self._endure({"old": old, "new": new} if together else {"new": new})
+                self._endure(old if together else None, new)
             else:
                 return self
 
@@ -112,7 +108,7 @@ class Timing:
         self.tally.add(observe(old, new))
         self._apply_late_growth()
 
-    def _endure(self, launches: dict[SideName, Launch]) -> None:
+    def _endure(self, old_launch: Launch | None, new_launch: Launch) -> None:
         """Runs the new side for longer than a round. If that shows more, the rounds start afresh."""
         self._has_endured = True
         made = [Calls(each.sides[1].slices).count for each in self.rounds]
@@ -121,6 +117,10 @@ class Timing:
         self.is_shortsighted = max([*made, *counts]) < max(ENDURANCE_CALLS, default=0)
         if not counts or counts[0] <= max(made):
             return
+        launches: dict[SideName, Launch] = {"new": new_launch}
+        # The old side only shows the machine's speed, which is not worth most of the time.
+        if old_launch and old.quiet.mean_s < FAVOUR * last.quiet.mean_s:
+            launches = {"old": old_launch, "new": new_launch}
         long_pace = Pace(self.pace.warm_up_calls, counts[0], rewarms=False)
         played = play_round(launches, long_pace, length=Length(favours_new=True))
         self.spent_s += played.timing_s
@@ -136,6 +136,10 @@ class Timing:
         if pace.calls > min(made) or pace.warm_up_calls > self.pace.warm_up_calls:
             self.pace, self.rounds = pace, []
             self.tally.forget_rounds()
+
+    @property
+    def _may_pass(self) -> bool:
+        return not self.tally.is_regressed and self.tally.change(RATE.name).verdict != "worse"
 
     @property
     def _seems_to_leak(self) -> bool:

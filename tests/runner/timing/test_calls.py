@@ -98,7 +98,8 @@ def test_stalls_noise_and_a_machines_drift_are_no_warm_up():
 def test_rounds_hold_a_rare_stall_and_start_anywhere_between_two():
     pace = for_stalls(Pace(), side(lambda call: 10 + 600 * (call == 1000), 1024), 3)
     assert pace.calls == pace.calls_per_stall == 1024
-    starts = sorted(pace.offset(index) for index in range(8))
+    assert (pace.calls_of(0.01), pace.calls_of(1)) == (1024, 21)
+    starts = sorted(pace.offset(index, 0.01) for index in range(8))
     assert max(np.diff([*starts, 1024])) < 200
     assert for_stalls(Pace(), side(lambda call: 10 + 30 * (call == 1000), 1024), 3) == Pace()
 
