@@ -66,7 +66,7 @@ while os.getppid() == parent:
 """
 
 
-TABLES, ROWS = 1000, 34
+TABLES, ROWS = 500, 34
 # One comparison in so many is followed by the one-after-the-other method.
 TRIALS_PER_BASELINE = 4
 _IDENTITY = '<ir_version: 8, opset_import: ["" : 17]> same (float[4] x) => (float[4] y) { y = Identity(x) }'
