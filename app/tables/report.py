@@ -194,12 +194,17 @@ def _row(row: Comparison, test: str, name_is_shared: bool, pair: str) -> Row:
     )
 
 
+def _open_costs(row: Comparison) -> list[str]:
+    """A row that is red spends no rounds on proving its other metrics fine, so that is no news."""
+    return [] if row.verdict == "regressed" else row.unsure_costs
+
+
 def reasons_of(row: Comparison) -> list[str]:
     """Returns the row's own reasons, after its flagged metrics."""
     metrics = row.metrics if row.worse_costs or row.unsure_costs else {}
     flagged = [
         *(f"{text.capitalised(sentences.cost_change(name, metrics[name]))}." for name in row.worse_costs),
-        *(f"Not settled: {sentences.cost_change(name, metrics[name])}." for name in row.unsure_costs),
+        *(f"Not settled: {sentences.cost_change(name, metrics[name])}." for name in _open_costs(row)),
     ]
     return [*flagged, *map(text.one_line, row.reasons)]
 
@@ -213,7 +218,7 @@ def _finding(label: str, row: Comparison, paired: bool) -> Finding:
     if row.accepted and row.is_worse:
         what = "slowdown" if row.speed == "slower" else "cost"
         reasons.append(f"A maintainer has accepted this {what}, for this commit only.")
-    if row.speed == "unsure" or row.unsure_costs:
+    if row.speed == "unsure" or _open_costs(row):
         reasons.append(
             "The budget ran out before the row was settled. A larger --budget narrows its interval."
             if paired

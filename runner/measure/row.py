@@ -9,7 +9,7 @@ import numpy as np
 
 from fusewatch.db.document import Comparison, Speed
 from fusewatch.db.document.comparison import SPEEDS
-from fusewatch.db.document.metrics import METRICS, RATE, MetricChange
+from fusewatch.db.document.metrics import METRICS, RATE, TAIL_LATENCY, MetricChange
 from fusewatch.runner.measure.changed_models import judge_row
 from fusewatch.runner.measure.checking import Checker
 from fusewatch.runner.measure.derivation_costs import derivation_costs
@@ -23,6 +23,7 @@ from fusewatch.runner.reasons import reasons_for
 from fusewatch.runner.timing.launch import SideError, fit_together
 from fusewatch.runner.timing.profiles import adding_up, profile_in_turns
 from fusewatch.runner.timing.settling import Timing, time_alone
+from fusewatch.runner.timing.statistics import middle_rounds
 
 MAX_DIMS_NAMED = 6
 
@@ -163,6 +164,8 @@ def _time(
             for place, side in enumerate((old, new)):
                 side.rounds = [each.sides[place] for each in timing.rounds]
                 side.round_rates = [getattr(each, side.name) for each in timing.tally.observations[RATE.name]]
+                tails = timing.tally.observations.get(TAIL_LATENCY.name, [])
+                side.tail_rounds = [side.rounds[at] for at in middle_rounds(tails)]
                 side.outputs_after_timing = folder / f"{side.name}.npz"
             notes += _notes_on_timing(timing, together)
             return True

@@ -55,6 +55,8 @@ class Attempt:
     ready: Ready | None = None
     failure: ChildError | None = None
     rounds: list[SideRound] = field(default_factory=list)
+    # Those of them that the tail latency rests on.
+    tail_rounds: list[SideRound] = field(default_factory=list)
     # In samples per second.
     round_rates: list[float] = field(default_factory=list)
     # Of one more call after the first round's.
@@ -127,7 +129,9 @@ class Attempt:
         if self.rounds:
             calls_ms = 1e3 * np.concatenate([each.quiet.warm_s for each in self.rounds])
             kept = np.linspace(0, len(calls_ms) - 1, min(len(calls_ms), MAX_STORED_SAMPLES), dtype=int)
-            result.p50_ms, result.p95_ms = map(float, np.percentile(calls_ms, [50, 95]))
+            # Round by round, as the tail is. Else the machine's drift could put the median above it.
+            own = [np.percentile(each.quiet.warm_s, [50, 95]) for each in self.tail_rounds or self.rounds]
+            result.p50_ms, result.p95_ms = map(float, 1e3 * np.exp(np.log(own).mean(axis=0)))
             result.samples_ms = [float(f"{sample:.5g}") for sample in calls_ms[kept]]
             result.round_rates = self.round_rates
         return result

@@ -116,11 +116,17 @@ def _is_chance(skews: Sequence[float]) -> bool:
     )
 
 
+def middle_rounds(rounds: Sequence[Observation]) -> list[int]:
+    """Returns the places of the rounds on which the estimate of a metric other than the rate rests."""
+    cut = int(ROUNDS_TRIMMED * len(rounds))
+    by_change = sorted(range(len(rounds)), key=lambda at: rounds[at].logs[1] - rounds[at].logs[0])
+    return by_change[cut : len(rounds) - cut]
+
+
 def _trimmed(rounds: Sequence[Observation], bias: float) -> Estimate:
     """A trimmed mean, since one hiccup can double a single compile or a tail."""
     old, new = np.array([each.logs for each in rounds]).T
-    cut = int(ROUNDS_TRIMMED * len(rounds))
-    kept = np.argsort(new - old)[cut : len(rounds) - cut]
+    kept = middle_rounds(rounds)
     error = math.sqrt(max(variance_of_mean(new - old, ROUNDS_TRIMMED), bias / len(rounds)))
     return Estimate(
         float(old[kept].mean()), float(new[kept].mean()), error, max(len(kept) - 1, 0.5), len(rounds)

@@ -38,6 +38,9 @@ def test_a_row_records_both_sides(measure):
         assert 0.4 < rate * min(result.samples_ms) / 4000 < 1.6
         assert 0 < result.p50_ms <= result.p95_ms
         assert 0 < len(result.samples_ms) <= 100
+        assert result.p95_ms <= 1.00001 * getattr(
+            row.metrics["tail_latency"], "old" if result is row.old else "new"
+        )
         assert result.compile_s > 0
         assert result.peak_memory_mb > 10
 
