@@ -26,9 +26,10 @@ def repository(tmp_path):
     git(folder, "add", ".")
     commit(folder, {}, "Add the optimiser")
     fusewatch("init", "--transform", "tidy:optimise", "--source", "example/fusewatch@v1", cwd=folder)
-    # Half the rows, and a threshold that is far beyond any noise.
+    # A quarter of the rows, and a threshold that is far beyond any noise.
     config = (folder / "fusewatch.toml").read_text().replace('"fused", "ours"', '"ours"')
     config = config.replace("threshold = 3", "threshold = 30").replace("budget = 30", "budget = 2")
+    config = config.replace('threads = [1, "all"]', "threads = 1")
     git(folder, "add", ".")
     commit(folder, {"fusewatch.toml": config}, "Guard it")
     return folder
