@@ -86,7 +86,8 @@ def measure_sides(
     if device := workspace.runtimes.device_of(row):
         comparison.machine = describe_machine().model_copy(update={"device": device})
     if is_paired:
-        costs |= timing.tally.changes
+        # The derivation's own verdict stands, since it knows of a transform's cache.
+        costs = timing.tally.changes | costs
         rate = costs.pop(RATE.name)
         comparison.rate_old, comparison.rate_new, comparison.speed = rate.old, rate.new, SPEEDS[rate.verdict]
         comparison.diff_pct, comparison.low_pct, comparison.high_pct = (

@@ -167,13 +167,15 @@ class TestTransforms:
             0,
         )
 
-    def test_one_that_is_slower_only_while_its_cache_is_cold_is_not_ok(self, pull_request, tmp_path):
-        def once(seconds):
+    @pytest.mark.parametrize("padding", [0, 1], ids=["the same output", "another output"])
+    def test_one_that_is_slower_only_while_its_cache_is_cold_is_not_ok(self, pull_request, tmp_path, padding):
+        def once(seconds, padding=0):
             return transform(
-                f"(done := Path('{tmp_path}/{seconds}')).exists() or (time.sleep({seconds}), done.touch())"
+                f"(done := Path('{tmp_path}/{seconds}')).exists() or (time.sleep({seconds}), done.touch())",
+                padding,
             )
 
-        run = pull_request(once(0.2), once(1), TRANSFORM)
+        run = pull_request(once(0.2), once(1, padding), TRANSFORM)
         assert (run.verdict, run.rows[0].unsure_costs) == ("check", ["transform_time"])
 
     def test_a_slower_script_that_only_a_shell_reads_is_regressed(self, pull_request):
