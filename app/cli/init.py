@@ -26,18 +26,17 @@ def init(
     ] = None,
 ) -> None:
     """Write fusewatch.toml and the GitHub workflows. Nothing is overwritten."""
-    from fusewatch.app.scaffold import (
+    from fusewatch.app.scaffold.configuration import (
         MAX_LISTED_MODELS,
-        check_source,
         check_transform,
         configuration_text,
         find_projects,
-        own_source,
         repository_models,
         setup_command,
-        workflow_files,
-        write_new,
     )
+    from fusewatch.app.scaffold.files import write_new
+    from fusewatch.app.scaffold.github import workflow_files
+    from fusewatch.app.scaffold.source import check_source, own_source
     from fusewatch.app.tables.terminal import print_text
     from fusewatch.app.tables.text import log_lines
     from fusewatch.runner.builds.build import working_tree

@@ -6,7 +6,7 @@ import tomllib
 import pytest
 
 from fusewatch.app.cli.init import init as init_command
-from fusewatch.app.scaffold import MAX_LISTED_MODELS, configuration_text, repository_models
+from fusewatch.app.scaffold.configuration import MAX_LISTED_MODELS, configuration_text, repository_models
 from fusewatch.db.errors import InputError
 from fusewatch.runner.config.loading import parse_config
 from fusewatch.runner.zoo.selection import Selection

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from fusewatch.app.scaffold import workflow_files
+from fusewatch.app.scaffold.github import workflow_files
 
 pytestmark = pytest.mark.integration
 

@@ -3,7 +3,7 @@ from importlib.metadata import PathDistribution
 
 import pytest
 
-from fusewatch.app.scaffold import check_source, is_action, own_source
+from fusewatch.app.scaffold.source import check_source, is_action, own_source
 from fusewatch.db.errors import InputError
 from support.repositories import commit, git, make_repository
 
@@ -32,7 +32,7 @@ WHEEL = "https://example.invalid/fusewatch-0.1.0-py3-none-any.whl"
 def test_the_default_is_the_remote_url_of_our_install(tmp_path, monkeypatch, origin, expected):
     if origin:
         (tmp_path / "direct_url.json").write_text(json.dumps(origin))
-    monkeypatch.setattr("fusewatch.app.scaffold.distribution", lambda _: PathDistribution(tmp_path))
+    monkeypatch.setattr("fusewatch.app.scaffold.source.distribution", lambda _: PathDistribution(tmp_path))
     assert own_source() == expected
 
 
@@ -43,7 +43,7 @@ def test_a_local_clone_stands_for_its_origin_if_that_has_the_commit(tmp_path, mo
         (tmp_path / "direct_url.json").write_text(json.dumps({"url": clone.as_uri()} | how))
         return own_source()
 
-    monkeypatch.setattr("fusewatch.app.scaffold.distribution", lambda _: PathDistribution(tmp_path))
+    monkeypatch.setattr("fusewatch.app.scaffold.source.distribution", lambda _: PathDistribution(tmp_path))
     clone = make_repository(tmp_path / "my clone")
     pushed = commit(clone, {})
     git(clone, "remote", "add", "origin", "git@example.invalid:team/fusewatch.git")

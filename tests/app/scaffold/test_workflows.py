@@ -8,7 +8,8 @@ import pytest
 import yaml
 
 from fusewatch.app.github.actions import ACCEPT_LABEL
-from fusewatch.app.scaffold import workflow_files, write_new
+from fusewatch.app.scaffold.files import write_new
+from fusewatch.app.scaffold.github import workflow_files
 from support.repositories import make_repository
 
 ACTION = Path(__file__).parents[3] / "action.yml"
