@@ -1,11 +1,12 @@
 """An alert. It names its series and runs by keys that are the same in every database."""
 
+from collections.abc import Iterable
 from typing import Literal, Self
 
 from pydantic import AwareDatetime, Field, PositiveFloat, computed_field, model_validator
 
 from fusewatch.db.document import upgrades
-from fusewatch.db.document.base import Record
+from fusewatch.db.document.base import Items, Record
 
 # What a night either has or has not. The other kinds of alert are `creep` and the names of metrics.
 CONDITIONS = ("tolerance", "outputs", "error", "missing")
@@ -30,6 +31,15 @@ class Levels(Record):
     yardstick: str | None = None
     before: PositiveFloat
     after: PositiveFloat
+
+
+class Decision(Record):
+    """One act of triage. What is None was left as it stood, and an empty note or link removes the last."""
+
+    at: AwareDatetime
+    triage: Triage | None = None
+    note: str | None = None
+    link: str | None = None
 
 
 class Alert(Record):
@@ -59,6 +69,8 @@ class Alert(Record):
     confirmed: bool = False
     raised_at: AwareDatetime
     announced_at: AwareDatetime | None = None
+    # Oldest first. It is only added to, so two copies of an alert merge. The next four keys follow from it.
+    log: Items[Decision] = Field(default_factory=list)
     triage: Triage = "open"
     note: str | None = None
     link: str | None = None
@@ -68,7 +80,25 @@ class Alert(Record):
     def _complete(self) -> Self:
         if self.zoo and "filter" not in self.model_fields_set:
             self.zoo, self.filter = upgrades.zoo_and_filter(self.zoo)
+        if not self.log and (self.triaged_at or self.note or self.link or self.triage != "open"):
+            at = self.triaged_at or self.raised_at
+            self.log = [Decision(at=at, triage=self.triage, note=self.note, link=self.link)]
         return self
+
+    def take(self, decisions: Iterable[Decision]) -> None:
+        """Adds the decisions that its log lacks. The result does not depend on the order of arrival."""
+        distinct = {(each.at, each.model_dump_json(exclude={"at"})): each for each in (*self.log, *decisions)}
+        self.log = [distinct[key] for key in sorted(distinct)]
+        for each in self.log:
+            if each.triage:
+                self.triage, self.triaged_at = each.triage, each.at
+            self.note = self.note if each.note is None else each.note or None
+            self.link = self.link if each.link is None else each.link or None
+
+    def would_become(self, triage: Triage) -> bool:
+        """Whether that triage would change its state, as acknowledging one that is over would not."""
+        is_over = self.withdrawn or self.recovered or self.expired
+        return triage != self.state and (triage == "dismissed" or not is_over)
 
     @computed_field  # type: ignore[prop-decorator]
     @property

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from sqlalchemy import Connection, delete, insert, select, update
 
 from fusewatch.db.columns import to_json
-from fusewatch.db.document.alert import Alert, Triage
+from fusewatch.db.document.alert import Alert, Decision, Triage
 from fusewatch.db.errors import InputError
 from fusewatch.db.queries.alerts import read_alerts, read_progress
 from fusewatch.db.queries.runs import run_named
@@ -28,10 +28,11 @@ class AlertWriter:
         self._connection = connection
 
     def add(self, arriving: Iterable[Alert]) -> int:
-        """An alert that is stored already keeps its findings, and gains a later triage."""
+        """An alert that is stored already keeps its findings, and gains the decisions that it lacks."""
         added = 0
         for alert in arriving:
-            _check_triage(alert.note, alert.link)
+            for checked in (alert, *alert.log):
+                _check_triage(checked.note, checked.link)
             stored = self._stored(alert.id)
             merged = _with_handling_of(alert, stored) if stored else alert
             if merged != stored:
@@ -54,11 +55,18 @@ class AlertWriter:
     def triage(self, id_or_prefix: str, triage: Triage, note: str | None, link: str | None) -> list[Alert]:
         """Of one alert or a whole group. A note or link that is not given stays, and an empty one goes."""
         _check_triage(note, link)
-        chosen = self._find(id_or_prefix)
+        return self.decide(self.find(id_or_prefix), triage, note, link)
+
+    def decide(
+        self, chosen: list[Alert], triage: Triage | None, note: str | None, link: str | None
+    ) -> list[Alert]:
+        """Adds one decision to the logs of alerts that this transaction has read."""
+        _check_triage(note, link)
+        # After all that it was made in view of, even if another machine's clock is ahead.
+        earliest = (alert.log[-1].at + timedelta(microseconds=1) for alert in chosen if alert.log)
+        decision = Decision(at=max([datetime.now(UTC), *earliest]), triage=triage, note=note, link=link)
         for alert in chosen:
-            alert.triage, alert.triaged_at = triage, datetime.now(UTC)
-            alert.note = alert.note if note is None else note or None
-            alert.link = alert.link if link is None else link or None
+            alert.take([decision])
             self._write(alert)
         return chosen
 
@@ -79,7 +87,7 @@ class AlertWriter:
             for alert in read_alerts(self._connection, in_group):
                 self._write(alert.model_copy(update={"announced_at": datetime.now(UTC)}))
 
-    def _find(self, id_or_prefix: str) -> list[Alert]:
+    def find(self, id_or_prefix: str) -> list[Alert]:
         keys = self._connection.execute(select(alerts.c.fingerprint, alerts.c.group))
         matches = {key for pair in keys for key in pair if id_or_prefix and key.startswith(id_or_prefix)}
         if not matches:
@@ -134,8 +142,7 @@ def _check_triage(note: str | None, link: str | None) -> None:
 
 
 def _with_handling_of(other: Alert, alert: Alert) -> Alert:
-    """`alert`, with the announcement and the later triage of `other`."""
-    handling = {"announced_at": alert.announced_at or other.announced_at}
-    if other.triaged_at and (alert.triaged_at is None or other.triaged_at > alert.triaged_at):
-        handling |= other.model_dump(include={"triage", "note", "link", "triaged_at"})
-    return alert.model_copy(update=handling)
+    """`alert`, with the announcement and the decisions of `other`."""
+    merged = alert.model_copy(update={"announced_at": alert.announced_at or other.announced_at})
+    merged.take(other.log)
+    return merged

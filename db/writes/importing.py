@@ -44,7 +44,7 @@ class Importing:
         return add_run(self._connection, self._row_writer, run, first_stored_at)
 
     def add_alert(self, alert: Alert) -> bool:
-        """Says whether it was new, or brought a later triage."""
+        """Says whether it was new, or brought a decision."""
         return bool(AlertWriter(self._connection).add([alert]))
 
     def add_edit(self, edit: Edit) -> bool:

@@ -48,8 +48,7 @@ def join_groups(new: Iterable[Alert], known: Sequence[Alert]) -> list[Alert]:
     for alert in sorted(new, key=lambda alert: alert.first_bad.at):
         if twin := _twin(alert, by_subject[_subject(alert)]):
             alert.group = twin.group
-            alert.triage, alert.triaged_at = twin.triage, twin.triaged_at
-            alert.note, alert.link = twin.note, twin.link
+            alert.take(twin.log)
         else:
             fellows = (other for other in by_range[_range(alert)] if _coexist(alert, other))
             alert.group = next(fellows, alert).group
