@@ -45,6 +45,13 @@ class PullRequest(Record):
     number: int | None = None
     base: str | None = None
     head: str | None = None
+    # Its page on the forge.
+    url: str | None = None
+
+
+class Commit(Record):
+    commit: str
+    title: str
 
 
 class Pin(Record):
@@ -75,6 +82,9 @@ class Run(Record):
     commit: str | None = None
     commit_title: str | None = None
     commit_url: str | None = None
+    # Of a nightly: the latest of the commits since the night before, newest first, and how many those were.
+    commits: Items[Commit] = Field(default_factory=list)
+    commit_count: int | None = None
     pull_request: PullRequest | None = None
     # Of a nightly: what it is measured against, and its own build, if that can be rebuilt.
     yardstick: Pin | None = None

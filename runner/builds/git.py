@@ -1,11 +1,16 @@
 """Questions to git."""
 
+import os
 import re
 import subprocess
 from pathlib import Path
 
+from fusewatch.db.document.run import Commit
 from fusewatch.db.errors import InputError
 from fusewatch.runner.processes.redaction import without_credentials
+
+COMMITS_KEPT = 50
+TITLE_CHARS = 200
 
 
 def ask_git(*arguments: str, folder: Path = Path()) -> str | None:
@@ -30,6 +35,19 @@ def head_commit() -> str | None:
 
 def commit_title(commit: str) -> str | None:
     return ask_git("log", "-1", "--format=%s", commit, "--")
+
+
+def commits_since(earlier: str, commit: str) -> tuple[list[Commit], int | None]:
+    """Returns the latest commits of a range along its first parents, and how many the range has, if known."""
+    listed = ask_git(
+        "log", "--first-parent", "--format=%H %s", "--end-of-options", f"{earlier}..{commit}", "--"
+    )
+    if listed is None:
+        return [], None
+    lines = [line.partition(" ") for line in listed.split("\n") if line]
+    return [Commit(commit=name, title=title[:TITLE_CHARS]) for name, _, title in lines[:COMMITS_KEPT]], len(
+        lines
+    )
 
 
 def is_tracked(path: Path) -> bool:
@@ -61,9 +79,12 @@ def resolve_commit(ref: str) -> str:
 
 
 def commit_url(commit: str) -> str | None:
-    """Returns the commit's page on the forge of `origin`. GitHub, GitLab and Gitea all use this path."""
+    """Returns the commit's page on the forge of `origin`."""
     origin = origin_url()
-    return origin and f"{origin}/commit/{commit}"
+    if origin is None:
+        return None
+    is_gitlab = origin == os.environ.get("CI_PROJECT_URL") or "gitlab" in origin.split("/")[2]
+    return f"{origin}{'/-' * is_gitlab}/commit/{commit}"
 
 
 def origin_url(folder: Path = Path()) -> str | None:

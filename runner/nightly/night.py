@@ -12,6 +12,7 @@ from fusewatch.db.document.comparison import NO_BUILD
 from fusewatch.db.document.metrics import METRICS, RATE
 from fusewatch.db.errors import InputError, JobError
 from fusewatch.runner.builds.build import Build
+from fusewatch.runner.builds.git import commits_since, head_commit
 from fusewatch.runner.builds.resolve import check_build_name, open_build
 from fusewatch.runner.config.schema import Config, Variant
 from fusewatch.runner.history.alerts import drops_tonight
@@ -60,8 +61,8 @@ def run_night(
         raise InputError("`variants` is empty, so there is nothing to measure.")
     night = _Night(executor, request, config, selection.cases(), variants)
     nightlies = executor.database.latest_of_kind("nightly")
-    earlier = (run for run in nightlies if run.zoo == selection.zoo_name)
-    previous = _previous_yardstick(list(earlier), executor.shard)
+    earlier = [run for run in nightlies if run.zoo == selection.zoo_name]
+    previous = _previous_yardstick(earlier, executor.shard)
     with ExitStack() as stack:
         build = stack.enter_context(open_build(build_name, config))
         own_files = reads_own_files(night.cases, variants)
@@ -74,7 +75,8 @@ def run_night(
         if previous and yardstick.build and previous != yardstick.pin:
             notes += (night.move_yardstick(previous, yardstick),)
         rows = night.rows(yardstick.build, build)
-        plan = night.plan("nightly", rows, notes, yardstick=yardstick.pin, rebuild=rebuild)
+        news = _new_commits(earlier, build.commit or head_commit())
+        plan = night.plan("nightly", rows, notes, yardstick=yardstick.pin, rebuild=rebuild, **news)
         run = executor.execute(plan)
         own_rows = {row.id for case in executor.shard.cases_of(plan) for row in case.values()}
         night.confirm_drops(run, build, own_rows)
@@ -89,6 +91,13 @@ def _previous_yardstick(earlier: list[Run], shard: ShardSpec) -> Pin | None:
         if run.shard_count != shard.count or shard.index in {each.index for each in run.shards}
     ]
     return next((run.yardstick for run in own or earlier if run.yardstick), None)
+
+
+def _new_commits(earlier: list[Run], commit: str | None) -> dict[str, object]:
+    """Returns the run's keys for the commits since the last other one that a night measured."""
+    before = next((run.commit for run in earlier if run.commit not in (None, commit)), None)
+    commits, count = commits_since(before, commit) if before and commit else ([], None)
+    return {"commits": commits, "commit_count": count}
 
 
 @dataclass(frozen=True)
