@@ -65,16 +65,26 @@ def views(database: Database) -> dict[str, str]:
     }
 
 
+def page_call(path: str, search: str) -> dict[str, object]:
+    """Returns what the browser sends to Dash to get a page."""
+    outputs = ["shown.data", "version.data", "poll.disabled"]
+    return {
+        "output": f"..{'...'.join(outputs)}..",
+        "outputs": [dict(zip(("id", "property"), each.split("."), strict=True)) for each in outputs],
+        "inputs": [
+            {"id": "asked", "property": "data", "value": {"path": path, "search": search}},
+            {"id": "poll", "property": "n_intervals"},
+        ],
+        "state": [{"id": "version", "property": "data"}],
+        "changedPropIds": ["asked.data"],
+    }
+
+
 def fetch(client: httpx.Client, view: str) -> float:
     """Seconds until the page's data has arrived, asked for as the browser asks."""
-    path, mark, search = view.partition("?")
-    inputs = [
-        {"id": "address", "property": key, "value": value}
-        for key, value in (("pathname", path), ("search", mark + search))
-    ]
-    call = {"output": "page.children", "outputs": {"id": "page", "property": "children"}, "inputs": inputs}
+    path, _, search = view.partition("?")
     start = time.perf_counter()
-    reply = client.post("/_dash-update-component", json=call | {"changedPropIds": ["address.pathname"]})
+    reply = client.post("/_dash-update-component", json=page_call(path, search))
     seconds = time.perf_counter() - start
     if reply.is_error or re.search("Not found|cannot be read", reply.text):
         raise RuntimeError(f"{view}: {reply.status_code} {reply.text[:300]}")

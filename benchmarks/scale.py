@@ -22,9 +22,11 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from dashboard import page_call
+
 from fusewatch.app.cli.commands import app
 from fusewatch.app.dashboard.application import create_app
-from fusewatch.app.server.serving import collect_garbage_seldom
+from fusewatch.app.dashboard.site import collect_garbage_seldom
 from fusewatch.db import Database
 from synthetic_history import nightly_id, write_history
 
@@ -63,13 +65,7 @@ def _run_command(arguments: tuple[str, ...]) -> None:
 def _fetch_page(path: str, search: str = "") -> None:
     """As the browser asks for it, from a server that has shown nothing yet."""
     collect_garbage_seldom()
-    address = {"pathname": path, "search": search}
-    call = {
-        "output": "page.children",
-        "outputs": {"id": "page", "property": "children"},
-        "inputs": [{"id": "address", "property": key, "value": value} for key, value in address.items()],
-        "changedPropIds": ["address.pathname"],
-    }
+    call = page_call(path, search)
     with Database("history.db") as database:
         reply = create_app(database).server.test_client().post("/_dash-update-component", json=call)
     if reply.status_code != 200 or re.search("Not found|cannot be read", reply.text):

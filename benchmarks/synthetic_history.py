@@ -17,12 +17,15 @@ from typing import Any, TypeVar
 
 from fusewatch.db import Database
 from fusewatch.db.document import Comparison, Machine, OutputCheck, Pin, PullRequest, Result, Run, Shard
+from fusewatch.db.document.metrics import COSTS, MetricChange
+from fusewatch.db.document.run import Commit
 from fusewatch.runner.history.alerts import update_alerts
 from fusewatch.runner.reasons import reasons_for
 from synthetic_story import VARIANTS, Case, Graph, Story, graph_of, make_story
 
 LAST_NIGHT = datetime(2025, 12, 31, 2, tzinfo=UTC)
 NOTE = "Synthetic history: nothing here was measured."
+REPOSITORY = "https://forge.invalid/synthetic/compiler"
 RUNTIME = "synthetic 1.0"
 MACHINES = [Machine(cpu=f"Synthetic CPU {letter}", cores=16, system="Linux") for letter in "AB"]
 NOISE = 0.005
@@ -36,10 +39,15 @@ _ROW = Comparison(id="", case="", precision="fp32", old=_RESULT, new=_RESULT, sp
 R = TypeVar("R", Result, Comparison)
 
 
-def write_history(database: Database, cases: int = 8, nights: int = 60, seed: int = 0) -> Story:
-    """Also updates the alerts. All of the story's events show from 4 cases and 60 nights."""
+def write_history(
+    database: Database, cases: int = 8, nights: int = 60, seed: int = 0, whole: int = 0
+) -> Story:
+    """Also updates the alerts. All of the story's events show from 4 cases and 60 nights.
+
+    The rows of the last `whole` nights are as large as measured ones, with every metric and 100 samples.
+    """
     story = make_story(cases, nights, seed)
-    runs = _Writer(story, random.Random(seed)).runs()
+    runs = _Writer(story, random.Random(seed), whole).runs()
     # A transaction looks each series up once, but its journal grows until it ends.
     while database.add_runs(islice(runs, RUNS_PER_TRANSACTION)):
         pass
@@ -72,8 +80,8 @@ class _Side:
 
 
 class _Writer:
-    def __init__(self, story: Story, chance: random.Random) -> None:
-        self._story, self._chance = story, chance
+    def __init__(self, story: Story, chance: random.Random, whole: int) -> None:
+        self._story, self._chance, self._whole_from = story, chance, story.nights - whole
         self._graph = cache(graph_of)
         self._steps_in = lru_cache(2 * len(story.cases))(story.steps_in)
 
@@ -96,6 +104,12 @@ class _Writer:
         about = {"commit": tonight.commit, "commit_title": self._story.title(night)}
         run = self._run(nightly_id(night), "nightly", night, rows, **about)
         run.yardstick, run.rebuild = yardstick.pin, tonight.pin
+        run.commit_url = f"{REPOSITORY}/commit/{tonight.commit}"
+        run.commits = [
+            Commit(commit=tonight.commit, title=self._story.title(night)),
+            Commit(commit=commit_of(night - 0.25), title=f"Synthetic: tidy the tests of change {night - 1}"),
+        ]
+        run.commit_count = len(run.commits)
         if night == self._story.interrupted:
             run.rows = rows[: len(rows) // 2]
             run.complete, run.finished_at = False, None
@@ -110,6 +124,10 @@ class _Writer:
         run = self._run(f"synthetic-pr-{number}", "pr", night + 0.5, rows, commit=head.commit)
         run.commit_title = self._story.title(night + 1)
         run.pull_request = PullRequest(number=number, base=base.commit, head=head.commit)
+        run.pull_request.url, run.commit_url = (
+            f"{REPOSITORY}/pull/{number}",
+            f"{REPOSITORY}/commit/{head.commit}",
+        )
         if number % 3 == 0:
             run.shard_count, run.complete = 2, False
         return run
@@ -166,10 +184,43 @@ class _Writer:
         pace *= 0.75 if night == story.slow_night else 1
         detailed = night >= story.nights - RECENT_NIGHTS or story.is_near_a_step(night)
         subjects = [(case, variant) for case in cases or story.cases_on(night) for variant in variants]
-        return [
-            self._row(position, case, variant, (old, new), pace, detailed)
+        is_whole = night >= self._whole_from
+        rows = [
+            self._row(position, case, variant, (old, new), pace, detailed or is_whole)
             for position, (case, variant) in enumerate(subjects)
         ]
+        for row in rows if is_whole else ():
+            self._fill_in(row)
+        return rows
+
+    def _fill_in(self, row: Comparison) -> None:
+        values = []
+        for side in (row.old, row.new):
+            call_ms = side.p50_ms
+            side.samples_ms = [round(call_ms * math.exp(self._chance.expovariate(40)), 4) for _ in range(100)]
+            side.op_times_ms = {} if row.speed == "same" else side.op_times_ms
+            of_call = {"tail_latency": 1.2, "first_call": 2, "cpu_time": 1}
+            values.append(
+                {name: self._noisy(times * call_ms, 0.02) for name, times in of_call.items()}
+                | {"compile_time": side.compile_s, "peak_memory": side.peak_memory_mb}
+                | {"transform_time": self._noisy(0.3, 0.02), "memory_growth": 0.25, "model_size": 44.6}
+            )
+        changes = {}
+        for metric in COSTS:
+            old, new = (float(f"{each[metric.name]:.6g}") for each in values)
+            diff_pct = round(100 * (new / old - 1), 5)
+            changes[metric.name] = MetricChange(
+                old=old,
+                new=new,
+                unit=metric.unit,
+                diff_pct=diff_pct,
+                low_pct=round(diff_pct - 2, 5),
+                high_pct=round(diff_pct + 2, 5),
+                threshold_pct=metric.threshold_pct,
+                verdict="same",
+            )
+        row.gate = ["rate", *(metric.name for metric in COSTS if metric.gates)]
+        row.add_costs(changes)
 
     def _row(
         self, position: int, case: Case, variant: str, sides: tuple[_Side, _Side], pace: float, detailed: bool
@@ -262,6 +313,9 @@ def main() -> None:
     parser.add_argument("--cases", type=int, default=200)
     parser.add_argument("--nights", type=int, default=1825)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument(
+        "--whole", type=int, default=125, help="the last nights, whose rows have every metric"
+    )
     options = parser.parse_args()
     if min(options.cases, options.nights) < 1:
         parser.error("--cases and --nights must be at least 1")
@@ -269,7 +323,7 @@ def main() -> None:
         if database.run_count():
             parser.error("the database holds runs, and synthetic ones must not mix with them")
         start = time.perf_counter()
-        write_history(database, options.cases, options.nights, options.seed)
+        write_history(database, options.cases, options.nights, options.seed, options.whole)
         seconds = time.perf_counter() - start
         print(f"{database.run_count():,} synthetic runs, {len(database.alerts()):,} alerts, {seconds:.0f} s")
 

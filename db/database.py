@@ -26,6 +26,8 @@ from fusewatch.db.queries.runs import (
     latest_run,
     list_runs,
     read_run,
+    read_version,
+    row_counts,
     run_before,
     run_choices,
 )
@@ -215,6 +217,16 @@ class Database:
     def writing_alerts(self) -> Iterator[AlertWriter]:
         with self._connections.writing() as connection:
             yield AlertWriter(connection)
+
+    def version(self) -> str:
+        """A key that stays the same for as long as what is worked out from results still holds."""
+        with self._connections.reading() as connection:
+            return read_version(connection)
+
+    def row_counts(self) -> dict[str, int]:
+        """By the id of each run that has rows."""
+        with self._connections.reading() as connection:
+            return row_counts(connection)
 
     def run_count(self) -> int:
         with self.reading_run_lines() as reader:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from fusewatch.app.cli import alerts, bisecting, history, init, jobs, measuring, models, results
+from fusewatch.app.cli import alerts, bisecting, history, init, jobs, measuring, models, publishing, results
 
 app = typer.Typer(
     help="Measures ONNX models with and without fusion, and flags regressions in speed and accuracy.",
@@ -23,6 +23,7 @@ app.command()(jobs.comment)
 app.command()(jobs.nightly)
 app.command()(results.report)
 app.command()(results.serve)
+app.command()(publishing.publish)
 app.command("import")(results.import_files)
 app.command()(results.export)
 app.command()(models.fuse)

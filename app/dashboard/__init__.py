@@ -1,1 +1,1 @@
-"""The Dash app."""
+"""The dashboard's pages, which Dash serves and `publish` writes as files."""

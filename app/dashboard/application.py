@@ -1,47 +1,27 @@
-"""The Dash app: the frame around every page, and the way from an address to its page."""
+"""The Dash app, which routes addresses to pages and holds their chart, and what a shown page fetches."""
 
 import threading
 from collections.abc import Callable
-from html import escape
-from typing import NamedTuple
-from urllib.parse import parse_qs, unquote
+from typing import Any
 
-from dash import ClientsideFunction, Dash, Input, Output, dcc, html
-from dash.development.base_component import Component
+from dash import ClientsideFunction, Dash, Input, Output, State, ctx, dcc, html
+from dash.exceptions import PreventUpdate
+from flask import Flask, Response, jsonify, request
+from markupsafe import Markup
 
-from fusewatch.app.dashboard.addresses import Query, address
-from fusewatch.app.dashboard.elements import message_page
-from fusewatch.app.dashboard.pages import alerts, case, compare, fusion, overview, runs
-from fusewatch.app.server.errors import for_visitors
+from fusewatch.app.dashboard.charts import plotly_script
+from fusewatch.app.dashboard.markup.rendering import render
+from fusewatch.app.dashboard.pages import cases, compare, triage
+from fusewatch.app.dashboard.routes import ROUTES, page_at, route_at, section_of
+from fusewatch.app.dashboard.site import Kept, Site
+from fusewatch.app.server.access import may_write, require_writer
+from fusewatch.app.server.errors import MAX_SMALL_BYTES, for_visitors, json_body, refusal
 from fusewatch.db import Database
 from fusewatch.db.errors import InputError, JobError
 
 # Python runs one thread at a time, so building more pages at once would only take more memory.
 PAGES_AT_ONCE = 3
-
-
-class Route(NamedTuple):
-    # In the navigation. A page without one is reached only from other pages.
-    label: str | None
-    page: Callable[[Database, Query], list[Component]]
-    register: Callable[[Dash, Database], None] | None = None
-
-
-# In the order of the navigation.
-ROUTES: dict[str, Route] = {
-    "/": Route("Overview", overview.page),
-    "/compare": Route("Compare", compare.page, compare.register),
-    "/fusion": Route("Fusion", fusion.page),
-    "/alerts": Route("Alerts", alerts.page, alerts.register),
-    "/runs": Route("Runs", runs.page, runs.register),
-    "/case": Route(None, case.page, case.register),
-}
-
-_INDEX = """<!DOCTYPE html>
-<html lang="en">
-<head>{%metas%}<title>{%title%}</title><link rel="icon" href="ICON">{%css%}</head>
-<body>{%app_entry%}<footer>{%config%}{%scripts%}{%renderer%}</footer></body>
-</html>"""
+POLL_MS = 2000
 
 
 def create_app(database: Database, prefix: str = "/") -> Dash:
@@ -52,58 +32,100 @@ def create_app(database: Database, prefix: str = "/") -> Dash:
         update_title="",
         requests_pathname_prefix=prefix,
         routes_pathname_prefix="/",
-        # A page's controls exist only while it is shown.
+        # The chart exists only while a page that has one is shown.
         suppress_callback_exceptions=True,
+        assets_ignore=r"^(nights|published)\.js$",
         enable_mcp=False,
     )
-    app.index_string = _INDEX.replace("ICON", escape(app.get_asset_url("icon.svg")))
-    app.layout = _frame()
-    building = threading.Semaphore(PAGES_AT_ONCE)
+    slots = ("metas", "title", "css", "app_entry", "config", "scripts", "renderer")
+    app.index_string = render(
+        "served",
+        site=Site(database, prefix),
+        routes=ROUTES,
+        dash={name: Markup(f"{{%{name}%}}") for name in slots},
+    )
+    app.layout = html.Div(
+        [
+            dcc.Location(id="address"),
+            *(dcc.Store(id=name) for name in ("asked", "shown", "version", "waiting")),
+            dcc.Interval(id="poll", interval=POLL_MS, disabled=True),
+            html.Div(id="chart-box"),
+        ]
+    )
+    kept, building = Kept(), threading.Semaphore(PAGES_AT_ONCE)
 
-    @app.callback(Output("page", "children"), Input("address", "pathname"), Input("address", "search"))
-    def show_page(path: str | None, search: str | None) -> Component:
-        path, search = (path or "/").removeprefix(prefix.rstrip("/")), search or ""
-        with building:
-            # The key stops React from carrying one view's state, such as a sort order, into the next.
-            return html.Div(page_at(database, path, search), key=path + search)
+    def site() -> Site:
+        return Site(database, prefix, kept, may_write())
 
-    app.clientside_callback(ClientsideFunction("frame", "pageShown"), Input("page", "children"))  # type: ignore[no-untyped-call]
-    for route in ROUTES.values():
-        if route.register:
-            route.register(app, database)
+    @app.callback(
+        Output("shown", "data"),
+        Output("version", "data"),
+        Output("poll", "disabled"),
+        Input("asked", "data"),
+        Input("poll", "n_intervals"),
+        State("version", "data"),
+        running=[(Output("waiting", "data"), True, False)],
+        prevent_initial_call=True,
+    )
+    def show_page(asked: dict[str, str], _: int, seen: str | None) -> tuple[dict[str, Any], str | None, bool]:
+        own, path = site(), asked["path"].removeprefix(prefix.rstrip("/"))
+        try:
+            version = own.version
+            if [*ctx.triggered_prop_ids] == ["poll.n_intervals"] and version == seen:
+                raise PreventUpdate
+            with building:
+                page = page_at(own, path, asked["search"])
+            goes_on = page.is_live
+        except JobError as error:
+            page = own.page("message", "The database cannot be read", message=for_visitors(error))
+            version, goes_on = None, True
+        shown = page.around_chart | {
+            "asked": asked,
+            "title": page.title,
+            "pinned": page.pinned,
+            "section": section_of(path),
+            "browserKeys": route_at(path)[0].browser_keys,
+            "mayWrite": own.may_write,
+            "figure": page.chart,
+            "graph": page.chart and dcc.Graph(id="graph", config={"displayModeBar": False}, responsive=True),
+        }
+        return shown, version, not goes_on
+
+    for function, *dependencies in (
+        ("ask", Output("asked", "data"), Input("address", "pathname"), Input("address", "search")),
+        ("show", Output("chart-box", "children"), Input("shown", "data")),
+        ("clicked", Input("graph", "clickData")),
+        ("waited", Input("waiting", "data")),
+    ):
+        app.clientside_callback(ClientsideFunction("served", function), *dependencies)  # type: ignore[no-untyped-call]
+    _add_parts(app, site)
     return app
 
 
-def page_at(database: Database, path: str, search: str) -> list[Component]:
-    query = {name: values[-1] for name, values in parse_qs(search.removeprefix("?")).items()}
-    match [unquote(segment) for segment in path.split("/") if segment]:
-        case ["runs", run_id]:
-            route, query = ROUTES.get("/compare"), query | {"run": run_id}
-        case segments:
-            route = ROUTES.get("/" + "/".join(segments))
-    if route is None:
-        return message_page("Not found", "There is no page at this address.")
-    try:
-        return route.page(database, query)
-    except InputError as error:
-        return message_page("Not found", str(error))
-    except JobError as error:
-        return message_page("The database cannot be read", for_visitors(error))
+def _add_parts(app: Dash, site: Callable[[], Site]) -> None:
+    """Adds plain routes for what a page must see fail: a callback's failure reaches only the console."""
+    server: Flask = app.server
+    for error in (InputError, JobError):
+        server.register_error_handler(error, refusal)
 
+    @server.get(f"/compare/<any({','.join(compare.PARTS)}):part>")
+    def part_of_comparison(part: str) -> Response:
+        own = site()
+        content = compare.read_part(own, compare.sides_at(own, request.args), part, request.args.get("key"))
+        return Response(content, mimetype=compare.PARTS[part], headers={"Cache-Control": "no-store"})
 
-def _frame() -> Component:
-    links = [dcc.Link(route.label, href=address(path)) for path, route in ROUTES.items() if route.label]
-    return html.Div(
-        [
-            dcc.Location(id="address", refresh="callback-nav"),
-            html.Header(
-                [
-                    html.A("Skip to the content", href="#page", className="skip"),
-                    dcc.Link("Fusewatch", href=address("/"), className="brand"),
-                    html.Nav(links, id="sections"),
-                ],
-                className="frame",
-            ),
-            html.Main(id="page", tabIndex=-1),
-        ]
-    )
+    @server.get("/cases.json")
+    def case_addresses() -> Response:
+        return jsonify(cases.addresses(site()))
+
+    @server.get("/plotly.js")
+    def plotly() -> Response:
+        response = Response(plotly_script(), mimetype="text/javascript")
+        response.cache_control.private, response.cache_control.max_age = True, 3600
+        return response
+
+    @server.post("/triage")
+    def save_triage() -> tuple[Response, int]:
+        require_writer()
+        outcome = triage.save(site(), json_body(MAX_SMALL_BYTES))
+        return jsonify(outcome._asdict()), 200 if outcome.is_saved else 409

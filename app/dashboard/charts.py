@@ -1,34 +1,31 @@
-"""What every Plotly chart shares, and small charts as plain SVG, which do not wait for Plotly."""
+"""What every Plotly figure shares, the figure of a trend, and the script that draws them."""
 
-import math
-from collections.abc import Callable, Iterable, Sequence
+import re
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from functools import cache
 from html import escape
-from itertools import cycle, pairwise
+from itertools import cycle
 from typing import Any, NamedTuple
 
-from dash import dcc, html
-from dash.development.base_component import Component
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+from plotly.offline import get_plotlyjs
 
-from fusewatch.app.dashboard.elements import Node, node
-from fusewatch.app.tables import text
+from fusewatch.app.dashboard.markup.rendering import run_name
+from fusewatch.app.dashboard.site import Site
 from fusewatch.db.queries.history import DatedRun
 
-BASE_LAYOUT: dict[str, Any] = {
-    "paper_bgcolor": "transparent",
-    "plot_bgcolor": "transparent",
-    "font": {"family": "system-ui, sans-serif", "size": 12},
-    "margin": {"l": 0, "r": 16, "t": 8, "b": 24, "pad": 4},
-    "showlegend": False,
-    "hovermode": "closest",
-}
 # All colours here stand out from the light and the dark background alike.
 BAD_COLOUR, PLAIN_COLOUR = "#e5484d", "#808894"
 # Plotly's name for each, and its look in a key.
 DASHES = {"solid": "───", "dot": "·····", "dash": "– – –", "dashdot": "–·–·"}
+TIME_AXIS = {"type": "date", "showgrid": False, "automargin": True}
 
-# The axis spans at least this share of the figure, so that noise looks like noise.
+# The axis spans at least this share of the metric, so that noise looks like noise.
 LEAST_SPAN = 0.04
-DATES = 4
+TREND_HEIGHT = 200
 
 
 class Style(NamedTuple):
@@ -52,86 +49,78 @@ def variant_styles(variants: Iterable[str]) -> dict[str, Style]:
 
 
 def plain(label: str) -> str:
-    """Plotly reads tags, links among them, in any text."""
-    return escape(label, quote=False)
+    """Escapes a label, since Plotly reads tags in any text, and a percent sign in a template."""
+    return escape(label, quote=False).replace("%", "&#37;")
 
 
-def key(styles: dict[str, Style], dashes: dict[str, str]) -> Component:
-    """Plotly's own legend takes the room of the plot on a narrow screen. `dashes` are those of machines."""
-    entries = [
-        html.Span([html.Span(style.glyph, style={"color": style.colour}), f" {name}"])
-        for name, style in styles.items()
-    ]
-    if len(dashes) > 1:
-        entries += [html.Span(f"{DASHES[dash]} {name or 'unnamed machine'}") for name, dash in dashes.items()]
-    return html.P(entries, className="key muted")
+def time_of(at: datetime) -> str:
+    return at.isoformat(timespec="seconds")[:19]
 
 
-def graph(traces: list[dict[str, Any]], layout: dict[str, Any], height: int, **props: Any) -> Component:
-    chart = dcc.Graph(
-        figure={"data": traces, "layout": BASE_LAYOUT | layout},
-        config={"displayModeBar": False},
-        responsive=True,
-        style={"height": height},
-        **props,
-    )
-    # Plotly loads late. Without its room kept, what is below would jump from under the pointer.
-    return html.Div(chart, style={"height": height})
+def figure(traces: Sequence[dict[str, Any]], height: int, **layout: Any) -> go.Figure:
+    """Makes a figure of scatter traces. The style sheet colours its text and rules for either theme."""
+    shared = {
+        "template": {},
+        "height": height,
+        "paper_bgcolor": "rgba(0,0,0,0)",
+        "plot_bgcolor": "rgba(0,0,0,0)",
+        "font": {"family": "system-ui, sans-serif", "size": 12},
+        "margin": {"l": 0, "r": 12, "t": 22, "b": 24, "pad": 4},
+        "showlegend": False,
+        "hovermode": "closest",
+    }
+    return go.Figure(list(traces), shared | layout)
 
 
-def day(run: DatedRun) -> str:
-    return f"{run.at.day} {run.at:%b}"
+class Axis(NamedTuple):
+    """How a trend writes its values."""
+
+    # Subtracted from each, so that a ratio reads as a change.
+    origin: float
+    # In the notation of d3-format, which Plotly uses.
+    format: str
+    suffix: str = ""
 
 
-def run_name(run: DatedRun) -> str:
-    commit = run.document.commit
-    return f"{day(run)} {run.at.year}" + (f", {text.short_commit(commit)}" if commit else "")
+AS_CHANGE, AS_TIMES, AS_AMOUNT = Axis(1, "+.1%"), Axis(0, ",.2f", "×"), Axis(0, ",.4~r")
 
 
-def trend(
-    runs: Sequence[DatedRun], values: Sequence[float | None], spell: Callable[[float], str], caption: str
-) -> Node:
-    """`values` are positive, and at least one is known."""
-    known = [(index, value) for index, value in enumerate(values) if value is not None]
-    ticks = _ticks([value for _, value in known])
-
-    def x(index: int) -> str:
-        return f"{100 * (index + 0.5) / len(runs):.2f}%"
-
-    def y(value: float) -> str:
-        return f"{100 * (ticks[-1] - value) / (ticks[-1] - ticks[0]):.2f}%"
-
-    marks = []
-    for tick in ticks:
-        marks.append(node("line", x1=0, x2="100%", y1=y(tick), y2=y(tick), className="rule"))
-        marks.append(node("text", spell(tick), x=-8, y=y(tick), dy=4, textAnchor="end"))
-    for index in range(len(runs) - 1, -1, -math.ceil(len(runs) / DATES)):
-        marks.append(node("text", day(runs[index]), x=x(index), y="100%", dy=18, textAnchor="middle"))
-    for (start, before), (end, after) in pairwise(known):
-        style = "path" if end == start + 1 else "path gap"
-        marks.append(node("line", x1=x(start), y1=y(before), x2=x(end), y2=y(after), className=style))
-    for index, value in known:
-        title = node("title", f"{run_name(runs[index])}: {spell(value)}")
-        marks.append(node("circle", title, cx=x(index), cy=y(value), r=3))
-    ends = [f"{spell(value)} on {day(runs[index])}" for index, value in (known[0], known[-1])]
-    chart = node("svg", *marks, role="img", aria_label=f"From {ends[0]} to {ends[1]}")
-    return node(
-        "figure", node("div", chart), node("figcaption", caption, className="muted"), className="trend"
+def trend(site: Site, runs: Sequence[DatedRun], values: Sequence[float | None], axis: Axis) -> go.Figure:
+    """Draws positive values, of which at least one is known. A click on a point opens its run."""
+    frame = pd.DataFrame({"run": runs, "value": np.array(values, dtype=float)}).dropna()
+    low, high = frame["value"].min(), frame["value"].max()
+    middle, reach = (low + high) / 2 - axis.origin, 0.6 * max(high - low, LEAST_SPAN * high)
+    line = {
+        "x": np.array([time_of(run.at) for run in frame["run"]], dtype=object),
+        "y": frame["value"].to_numpy() - axis.origin,
+        "text": np.array([plain(run_name(run)) for run in frame["run"]], dtype=object),
+        "customdata": np.array([site.run_address(run.document.run) for run in frame["run"]], dtype=object),
+        "hovertemplate": f"%{{text}}: %{{y:{axis.format}}}{axis.suffix}<extra></extra>",
+        "mode": "lines+markers",
+        "line": {"color": _BUILT_IN["fused"].colour, "width": 1.5},
+    }
+    heights = {
+        "range": [middle - reach, middle + reach],
+        "tickformat": axis.format,
+        "ticksuffix": axis.suffix,
+    }
+    shared = {"fixedrange": True, "automargin": True}
+    return figure(
+        [line], TREND_HEIGHT, xaxis=TIME_AXIS | shared, yaxis=heights | shared, meta={"click": "open"}
     )
 
 
-def sparkline(logs: Sequence[float | None]) -> Node:
+def sparkline(logs: Sequence[float | None]) -> str:
+    """Returns the points of a polyline 80 wide and 18 high. A table has too many for a figure each."""
     known = [(index, log) for index, log in enumerate(logs) if log is not None]
     low, high = min(log for _, log in known), max(log for _, log in known)
     middle, span = (low + high) / 2, max(high - low, 4 * LEAST_SPAN)
-    points = (f"{80 * index // (len(logs) - 1)},{9 - 16 * (log - middle) / span:.1f}" for index, log in known)
-    return node("svg", node("polyline", points=" ".join(points)), className="spark", aria_hidden=True)
+    return " ".join(
+        f"{80 * index // (len(logs) - 1)},{9 - 16 * (log - middle) / span:.1f}" for index, log in known
+    )
 
 
-def _ticks(values: Sequence[float]) -> list[float]:
-    middle = (min(values) + max(values)) / 2
-    half = max(max(values) - min(values), LEAST_SPAN * middle) / 2
-    unit = 10.0 ** math.floor(math.log10(half / 2))
-    step = next(unit * times for times in (1, 2, 5, 10) if unit * times >= half / 2)
-    first, last = math.floor((middle - half) / step), math.ceil((middle + half) / step)
-    return [step * number for number in range(first, last + 1)]
+@cache
+def plotly_script() -> str:
+    """Returns plotly.js without the line that sets up its 50 other kinds of trace, half of its start-up."""
+    return re.sub(r"\.register\(\[(?:[\w$]+\(\),?){40,}\]\)", ".register([])", get_plotlyjs())

@@ -4,10 +4,11 @@ import re
 from urllib.parse import quote, urlencode
 
 from dash import Dash
-from flask import Blueprint, Flask, Response, redirect, render_template_string, request
+from flask import Blueprint, Flask, Response, redirect, request
 from flask.typing import ResponseReturnValue
 from werkzeug.exceptions import BadRequest, Forbidden
 
+from fusewatch.app.dashboard.markup.rendering import render
 from fusewatch.app.server.access import (
     LOGIN_LASTS_S,
     Access,
@@ -19,51 +20,25 @@ from fusewatch.app.server.access import (
 )
 from fusewatch.app.server.errors import refusal
 
-_PAGE = """<!DOCTYPE html>
-<html lang="en">
-<head>
-<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
-<title>Log in · Fusewatch</title>
-<link rel="icon" href="{{ prefix }}assets/icon.svg">
-<link rel="stylesheet" href="{{ prefix }}assets/dashboard.css">
-<link rel="stylesheet" href="{{ prefix }}assets/login.css">
-</head>
-<body>
-<header><nav><a class="brand" href="{{ prefix }}">Fusewatch</a></nav></header>
-<main class="login">
-{% if logged_in %}
-<h1>You are logged in</h1>
-<form method="post" action="{{ prefix }}logout"><button>Log out</button></form>
-{% else %}
-<h1>Log in</h1>
-<p class="muted">With the FUSEWATCH_TOKEN that this server was started with, or else the token in the link
-that it printed.</p>
-<form method="post">
-<label for="token">Token</label>
-<input id="token" name="token" type="password" autocomplete="current-password" required autofocus>
-{% if refused %}<p class="status bad" role="alert">That is not the token.</p>{% endif %}
-<button>Log in</button>
-</form>
-{% endif %}
-</main>
-</body>
-</html>"""
-
 # The login form, its styles and the health route tell nothing of what is stored.
-_OPEN_BLUEPRINTS = ("login", "health", "_dash_assets")
+_OPEN_BLUEPRINTS = ("login", "health")
+_OPEN_FILES = ("/assets/icon.svg", "/assets/dashboard.css", "/assets/login.css")
 
 
 def login_routes(prefix: str) -> Blueprint:
     routes = Blueprint("login", __name__)
 
     def page(refused: bool) -> str:
-        return render_template_string(
-            _PAGE, prefix=prefix, logged_in=has_token() and not refused, refused=refused
-        )
+        return render("login", prefix=prefix, logged_in=has_token() and not refused, refused=refused)
 
     @routes.get("/login")
     def form_or_link() -> ResponseReturnValue:
-        return log_in(request.args["token"]) if "token" in request.args else page(refused=False)
+        if "token" in request.args:
+            return log_in(request.args["token"])
+        # A browser sends no cookie to /PREFIX without its slash, so even one that is logged in comes here.
+        return (
+            redirect(_destination(prefix)) if "next" in request.args and has_token() else page(refused=False)
+        )
 
     @routes.post("/login")
     def submitted() -> ResponseReturnValue:
@@ -113,7 +88,7 @@ def guard(server: Flask, access: Access, prefix: str) -> None:
             return refusal(BadRequest(wrong))
         if _comes_from_another_site():
             return refusal(Forbidden("Another site's page may not use this server."))
-        if request.blueprint in _OPEN_BLUEPRINTS or may_read():
+        if request.blueprint in _OPEN_BLUEPRINTS or request.path in _OPEN_FILES or may_read():
             return None
         if request.method == "GET" and "text/html" in request.accept_mimetypes.values():
             return redirect(f"{prefix}login?{urlencode({'next': _wanted(prefix)})}")

@@ -1,7 +1,6 @@
 """Serves the dashboard, the API, the login form and the health route with waitress, behind the guards."""
 
 import copy
-import gc
 import ipaddress
 import logging
 import re
@@ -21,6 +20,7 @@ from waitress.utilities import RequestEntityTooLarge
 from werkzeug.middleware.dispatcher import DispatcherMiddleware
 
 from fusewatch.app.dashboard.application import create_app
+from fusewatch.app.dashboard.site import collect_garbage_seldom
 from fusewatch.app.server.access import Access
 from fusewatch.app.server.api import MOUNT, UPLOAD_PATH, create_api
 from fusewatch.app.server.errors import MAX_SMALL_BYTES, refusal, too_large
@@ -134,12 +134,6 @@ def serve(
             log.info("Others can reach this server, so reading needs the token too. --public opens it.")
         collect_garbage_seldom()
         server.run()
-
-
-def collect_garbage_seldom() -> None:
-    """At Python's defaults, a large page spends 40% of its time in the collector."""
-    gc.freeze()
-    gc.set_threshold(250_000)
 
 
 def access_at(

@@ -1,17 +1,14 @@
 """Reads alerts, one by one or a page of whole groups."""
 
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 from sqlalchemy import ColumnElement, Connection, func, select
 
 from fusewatch.db.columns import from_json
-from fusewatch.db.document import Run
 from fusewatch.db.document.alert import Alert, AlertState
 from fusewatch.db.errors import InputError
-from fusewatch.db.queries.runs import runs_without_rows
-from fusewatch.db.schema import alert_progress, alerts, runs
+from fusewatch.db.schema import alert_progress, alerts
 
 
 def read_alerts(connection: Connection, *conditions: ColumnElement[bool]) -> list[Alert]:
@@ -70,11 +67,6 @@ class AlertGroups:
         if found := read_alerts(self._connection, (alerts.c.group == key) | (alerts.c.fingerprint == key)):
             return found
         raise InputError(f"No alert or group has the id {key!r}.")
-
-    def runs(self, names: Iterable[str]) -> dict[str, Run]:
-        """Without their rows."""
-        ids = self._connection.scalars(select(runs.c.id).where(runs.c.run.in_(set(names)))).all()
-        return {run.run: run for run in runs_without_rows(self._connection, ids).values()}
 
 
 def _in_state(state: AlertState | None) -> list[ColumnElement[bool]]:

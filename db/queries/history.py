@@ -20,7 +20,7 @@ from fusewatch.db.document.metrics import RATE, Metric
 from fusewatch.db.document.run import HISTORY_KINDS
 from fusewatch.db.queries.alerts import read_alerts, read_progress
 from fusewatch.db.queries.edits import read_repairs
-from fusewatch.db.queries.runs import NEWEST_FIRST, find_run, read_run, runs_without_rows
+from fusewatch.db.queries.runs import NEWEST_FIRST, find_run, runs_without_rows
 from fusewatch.db.schema import METRIC_KEYS, alerts, builds, comparisons, details, runs, series, shards
 
 # With those that say how to read the nights.
@@ -264,9 +264,6 @@ class HistoryReader:
 
     def find(self, run: str) -> DatedRun:
         return self._dated([find_run(self._connection, run)])[0]
-
-    def with_rows(self, run: DatedRun) -> Run:
-        return read_run(self._connection, run.id)
 
     def between(
         self, kind: str, since: datetime | None = None, until: datetime | None = None

@@ -4,17 +4,19 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 from typing import TYPE_CHECKING
 
-from sqlalchemy import ColumnElement, Connection, func, literal, select
+from sqlalchemy import ColumnElement, Connection, bindparam, func, literal, select
 
 from fusewatch.db.columns import Label, Moment, Name, Number, escape, from_json, in_batches
 from fusewatch.db.document import Comparison, Run, RunKind, RunState, Shard, Standing, run_verdict
+from fusewatch.db.document.base import fingerprint
 from fusewatch.db.document.edit import Repairs
 from fusewatch.db.errors import InputError
 from fusewatch.db.liveness import is_alive
 from fusewatch.db.queries.edits import REPAIRED_KINDS, read_edits
-from fusewatch.db.schema import comparisons, details, runs, series, shards
+from fusewatch.db.schema import alert_progress, comparisons, details, edits, runs, series, shards
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -204,15 +206,8 @@ def _newest(connection: Connection, limit: int, *conditions: ColumnElement[bool]
 @dataclass(frozen=True)
 class RunFilter:
     kinds: Collection[RunKind] | None = None
-    # A shard is running or was interrupted.
+    # A shard is running, was interrupted, or is missing.
     unfinished: bool = False
-
-    @property
-    def conditions(self) -> list[ColumnElement[bool]]:
-        conditions: list[ColumnElement[bool]] = [runs.c.kind.in_(self.kinds)] if self.kinds else []
-        if self.unfinished:
-            conditions.append(runs.c.id.in_(select(shards.c.run_id).where(shards.c.state != "finished")))
-        return conditions
 
 
 @dataclass(frozen=True)
@@ -233,10 +228,11 @@ class RunLines:
         self._connection = connection
 
     def count(self, chosen: RunFilter) -> int:
-        return self._connection.execute(select(func.count(runs.c.id)).where(*chosen.conditions)).scalar_one()
+        query = select(func.count(runs.c.id)).where(*self._conditions(chosen))
+        return self._connection.execute(query).scalar_one()
 
     def newest(self, chosen: RunFilter, limit: int, offset: int) -> list[RunLine]:
-        query = select(runs.c.id, runs.c.dated_at).where(*chosen.conditions).order_by(*NEWEST_FIRST)
+        query = select(runs.c.id, runs.c.dated_at).where(*self._conditions(chosen)).order_by(*NEWEST_FIRST)
         times = dict(self._connection.execute(query.limit(limit).offset(offset)).all())
         documents = runs_without_rows(self._connection, list(times))
         verdicts = row_verdicts(self._connection, list(times))
@@ -247,10 +243,40 @@ class RunLines:
             for key, at in times.items()
         ]
 
-    def time_of(self, run: str) -> datetime:
-        query = select(runs.c.dated_at).where(runs.c.id == find_run(self._connection, run))
-        at: datetime = self._connection.execute(query).scalar_one()
-        return at
+    def _conditions(self, chosen: RunFilter) -> list[ColumnElement[bool]]:
+        conditions: list[ColumnElement[bool]] = [runs.c.kind.in_(chosen.kinds)] if chosen.kinds else []
+        if chosen.unfinished:
+            # Written into the statement, since there may be more of them than it can have parameters.
+            conditions.append(runs.c.id.in_(bindparam("ids", self._unfinished, literal_execute=True)))
+        return conditions
+
+    @cached_property
+    def _unfinished(self) -> list[int]:
+        """Only a run's document says how many shards it should have."""
+        return [
+            run_id
+            for some in in_batches(self._connection.scalars(select(runs.c.id)).all())
+            for run_id, run in runs_without_rows(self._connection, some).items()
+            if not run.complete or run.state != "finished"
+        ]
+
+
+def read_version(connection: Connection) -> str:
+    """Returns a key that changes with every run, row, repair and update of the alerts."""
+    tops = (runs.c.id, comparisons.c.id, edits.c.id, alert_progress.c.revision, shards.c.finished_at)
+    counters = connection.execute(select(*(select(func.max(top)).scalar_subquery() for top in tops))).one()
+    states = dict(connection.execute(select(shards.c.state, func.count()).group_by(shards.c.state)).all())
+    # A shard whose process has died is interrupted, though nothing was written.
+    running = connection.scalars(select(shards.c.run_id).where(shards.c.state == "running").distinct()).all()
+    parts = [
+        each for some in in_batches(running) for own in _shards(connection, some).values() for each in own
+    ]
+    return fingerprint(*map(str, counters), states, sum(part.abandoned for part in parts))
+
+
+def row_counts(connection: Connection) -> dict[str, int]:
+    query = select(runs.c.run, func.count()).join(comparisons).group_by(runs.c.run)
+    return dict(connection.execute(query).all())
 
 
 def row_verdicts(connection: Connection, run_ids: Sequence[int]) -> defaultdict[int, Counter[Standing]]:

@@ -17,6 +17,7 @@ from fusewatch.db.document.comparison import SPEEDS
 from fusewatch.db.document.metrics import RATE
 from fusewatch.db.document.run import HISTORY_KINDS
 from fusewatch.db.errors import InputError
+from fusewatch.db.queries.history import DatedRun
 from fusewatch.runner.history.costs import judge_costs
 from fusewatch.runner.history.fits import Floats, median, noise_of
 from fusewatch.runner.history.frame import NO_TRACK, History, Point, points_of
@@ -112,20 +113,25 @@ class Comparer:
         self._history, self._new, self._old = history, new, old
 
     @cached_property
+    def _sides(self) -> list[DatedRun]:
+        found = {self._history.reader.find(run.run) for run in (self._old, self._new)}
+        return sorted(found, key=lambda run: (run.at, run.id))
+
+    @cached_property
+    def _kinds(self) -> tuple[str, ...]:
+        kind = self._sides[-1].document.kind
+        return HISTORY_KINDS if kind in HISTORY_KINDS else (kind,)
+
+    @cached_property
+    def _recent(self) -> list[DatedRun]:
+        later = self._sides[-1]
+        return self._history.reader.up_to(self._kinds, later.document.zoo, later, RUNS_READ)
+
+    @cached_property
     def frame(self) -> pd.DataFrame:
         """The points of both runs, and of the runs that led up to the later one."""
-        reader = self._history.reader
-        sides = sorted(
-            {reader.find(run.run) for run in (self._old, self._new)}, key=lambda run: (run.at, run.id)
-        )
-        later = sides[-1].document
-        is_night = later.kind in HISTORY_KINDS
-        kinds = HISTORY_KINDS if is_night else (later.kind,)
-        runs = {
-            *reader.up_to(kinds, later.zoo, sides[-1], RUNS_READ),
-            *(run for run in sides if run.document.kind in kinds),
-        }
-        return self._history.frame(runs, each_side=not is_night)
+        runs = {*self._recent, *(run for run in self._sides if run.document.kind in self._kinds)}
+        return self._history.frame(runs, each_side=self._kinds != HISTORY_KINDS)
 
     def compare(
         self, variants: tuple[str, str] | None, any_machine: bool = True, with_costs: bool = False
@@ -219,29 +225,33 @@ class Comparer:
 
     @cached_property
     def _by_row(self) -> dict[tuple[str, str, str], Point]:
-        runs = [self._history.reader.find(run.run) for run in (self._old, self._new)]
-        points = points_of(self.frame[self.frame["run"].isin(runs)])
+        points = points_of(self.frame[self.frame["run"].isin(self._sides)])
         return {(point.run.document.run, point.row, point.series.variant): point for point in points}
 
     @cached_property
     def _tracks(self) -> dict[int, _Past]:
-        runs, distinct = pd.factorize(self.frame["run"])
-        values, rates = (np.log(self.frame[name].to_numpy()) for name in ("rate_value", "rate_new"))
-        places: dict[Any, Any] = self.frame.groupby("rate_track").indices
+        """Over the recent runs alone: one from long before would be no neighbour of the first."""
+        frame = self.frame[self.frame["run"].isin(self._recent)]
+        runs, distinct = pd.factorize(frame["run"])
+        values, rates = (np.log(frame[name].to_numpy()) for name in ("rate_value", "rate_new"))
+        places: dict[Any, Any] = frame.groupby("rate_track").indices
         return {
             track: _Past(len(distinct), runs[at], values[at], rates[at])
             for track, at in places.items()
             if track != NO_TRACK
         }
 
+    def point_of(self, stored: Stored) -> Point | None:
+        return self._by_row.get((stored.run.run, fingerprint(stored.row.id), stored.result.variant))
+
+    def runs_in_track(self, point: Point) -> int:
+        return len(self._tracks[point.track].runs)
+
     def _judge_speed(self, row: Comparison, old: Stored, new: Stored, rows: int) -> bool:
         """Says whether it went by the sides' ratios to what they were timed in turns with."""
         if not (old.rate and new.rate):
             return False
-        before, after = (
-            self._by_row.get((each.run.run, fingerprint(each.row.id), each.result.variant))
-            for each in (old, new)
-        )
+        before, after = self.point_of(old), self.point_of(new)
         if why := _why_incomparable(old, new, before, after):
             row.speed, row.rate_old, row.notes, row.unmeasured = "skipped", None, [why], "untimed"
             return False
@@ -255,10 +265,10 @@ class Comparer:
             ]
             _borrow_profile(row, new)
         else:
-            variances = [_rate_variance(each.result.round_rates) for each in (old, new)]
+            variances = [rate_variance(each.result.round_rates) for each in (old, new)]
         assert row.rate_old is not None
         row.diff_pct = 100 * (new.rate - row.rate_old) / row.rate_old
-        learnt = self._drift((before, after), bool(scaling))
+        learnt = self.drift((before, after), bool(scaling))
         if None in variances and learnt is None and not (scaling and scaling.doubt.sd):
             row.speed = judge_without_interval(row.diff_pct, row.threshold_pct)
             return bool(scaling)
@@ -292,7 +302,7 @@ class Comparer:
         return scaling if scaling and 1 / _MOST_SCALE < scaling.factor < _MOST_SCALE else None
 
     def _scaling_by_history(self, old: Point, new: Point) -> _Scaling | None:
-        if old.track not in self._tracks or new.track not in self._tracks:
+        if NO_TRACK in (old.track, new.track):
             return None
         # By the yardstick, in the units of the two tracks.
         factor = (new.new / new.value) / (old.new / old.value)
@@ -308,6 +318,8 @@ class Comparer:
             # Another kind of machine measured the move, and here it may have been nothing or twice as much.
             doubt = Drift(abs(math.log(scale)) / 2, why=_BORROWED_MOVE) if scale else NO_DRIFT
             return _Scaling(new.old / old.old * scale, doubt) if scale else None
+        if old.track not in self._tracks or new.track not in self._tracks:
+            return None
         # The yardstick's own gain from one variant to the other is the same every night, but for the drift.
         gains = self._tracks[new.track].yardstick_rates - self._tracks[old.track].yardstick_rates
         gains = gains[~np.isnan(gains)]
@@ -321,16 +333,20 @@ class Comparer:
             doubt = Drift(max(spread, DEFAULT_RATE_DRIFT.sd) / root)
         return _Scaling(factor / math.exp(gain), doubt)
 
-    def _drift(self, points: Sequence[Point | None], of_ratios: bool) -> Drift | None:
+    def drift(self, points: Sequence[Point | None], of_ratios: bool) -> Drift | None:
         """Learnt from the noisier of the points' tracks. A few real steps do not move it."""
         drifts = []
         for number in {point.track for point in points if point and (point.yardstick or not of_ratios)}:
             track = self._tracks.get(number)
             if track and len(track.runs) >= RUNS_TO_LEARN_FROM:
                 sd = math.sqrt(2) * (track.noise_of_values if of_ratios else noise_of(track.rates))
-                # Differences between neighbours overlap, and are worth two thirds as many independent ones.
-                drifts.append(Drift(max(sd, LEAST_DRIFT_SD), 2 * (len(track.runs) - 1) / 3))
+                drifts.append(Drift(max(sd, LEAST_DRIFT_SD), drift_freedom(len(track.runs))))
         return max(drifts, default=None)
+
+
+def drift_freedom(runs: int) -> float:
+    """Differences between neighbours overlap, and are worth two thirds as many independent ones."""
+    return 2 * (runs - 1) / 3
 
 
 def _lacks_cases(run: Run, other: Run) -> bool:
@@ -374,7 +390,7 @@ def _why_incomparable(old: Stored, new: Stored, before: Point | None, after: Poi
     return None
 
 
-def _rate_variance(round_rates: Sequence[float]) -> float | None:
+def rate_variance(round_rates: Sequence[float]) -> float | None:
     """Of the logarithm of a result's rate, from its rounds."""
     return float(np.var(np.log(round_rates), ddof=1)) / len(round_rates) if len(round_rates) > 1 else None
 

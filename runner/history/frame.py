@@ -170,9 +170,12 @@ class History:
             return 1
         if yardstick is None or unit is None:
             return None
-        ties = self._ties_of(metric).get(series, {})
-        one, other = ties.get(yardstick), ties.get(unit)
-        return one[1] / other[1] if one and other and one[0] == other[0] else None
+        one, other = (self.tie(series, metric, each) for each in (yardstick, unit))
+        return one[1] / other[1] if one[0] == other[0] else None
+
+    def tie(self, series: Series, metric: Metric, yardstick: str) -> tuple[str, float]:
+        """The first yardstick that this one is tied to on the series' machine, and its value over that."""
+        return self._ties_of(metric).get(series, {}).get(yardstick, (yardstick, 1))
 
     def scale_anywhere(self, series: Series, metric: Metric, yardstick: str, unit: str) -> float | None:
         """Another kind of machine's tie will do to set ratios side by side, though not to seek a step."""

@@ -5,8 +5,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from fusewatch.db.document import Accuracy, Comparison, Machine, OutputCheck, Result, Run, Speed
+from fusewatch.db.document.comparison import NO_BUILD, is_failure
+from fusewatch.db.document.run import Pin
 from fusewatch.db.errors import InputError
 from fusewatch.runner.accuracy.verdict import judge_outputs
+from fusewatch.runner.history.frame import UNFUSED
 from fusewatch.runner.reasons import reasons_for
 
 _OPPOSITES: dict[Speed, Speed] = {"slower": "faster", "faster": "slower"}
@@ -52,7 +55,27 @@ def command_for(row: Comparison, command: str, *words: str) -> str:
 
 
 def build_flag(run: Run, result: Result) -> list[str]:
-    return [] if (name := _build_name(run, result)) == "current" else ["--build", name]
+    return [] if (name := build_name(result, run.rebuild)) == "current" else ["--build", name]
+
+
+def explain_command(row: Comparison, run: Run, old_run: Run | None = None) -> str | None:
+    """The command that seeks the cause of a flagged row of `run`, or of a row between it and `old_run`."""
+    is_worse = is_failure(row.speed, row.accuracy) or row.speed in ("slower", "unsure")
+    costs = row.worse_costs or row.unsure_costs
+    if not (row.reproduce and (is_worse or costs)) or row.between == "models" or run.kind == "explain":
+        return None
+    if row.between == "variants" or row.old.build == NO_BUILD:
+        # With no old build, all there is to hold it against is the model without fusion.
+        old = row.old.variant if row.between == "variants" else UNFUSED
+        if old == row.new.variant:
+            return None
+        sides = ["--variants", f"{old},{row.new.variant}", *build_flag(run, row.new)]
+    else:
+        old_pin = old_run.rebuild if old_run else run.yardstick
+        old, new = _build_names((row.old, old_pin), (row.new, run.rebuild))
+        sides = ["--old", old, "--new", new, "--variant", row.new.variant]
+    by_cost = costs and not is_failure(row.speed, row.accuracy) and row.speed != "slower"
+    return command_for(row, "explain", *sides, *(["--metric", costs[0]] if by_cost else []))
 
 
 def results_of(run: Run, variant: str | None = None) -> list[Stored]:
@@ -90,7 +113,7 @@ def row_between(
     known = new or old
     assert known is not None
     names = variants or (known.result.variant, known.result.variant)
-    accuracy, message = _accuracy(old, new)
+    accuracy, message = accuracy_between(old, new)
     return Comparison(
         id="",
         case=known.row.case,
@@ -149,11 +172,7 @@ def _reproduce(old: Stored, new: Stored) -> str | None:
     """The command that times these two sides in turns, if one can name them."""
     if any(each.run.kind in ("import", "table") or each.row.between == "models" for each in (old, new)):
         return None
-    builds = [_build_name(each.run, each.result) for each in (old, new)]
-    pins = [each.run.rebuild.commit if each.run.rebuild else None for each in (old, new)]
-    if builds[0] == builds[1] and pins[0] != pins[1] and all(pins):
-        # One release, so it is the commits' models that differ.
-        builds = [f"git:{commit:.12}" for commit in pins]
+    builds = _build_names(*((each.result, each.run.rebuild) for each in (old, new)))
     if old.result.variant != new.result.variant:
         variants = f"{old.result.variant},{new.result.variant}"
         is_one_build = old.run.run == new.run.run or builds[0] == builds[1] != "current"
@@ -170,14 +189,23 @@ def _reproduce(old: Stored, new: Stored) -> str | None:
     )
 
 
-def _build_name(run: Run, result: Result) -> str:
+def _build_names(*sides: tuple[Result, Pin | None]) -> list[str]:
+    builds = [build_name(result, pin) for result, pin in sides]
+    commits = [pin.commit if pin else None for _, pin in sides]
+    if builds[0] == builds[1] and commits[0] != commits[1] and all(commits):
+        # One release, so it is the commits' models that differ.
+        return [f"git:{commit:.12}" for commit in commits]
+    return builds
+
+
+def build_name(result: Result, pin: Pin | None) -> str:
     """A name that still means the build after a branch has moved or a package was upgraded."""
     if result.commit and result.build.startswith("git:"):
         return f"git:{result.commit:.12}"
-    return run.rebuild.build if run.rebuild else result.build
+    return pin.build if pin else result.build
 
 
-def _accuracy(old: Stored | None, new: Stored | None) -> tuple[Accuracy, str | None]:
+def accuracy_between(old: Stored | None, new: Stored | None) -> tuple[Accuracy, str | None]:
     if new is None:
         return "skipped", "The new run has no such case."
     if new.result.failure:

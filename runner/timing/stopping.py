@@ -86,7 +86,7 @@ class Rule:
         rounds = max(found.rounds, MIN_ROUNDS)
         share_of_look = (MIN_ROUNDS - 1) / (rounds * (rounds - 1))
         share_of_look = max(share_of_look, LEAST_SHARE_OF_LOOK * (metric is RATE))
-        return share_of_look * _error_rate(metric, self.rows)
+        return share_of_look * error_rate_of(metric, self.rows)
 
 
 class Tally:
@@ -173,7 +173,7 @@ def stored_change(metric: Metric, found: Estimate, threshold_pct: float, rows: i
     Two runs differ by chance. A diff that chance explains is `same`, provided that chance seldom reaches the
     threshold. The change then has the threshold that its interval bears out.
     """
-    error_rate = _error_rate(metric, rows)
+    error_rate = error_rate_of(metric, rows)
     is_sharp = 2 * 100 * found.standard_error <= threshold_pct
     is_inside = not _matters(metric, found, found.diff_pct, threshold_pct)
     is_unsure = _judge(metric, found, threshold_pct, error_rate) == "unsure"
@@ -206,7 +206,7 @@ def _change(metric: Metric, found: Estimate, threshold_pct: float, error_rate: f
     )
 
 
-def _error_rate(metric: Metric, rows: int) -> float:
+def error_rate_of(metric: Metric, rows: int) -> float:
     return (TABLE_ERROR_RATE if metric is RATE else COSTS_ERROR_RATE / len(COSTS)) / rows
 
 

@@ -4,7 +4,10 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
 from contextlib import contextmanager
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -35,6 +38,22 @@ def dashboard(database_path):
 
 
 @contextmanager
+def file_server(folder):
+    """Yields the address of the folder, which a plain file server shows under a prefix."""
+
+    class Quiet(SimpleHTTPRequestHandler):
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Quiet, directory=folder.parent)) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}/{folder.name}"
+        finally:
+            server.shutdown()
+
+
+@contextmanager
 def chromium():
     path = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
     if not path:
@@ -47,8 +66,11 @@ def chromium():
 
 
 @contextmanager
-def visit(browser, address, path, width=1280, theme="light", logged_in=True):
-    """Yields a page, and fails afterwards if it logged an error or asked for another host."""
+def visit(browser, address, path, width=1280, theme="light", logged_in=True, refusals=()):
+    """Yields a page, and fails afterwards if it asked for another host, or logged an error.
+
+    `refusals` are the statuses of requests that are meant to fail.
+    """
     faults = []
 
     def refuse(route):
@@ -56,7 +78,7 @@ def visit(browser, address, path, width=1280, theme="light", logged_in=True):
         route.abort()
 
     with browser.new_context(viewport={"width": width, "height": 900}, color_scheme=theme) as context:
-        context.route(lambda url: not url.startswith(f"{address}/"), refuse)
+        context.route(lambda url: not f"{url}/".startswith(f"{address}/"), refuse)
         if logged_in:
             context.request.get(f"{address}/login", params={"token": TOKEN}, max_redirects=0)
         page = context.new_page()
@@ -65,7 +87,8 @@ def visit(browser, address, path, width=1280, theme="light", logged_in=True):
         page.goto(address + path)
         page.wait_for_selector("h1")
         yield page
-    assert not faults, faults
+    expected = [f"status of {each}" if isinstance(each, int) else each for each in refusals]
+    assert not [fault for fault in faults if not any(each in fault for each in expected)]
 
 
 def accessibility_faults(page):

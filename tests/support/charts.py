@@ -1,19 +1,19 @@
 """Reads what the chart of a case draws."""
 
 from fusewatch.app.dashboard.pages import case
+from fusewatch.app.dashboard.site import Site
 
 
 def traces(database, query):
-    [figure] = (part for part in case.page(database, query) if type(part).__name__ == "Figure")
-    return figure.children[1].children.figure["data"]
+    return case.page(Site(database), query).chart.data
 
 
 def drawn_lines(database, query, variant):
     """Each line of ratios to the yardstick, by run."""
     return [
-        {run: 1 + height / 100 for run, height in zip(trace["customdata"], trace["y"], strict=True)}
+        {run: 1 + height / 100 for run, height in zip(trace["customdata"], trace.y.tolist(), strict=True)}
         for trace in traces(database, query)
-        if "error_y" in trace and f"<br>{variant}," in trace["hovertemplate"]
+        if trace.error_y.array is not None and trace.meta["variant"] == variant
     ]
 
 

@@ -1,10 +1,41 @@
-"""Reads what a page drew with `parts/tree.py`."""
+"""Reads a page's markup as nested lists: a tag, its attributes, and its children."""
 
-from fusewatch.app.dashboard.elements import Tree
+import re
+from html.parser import HTMLParser
+
+from fusewatch.app.dashboard.site import Site
+
+_EMPTY = {"input", "br", "link", "meta"}
 
 
-def drawn(page):
-    return ["div", {}, *(node for part in page if isinstance(part, Tree) for node in part.nodes)]
+class _Parser(HTMLParser):
+    def __init__(self):
+        super().__init__()
+        self.open = [["div", {}]]
+
+    def handle_starttag(self, tag, attributes):
+        node = [tag, dict(attributes)]
+        self.open[-1].append(node)
+        self.open += [node] * (tag not in _EMPTY)
+
+    def handle_endtag(self, tag):
+        assert self.open.pop()[0] == tag, f"</{tag}> closes another element"
+
+    def handle_data(self, data):
+        # Line breaks and what indents them are the template's layout.
+        self.open[-1].append(re.sub(r"\s*\n\s*", "", data))
+
+
+def parsed(markup):
+    parser = _Parser()
+    parser.feed(markup)
+    [root] = parser.open
+    return root
+
+
+def drawn(module, database, **query):
+    """The page of that module, as someone who may triage sees it."""
+    return parsed(module.page(Site(database, may_write=True), query).markup)
 
 
 def words(node):
@@ -14,7 +45,7 @@ def words(node):
 def find(node, tag, class_name=None):
     if not isinstance(node, list):
         return []
-    matches = node[0] == tag and class_name in (None, *node[1].get("className", "").split())
+    matches = node[0] == tag and class_name in (None, *node[1].get("class", "").split())
     return [node] * matches + [found for child in node[2:] for found in find(child, tag, class_name)]
 
 

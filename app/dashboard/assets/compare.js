@@ -1,8 +1,9 @@
 // A comparison's table, in the dashboard and in `report --html`. Its filters, order and open rows live in the address.
-function fusewatchTable(root, signal) {
+// `readPart` gets what the page left out: a row's details, or the whole table as Markdown or CSV.
+function fusewatchTable(root, signal, readPart = fetchPart) {
   const all = (selector) => [...root.querySelectorAll(selector)];
   const query = () => new URLSearchParams(location.search);
-  let rows = [];
+  const rows = all(".comparisons > tbody");
   let sortedBy = "";
 
   function change(values, how = "pushState") {
@@ -12,7 +13,7 @@ function fusewatchTable(root, signal) {
       else address.searchParams.delete(name);
     }
     history[how](null, "", address);
-    follow();
+    dispatchEvent(new PopStateEvent("popstate"));
   }
 
   function isNamed({ dataset }, params) {
@@ -56,11 +57,10 @@ function fusewatchTable(root, signal) {
     cell.colSpan = row.rows[0].cells.length;
     cell.textContent = "Loading…";
     try {
-      const response = await fetch(`${root.firstElementChild.dataset.rows}&key=${row.dataset.key}`);
-      cell[response.ok ? "innerHTML" : "textContent"] = await response.text();
-      line.classList.toggle("failed", !response.ok);
-    } catch {
-      cell.textContent = "The server does not answer. Open the row again to retry.";
+      cell.innerHTML = await readPart(root.firstElementChild.dataset.rows, "row", row.dataset.key);
+    } catch (error) {
+      const why = error.name === "Error" ? error.message : "The server does not answer.";
+      cell.textContent = `${why} Open the row again to retry.`;
       line.classList.add("failed");
     }
   }
@@ -97,14 +97,18 @@ function fusewatchTable(root, signal) {
 
   async function copy(link) {
     try {
-      const response = await fetch(link.href);
-      if (!response.ok) throw new Error(response.statusText);
-      await navigator.clipboard.writeText(await response.text());
+      await navigator.clipboard.writeText(await readPart(link.href, "markdown"));
       link.textContent = "Copied";
     } catch {
       link.textContent = "Could not copy";
     }
     setTimeout(() => (link.textContent = "Copy as Markdown"), 2000);
+  }
+
+  async function save({ href, download, dataset }) {
+    const file = URL.createObjectURL(new Blob([await readPart(href, dataset.part)]));
+    Object.assign(document.createElement("a"), { href: file, download }).click();
+    setTimeout(() => URL.revokeObjectURL(file), 60_000);
   }
 
   function onClick(event) {
@@ -117,10 +121,10 @@ function fusewatchTable(root, signal) {
     } else if (control?.matches("[data-sort]")) {
       const name = control.dataset.sort;
       change({ sort: sortedBy === name ? `-${name}` : sortedBy === `-${name}` ? "" : name });
-    } else if (control?.id === "copy-markdown" && navigator.clipboard) {
-      // Over plain HTTP to another host there is no clipboard, and the link saves the file.
+    } else if (control?.matches("[data-part]")) {
       event.preventDefault();
-      copy(control);
+      // Over plain HTTP to another host there is no clipboard.
+      (control.id === "copy-markdown" && navigator.clipboard ? copy : save)(control);
     }
   }
 
@@ -128,17 +132,15 @@ function fusewatchTable(root, signal) {
     change({ [target.name]: target.value }, target.name === "q" ? "replaceState" : "pushState");
   }
 
-  // Also for when the table has been replaced.
-  function adopt() {
-    rows = all(".comparisons > tbody");
-    sortedBy = "";
-    return follow();
-  }
-
   root.classList.remove("scriptless");
   root.addEventListener("click", onClick, { signal });
   root.addEventListener("input", onInput, { signal });
   addEventListener("popstate", follow, { signal });
-  adopt()?.then(() => root.querySelector(".open")?.scrollIntoView({ block: "nearest" }));
-  return { adopt, follow };
+  return follow();
+}
+
+async function fetchPart(address, part, key) {
+  const response = await fetch(key ? `${address}&key=${key}` : address);
+  if (response.ok) return response.text();
+  throw new Error((await response.json()).error);
 }

@@ -31,7 +31,8 @@
 
   // A tooltip shows for neither keyboard nor touch, so the focused cell is also spelt out.
   function spellOut(link) {
-    link.closest("figure").querySelector(".heat-reading").textContent = link.title || link.textContent;
+    link.title ||= link.ariaLabel;
+    link.closest("figure").querySelector(".heat-reading").textContent = link.title;
   }
 
   document.addEventListener("focusin", ({ target }) => {

@@ -1,4 +1,1 @@
-"""A comparison as HTML, for the dashboard and for `report --html` alike.
-
-A table of 600 rows is one string here, where it would be thousands of Dash components.
-"""
+"""Jinja's templates and a comparison as HTML, for `serve`, `publish` and `report --html` alike."""

@@ -3,27 +3,13 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
-
-from fusewatch.app.tables import text
 from fusewatch.app.tables.marks import SPEED
 from fusewatch.app.tables.report import Finding, Report, Row, severity
 from fusewatch.db.document import Comparison
 from fusewatch.db.document.base import fingerprint
 from fusewatch.db.document.comparison import is_failure
-
-_TEMPLATES = Environment(
-    loader=FileSystemLoader(Path(__file__).with_name("templates")),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-    auto_reload=False,
-)
-_TEMPLATES.globals["text"] = text
 
 # Diffs are to scale within about this many percent of zero, and logarithmic beyond:
 # fusion can gain 700% where the threshold is 3%, and both must be seen.
@@ -36,10 +22,6 @@ _MARGIN = 0.3
 FILTERS = ("flagged", *SPEED, "tolerance")
 
 
-def render(template: str, **values: object) -> str:
-    return _TEMPLATES.get_template(f"{template}.html").render(values)
-
-
 def _stretched(percent: float) -> float:
     return math.asinh(percent / LINEAR_PCT)
 
@@ -47,14 +29,14 @@ def _stretched(percent: float) -> float:
 class Scale:
     """It holds every diff and threshold. An interval that reaches much further is cut at the edge."""
 
-    def __init__(self, rows: Sequence[Comparison]) -> None:
+    def __init__(self, rows: Sequence[Comparison], least_pct: Sequence[float] = ()) -> None:
         reach = 2 * max([LINEAR_PCT / 2, *(row.threshold_pct for row in rows)])
-        held = [-reach, reach, *(row.diff_pct for row in rows if row.diff_pct is not None)]
-        self._left, self._right = _stretched(min(held)) - _MARGIN, _stretched(max(held)) + _MARGIN
+        held = [-reach, reach, *least_pct, *(row.diff_pct for row in rows if row.diff_pct is not None)]
+        self.left, self.right = _stretched(min(held)) - _MARGIN, _stretched(max(held)) + _MARGIN
         self._bands: dict[float, str] = {}
 
     def place(self, percent: float) -> float:
-        share = (_stretched(percent) - self._left) / (self._right - self._left)
+        share = (_stretched(percent) - self.left) / (self.right - self.left)
         return round(100 * min(max(share, 0), 1), 1)
 
     def ticks(self) -> dict[str, float]:

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from markupsafe import Markup
 
-from fusewatch.app.dashboard.markup.comparison import Line, render
+from fusewatch.app.dashboard.markup.comparison import Line
+from fusewatch.app.dashboard.markup.rendering import render
 from fusewatch.app.tables import sentences, text
 from fusewatch.app.tables.marks import SPEED, VERDICT, Status
 from fusewatch.app.tables.report import reasons_of
@@ -187,7 +188,7 @@ def _figure(value: float | None) -> str:
     return f"{value:,.0f}" if 100 <= value < 1e6 else f"{value:.2g}"
 
 
-def render_detail(line: Line, case_link: str | None = None) -> Markup:
+def render_detail(line: Line, explain: str | None, case_link: str | None = None) -> Markup:
     row = line.row.comparison
     reasons = line.finding.reasons if line.finding else reasons_of(row)
     costs = [
@@ -215,6 +216,7 @@ def render_detail(line: Line, case_link: str | None = None) -> Markup:
         more_outputs=more_outputs,
         logs={side: lines for side, lines in logs.items() if lines},
         log_lines=LOG_LINES,
+        explain=explain,
         case_link=case_link,
     )
     return Markup(html)
@@ -268,7 +270,7 @@ def _metric_status(row: Comparison, name: str, change: MetricChange) -> Status:
     """Only what moves the row's verdict has that verdict's colour."""
     if name in row.worse_costs:
         return VERDICT["check" if row.accepted else "regressed"]._replace(word="worse")
-    if name in row.unsure_costs:
+    if name in row.unsure_costs and row.verdict != "regressed":
         return SPEED["unsure"]
     if change.verdict == "same":
         return SPEED["same"]

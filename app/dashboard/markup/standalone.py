@@ -6,14 +6,17 @@ from pathlib import Path
 
 from markupsafe import Markup
 
-from fusewatch.app.dashboard.markup.comparison import ComparisonView, render
+from fusewatch.app.dashboard.markup.comparison import ComparisonView
 from fusewatch.app.dashboard.markup.detail import render_detail
+from fusewatch.app.dashboard.markup.rendering import ASSETS, render
 from fusewatch.app.tables.formats import render_csv, render_markdown
 from fusewatch.app.tables.report import build_report
 from fusewatch.db.document import Run
 from fusewatch.db.errors import InputError
+from fusewatch.runner.history.stored import explain_command
 
-_ASSETS = Path(__file__).parent.with_name("assets")
+_START = """fusewatchTable(document.querySelector(".comparison"))
+  ?.then(() => document.querySelector(".open")?.scrollIntoView({ block: "nearest" }));"""
 
 
 def write_standalone(run: Run, path: Path) -> None:
@@ -27,13 +30,13 @@ def write_standalone(run: Run, path: Path) -> None:
 
 def render_standalone(run: Run) -> str:
     report = build_report(run)
-    script = _asset("compare.js") + 'fusewatchTable(document.querySelector(".comparison"));'
+    script = _asset("compare.js") + _START
+    exports = {"markdown": render_markdown(report), "csv": render_csv(run)}
     return render(
         "standalone",
         view=ComparisonView(report),
-        detail=render_detail,
-        markdown_link=_embedded(render_markdown(report), "text/markdown"),
-        csv_link=_embedded(render_csv(run), "text/csv"),
+        detail=lambda line: render_detail(line, explain_command(line.row.comparison, run)),
+        parts={name: _embedded(content, f"text/{name}") for name, content in exports.items()},
         style=Markup(_asset("dashboard.css") + _asset("compare.css")),
         script=Markup(script),
         script_hash=b64encode(sha256(script.encode()).digest()).decode(),
@@ -41,7 +44,7 @@ def render_standalone(run: Run) -> str:
 
 
 def _asset(name: str) -> str:
-    return (_ASSETS / name).read_text(encoding="utf-8")
+    return (ASSETS / name).read_text(encoding="utf-8")
 
 
 def _embedded(content: str, media_type: str) -> str:

@@ -5,31 +5,17 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from dash import html
-from dash.development.base_component import Component
 
-from fusewatch.app.dashboard.addresses import Query, address, case_address, compare_address, run_address
-from fusewatch.app.dashboard.charts import sparkline, trend
-from fusewatch.app.dashboard.elements import (
-    DiffBars,
-    Node,
-    Tree,
-    case_name,
-    choices,
-    command,
-    link,
-    muted,
-    node,
-    status,
-    steps,
-)
+from fusewatch.app.dashboard.charts import AS_TIMES, sparkline, trend
+from fusewatch.app.dashboard.markup.rendering import DiffBars
+from fusewatch.app.dashboard.site import Page, Query, Site
 from fusewatch.app.tables import sentences, text
 from fusewatch.app.tables.marks import SPEED, Status, Tone, compare_status
 from fusewatch.app.tables.sentences import tolerance_sentence
-from fusewatch.db import Database
 from fusewatch.db.document import Comparison, OutputCheck, Run
 from fusewatch.db.document.comparison import is_failure
 from fusewatch.db.errors import InputError
@@ -40,7 +26,6 @@ from fusewatch.runner.history.stored import build_flag, command_for, variants_of
 from fusewatch.runner.history.tracks import lines_of, mean_levels, percent, power
 from fusewatch.runner.reasons import reasons_for
 
-CARDS_OPEN = 4
 CARDS_SHOWN = 100
 _WRONG = Status("🔴", "wrong", "bad")
 _LOOKS_SLOWER = SPEED["unsure"]._replace(word="looks slower")
@@ -76,17 +61,17 @@ class Fusion:
     later: DatedRun | None
 
 
-def read_fusion(database: Database, run_id: str | None, variant: str | None) -> Fusion | None:
+def read_fusion(site: Site, run_id: str | None, variant: str | None) -> Fusion | None:
     """None if no recent run has `unfused` and another variant."""
-    with database.reading_history() as reader:
+    with site.database.reading_history() as reader:
         latest = (_latest_with_unfused(reader, kind) for kind in ("run", "nightly"))
         sources = sorted(filter(None, latest), key=lambda each: each.at, reverse=True)
         source = reader.find(run_id) if run_id else next(iter(sources), None)
         if source is None:
             return None
-        run, history = reader.with_rows(source), History(reader)
+        run, history = site.run(source.document.run), History(reader)
         comparer = Comparer(history, run, run)
-        rows = _rows_against_unfused(run, comparer)
+        rows = site.kept(("against unfused", run.run), lambda: _rows_against_unfused(run, comparer))
         if not rows and not run_id:
             return None
         variant = variant or next(iter(rows), None)
@@ -201,178 +186,118 @@ def harmed(rows: Sequence[Comparison]) -> list[Comparison]:
     return sorted(found, key=lambda row: (not is_wrong(row), row.speed != "slower", row.diff_pct or 0))
 
 
-def harm_sentence(rows: Sequence[Comparison]) -> tuple[Tone, Node]:
+def harm_sentence(rows: Sequence[Comparison]) -> tuple[Tone, str]:
     if not rows:
-        return "good", node("p", "No case was found to be wrong or slower for it.")
+        return "good", "No case was found to be wrong or slower for it."
     counts = Counter(
         "is wrong or does not run" if is_wrong(row) else "looks slower" if _looks_slower(row) else "is slower"
         for row in rows
     )
     parts = [f"{what} in {text.count(number, 'row')}" for what, number in counts.items()]
-    return fusion_status(rows[0]).tone, node("p", f"Fusion {', and '.join(parts)}.")
+    return fusion_status(rows[0]).tone, f"Fusion {', and '.join(parts)}."
 
 
-def _row_address(row: Comparison, run: Run) -> str:
-    """Of the row that sets its variant against `unfused`, which a nightly's own table does not have."""
+def _row_address(site: Site, row: Comparison, run: Run) -> str:
+    """Leads to the row that sets its variant against `unfused`, which a nightly's own table does not have."""
     if run.kind != "nightly":
-        return run_address(run.run, row=row.id)
-    return compare_address(run.run, run.run, old_variant=UNFUSED, new_variant=row.new.variant, row=row.id)
+        return site.run_address(run.run, row=row.id)
+    return site.compare_address(
+        run.run, run.run, old_variant=UNFUSED, new_variant=row.new.variant, row=row.id
+    )
 
 
-def harm_cards(rows: Sequence[Comparison], run: Run) -> list[Node]:
-    if not rows:
-        return []
-    cards = [_card(row, run) for row in rows[:CARDS_SHOWN]]
-    content = [node("h2", "Where it does harm"), *cards[:CARDS_OPEN]]
-    if len(rows) > CARDS_SHOWN:
-        cards.append(muted(f"The table below marks the other {len(rows) - CARDS_SHOWN:,}."))
-    if len(rows) > CARDS_OPEN:
-        summary = node("summary", text.count(len(rows) - CARDS_OPEN, "more row"))
-        content.append(node("details", summary, *cards[CARDS_OPEN:]))
-    return content
+class Harm(NamedTuple):
+    row: Comparison
+    address: str
+    status: Status
+    sentences: list[str]
+    command: str
 
 
-def _card(row: Comparison, run: Run) -> Node:
-    verdict = fusion_status(row)
+def _harm(site: Site, row: Comparison, run: Run) -> Harm:
     if is_wrong(row):
         what = text.capitalised(tolerance_sentence(row))
     else:
         rates = f"{text.rate(row.rate_new)} samples per second against {text.rate(row.rate_old)} unfused"
         what = f"{text.diff(row.diff_pct)}: {rates}."
-    name = link(f"{case_name(row)}, {text.inert(row.new.variant)}", _row_address(row, run))
-    return node(
-        "article",
-        node("h3", status(verdict), " ", name),
-        *(node("p", text.one_line(line)) for line in (what, *(row.reasons or reasons_for(row)))),
-        command(
-            text.inert(
-                command_for(
-                    row, "explain", "--variants", f"{UNFUSED},{row.new.variant}", *build_flag(run, row.new)
-                )
-            )
-        ),
-        className=f"card {verdict.tone}",
+    command = command_for(
+        row, "explain", "--variants", f"{UNFUSED},{row.new.variant}", *build_flag(run, row.new)
     )
+    reasons = [what, *(row.reasons or reasons_for(row))]
+    return Harm(row, _row_address(site, row, run), fusion_status(row), reasons, command)
 
 
-def graph_totals(rows: Sequence[Comparison]) -> list[Node]:
+class OpChanges(NamedTuple):
+    totals: tuple[int, int]
+    # By "Removed" and "Added": the first few kinds of op, and all of them.
+    lines: dict[str, tuple[str, str]]
+
+
+def _op_changes(rows: Sequence[Comparison], named: int) -> OpChanges | None:
     old, new = Counter[str](), Counter[str]()
     for row in rows:
         if row.ops_old is not None and row.ops_new is not None:
             old.update(row.ops_old)
             new.update(row.ops_new)
-    if not old:
-        return []
-    total = node("p", f"In all, the graphs go from {text.count(old.total(), 'op')} to {new.total():,}.")
-    return [total, *_op_changes(old, new, OPS_IN_TOTAL)]
-
-
-def gain_table(fusion: Fusion, rows: Sequence[Comparison]) -> Node:
-    bars = DiffBars(row.diff_pct for row in rows)
-    has_past = any(len(gains) > 1 for gains in fusion.gains.values())
-    head = node(
-        "tr",
-        node("th", "Case", scope="col"),
-        node("th", "Gain", scope="col", className="amount"),
-        node("td"),
-        node("th", "Compare", scope="col"),
-        node("th", "Ops", scope="col", className="amount"),
-        node("th", "In the graph", scope="col"),
-        node("th", "Over time", scope="col") if has_past else None,
-    )
-    ordered = sorted(rows, key=lambda row: (is_wrong(row) or row.diff_pct is None, -(row.diff_pct or 0)))
-    lines = (
-        node("tr", *_cells(row, fusion, bars), _past(row, fusion) if has_past else None) for row in ordered
-    )
-    return node("table", node("thead", head), node("tbody", *lines), className="diffs gains")
-
-
-def _cells(row: Comparison, fusion: Fusion, bars: DiffBars) -> list[Node]:
-    verdict = fusion_status(row)
-    interval = None if row.low_pct is None else node("small", text.interval(row.low_pct, row.high_pct))
-    counts, changes = "", []
-    if row.ops_old is not None and row.ops_new is not None:
-        old, new = Counter(row.ops_old), Counter(row.ops_new)
-        counts = f"{old.total():,} → {new.total():,}"
-        changes = _op_changes(old, new, OPS_IN_ROW) or [node("p", "The same ops", className="muted")]
-    return [
-        node("th", link(case_name(row), _row_address(row, fusion.run)), scope="row"),
-        node("td", text.diff(row.diff_pct), interval, className="amount"),
-        bars.cell(row.diff_pct, verdict.tone),
-        node("td", status(verdict)),
-        node("td", counts, className="amount op-count"),
-        node("td", *changes, className="op-changes"),
-    ]
-
-
-def _past(row: Comparison, fusion: Fusion) -> Node:
-    gains = fusion.gains.get((row.case, row.batch), {})
-    if len(gains) < 2:
-        return node("td")
-    first, *_, last = gains.values()
-    moved: Node | str = f"{percent(last - first):+z,.1f}%"
-    if fusion.run.kind == "nightly":
-        moved = link(moved, case_address(row.case, row.batch, variant=row.new.variant, at=fusion.run.run))
-    return node("td", sparkline([gains.get(run) for run in fusion.past]), moved, className="gain-past")
-
-
-def _op_changes(old: Counter[str], new: Counter[str], named: int) -> list[Node]:
-    lines = []
+    lines = {}
     for word, ops in (("Removed", old - new), ("Added", new - old)):
-        listed = [f"{count:,}\N{NO-BREAK SPACE}{text.inert(op)}" for op, count in ops.most_common()]
-        if listed:
+        if listed := [f"{count:,}\N{NO-BREAK SPACE}{text.inert(op)}" for op, count in ops.most_common()]:
             more = f" and {text.count(len(listed) - named, 'more kind')}" if len(listed) > named else ""
-            label = node("span", f"{word} ", className="muted")
-            lines.append(node("p", label, ", ".join(listed[:named]) + more, title=", ".join(listed)))
-    return lines
+            lines[word] = ", ".join(listed[:named]) + more, ", ".join(listed)
+    return OpChanges((old.total(), new.total()), lines) if old or new else None
 
 
-def page(database: Database, query: Query) -> list[Component]:
-    fusion = read_fusion(database, query.get("run"), query.get("variant"))
-    if fusion is None:
-        advice = "No recent run has measured a variant against unfused. Do so, then reload this page:"
-        return [html.H1("Fusion"), Tree(node("p", advice), command("fusewatch run --variants unfused,fused"))]
-    run, variant, by_variant = fusion.run, fusion.variant, fusion.rows
-    sources = {f"latest {each.kind}": each.run for each in fusion.sources}
-    harm = harmed([row for rows in by_variant.values() for row in rows])
-    cautions = sentences.cautions(run) + ([_NOT_IN_TURNS] if run.kind == "nightly" else [])
-    tone, headline = harm_sentence(harm)
-    card = node(
-        "div",
-        *(node("p", _buys(name, rows), className="headline") for name, rows in by_variant.items()),
-        headline,
-        muted("From ", link(f"{run.kind} {text.inert(run.run)}", run_address(run.run)), "."),
-        *map(muted, sentences.setting(run)),
-        className=f"card verdict {tone}",
-    )
-    return [
-        html.H1("Fusion"),
-        Tree(
-            choices(
-                "From",
-                {label: address("/fusion", run=each) for label, each in sources.items()},
-                next((label for label, each in sources.items() if each == run.run), None),
+class Gain(NamedTuple):
+    row: Comparison
+    address: str
+    status: Status
+    ops: OpChanges | None
+    # The points of a small line of its past, and how far that moved.
+    spark: str | None
+    moved: str
+
+
+def _gains(site: Site, fusion: Fusion) -> list[Gain]:
+    found, rows = [], fusion.rows[fusion.variant]
+    for row in sorted(rows, key=lambda row: (is_wrong(row) or row.diff_pct is None, -(row.diff_pct or 0))):
+        past, spark, moved = fusion.gains.get((row.case, row.batch), {}), None, ""
+        if len(past) > 1:
+            first, *_, last = past.values()
+            spark, moved = (
+                sparkline([past.get(run) for run in fusion.past]),
+                f"{percent(last - first):+z,.1f}%",
             )
-            if sources
-            else None,
-            card,
-            *(node("p", caution, className="caution") for caution in cautions),
-            *harm_cards(harm, run),
-            node("h2", f"What {text.inert(variant)} buys"),
-            choices(
-                "Variant",
-                {
-                    text.inert(name): address("/fusion", run=query.get("run"), variant=name)
-                    for name in by_variant
-                },
-                text.inert(variant),
-            ),
-            *graph_totals(by_variant[variant]),
-            *_over_time(fusion, query.get("variant")),
-            node("h3", "Cases, the largest gain first"),
-            gain_table(fusion, by_variant[variant]),
-        ),
-    ]
+        address, ops = _row_address(site, row, fusion.run), _op_changes([row], OPS_IN_ROW)
+        found.append(Gain(row, address, fusion_status(row), ops, spark, moved))
+    return found
+
+
+def page(site: Site, query: Query) -> Page:
+    asked = query.get("run"), query.get("variant")
+    fusion = site.kept(("fusion", *asked), lambda: read_fusion(site, *asked))
+    if fusion is None:
+        return site.page("fusion", "Fusion", fusion=None)
+    run, rows = fusion.run, fusion.rows[fusion.variant]
+    harm = harmed([row for own in fusion.rows.values() for row in own])
+    values = [None if mean is None else power(mean) for mean in fusion.means]
+    has_trend = len(values) - values.count(None) > 1
+    return site.page(
+        "fusion",
+        "Fusion",
+        trend(site, fusion.past, values, AS_TIMES) if has_trend else None,
+        fusion=fusion,
+        query=query,
+        headlines=[_buys(name, own) for name, own in fusion.rows.items()],
+        harm_sentence=harm_sentence(harm),
+        setting=sentences.setting(run),
+        cautions=sentences.cautions(run) + ([_NOT_IN_TURNS] if run.kind == "nightly" else []),
+        harms=[_harm(site, row, run) for row in harm[:CARDS_SHOWN]],
+        more_harms=len(harm[CARDS_SHOWN:]),
+        ops=_op_changes(rows, OPS_IN_TOTAL),
+        has_trend=has_trend,
+        gains=_gains(site, fusion),
+        bars=DiffBars(row.diff_pct for row in rows),
+    )
 
 
 def _buys(variant: str, rows: list[Comparison]) -> str:
@@ -381,26 +306,6 @@ def _buys(variant: str, rows: list[Comparison]) -> str:
         return f"No case runs rightly both as {text.inert(variant)} and unfused."
     cases = text.count(len(rows), "case")
     return (
-        f"{text.inert(variant)} runs at {_times(power(statistics.fmean(logs)))} the rate of unfused, "
+        f"{text.inert(variant)} runs at {power(statistics.fmean(logs)):,.2f}× the rate of unfused, "
         f"in the geometric mean of {cases if len(logs) == len(rows) else f'{len(logs):,} of {cases}'}."
     )
-
-
-def _over_time(fusion: Fusion, variant: str | None) -> list[Node | None]:
-    values = [None if mean is None else power(mean) for mean in fusion.means]
-    earlier, later = (
-        address("/fusion", run=each.document.run, variant=variant) if each else None
-        for each in (fusion.earlier, fusion.later)
-    )
-    heading = node("div", node("h3", "The gain over time"), steps(earlier, later), className="pick-rows")
-    if len(values) - values.count(None) < 2:
-        return [heading, muted(f"No earlier {fusion.run.kind} of this zoo has these cases.")]
-    caption = (
-        f"The geometric mean of the same {text.count(len(fusion.gains), 'case')} in every {fusion.run.kind}: "
-        "one that is missing or wrong keeps its last gain, and a change of machine shows as no step."
-    )
-    return [heading, trend(fusion.past, values, _times, caption)]
-
-
-def _times(ratio: float) -> str:
-    return f"{ratio:,.2f}×"

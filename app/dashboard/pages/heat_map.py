@@ -1,37 +1,27 @@
-"""A window of nights, case by case. Each cell is a link to its row of that night's run."""
+"""A window of nights in one metric, case by case, and how that metric changed in it."""
 
 import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from fusewatch.app.dashboard.addresses import case_address, run_address
-from fusewatch.app.dashboard.charts import day, run_name
-from fusewatch.app.dashboard.elements import Node, case_name, link, node
+from fusewatch.app.dashboard.markup.rendering import case_name
 from fusewatch.app.tables import text
+from fusewatch.db.document.metrics import RATE, Metric
 from fusewatch.db.document.run import HISTORY_KINDS
-from fusewatch.db.queries.history import DatedRun
-from fusewatch.runner.history.frame import History, Point, points_of
-from fusewatch.runner.history.tracks import Line, lines_of, mean_levels, percent
+from fusewatch.db.queries.history import DatedRun, Series
+from fusewatch.runner.history.frame import History, Point
+from fusewatch.runner.history.tracks import Line, lines_of, mean_levels, percent, power
 
-CASES_SHOWN = 40
-DATES = 6
 # The multiples of a row's threshold at which a cell gets darker. Below the first it has no mark.
 SHADES = (1, 2, 5)
-
-_KEY = (
-    ("down2", "▼", "rate fell"),
-    ("up2", "▲", "rate rose"),
-    ("flat", "", "within the threshold"),
-    ("fails", "✕", "out of tolerance"),
-    ("fails", "!", "does not run"),
-    ("apart", "·", "nothing to compare"),
-)
 
 
 @dataclass(frozen=True)
 class Window:
     variant: str
+    metric: Metric
     nights: list[DatedRun]
     # The worst first.
     lines: list[Line]
@@ -43,23 +33,37 @@ class Window:
     later: DatedRun | None
 
 
-def read_window(history: History, read: list[DatedRun], count: int, variant: str) -> Window:
-    """The last `count` of the nights. The others give the first ones something to be compared with."""
+class Cell(NamedTuple):
+    shade: str
+    mark: str
+    words: str
+    # The key of the night's row, if it has one.
+    row: str | None = None
+
+
+class Strip(NamedTuple):
+    name: str
+    series: Series
+    cells: list[Cell]
+    net: str
+
+
+def read_window(
+    history: History, read: list[DatedRun], points: list[Point], count: int, variant: str, metric: Metric
+) -> Window:
+    """Shows the last `count` of the nights. The others give the first ones something to be compared with."""
     nights = read[-count:]
     shown = set(nights)
-    lines = [
-        line
-        for line in lines_of(points_of(history.frame(read, [variant])))
-        if not shown.isdisjoint(line.points)
-    ]
+    lines = [line for line in lines_of(points) if not shown.isdisjoint(line.points)]
     measured = [line for line in lines if not shown.isdisjoint(line.levels)]
     averaged = [line for line in measured if line.is_ratio] or measured
     levels = [{run: level for run, level in line.levels.items() if run in shown} for line in averaged]
     following = history.reader.after(HISTORY_KINDS, nights[-1], count)
     return Window(
         variant=variant,
+        metric=metric,
         nights=nights,
-        lines=sorted(lines, key=lambda line: _rank(line, nights)),
+        lines=sorted(lines, key=lambda line: _rank(line, nights, metric)),
         means=mean_levels(levels, nights),
         averaged=averaged,
         earlier=read[-count - 1] if len(read) > count else None,
@@ -67,10 +71,22 @@ def read_window(history: History, read: list[DatedRun], count: int, variant: str
     )
 
 
-def _rank(line: Line, nights: Sequence[DatedRun]) -> tuple[int, float]:
-    """Failing at the end, then slower at the end, then what failed or dropped on the way."""
+def threshold_of(point: Point, metric: Metric) -> float:
+    """Returns the percentage beyond which a change that ended at the point matters."""
+    stored = point.threshold_pct
+    threshold_pct = point.run.document.threshold_of(metric) if math.isnan(stored) else stored
+    value = metric.floored(point.new)
+    return max(threshold_pct, 100 * metric.least_change / value) if value > 0 else threshold_pct
+
+
+def _gain_pct(log: float, metric: Metric) -> float:
+    return percent(log) if metric.higher_is_better else -percent(log)
+
+
+def _rank(line: Line, nights: Sequence[DatedRun], metric: Metric) -> tuple[int, float]:
+    """Failing at the end, then worse at the end, then what failed or was worse on the way."""
     points = [line.points[night] for night in nights if night in line.points]
-    net, threshold = net_change_pct(line, nights) or 0, points[-1].threshold_pct
+    net, threshold = _gain_pct(_net_change(line, nights) or 0, metric), threshold_of(points[-1], metric)
     if points[-1].fails:
         return 0, net
     if net < -threshold:
@@ -78,102 +94,88 @@ def _rank(line: Line, nights: Sequence[DatedRun]) -> tuple[int, float]:
     if any(point.fails for point in points):
         return 2, net
     changes = [line.changes.get(night, 0) for night in nights]
-    drop = percent(min(changes, default=0))
+    drop = _gain_pct(min(changes) if metric.higher_is_better else max(changes), metric)
     return (3, drop) if drop < -threshold else (4, net)
 
 
-def net_change_pct(line: Line, nights: Sequence[DatedRun]) -> float | None:
-    """From the first of the nights with a level to the last."""
+def _net_change(line: Line, nights: Sequence[DatedRun]) -> float | None:
+    """As a logarithm, from the first of the nights with a level to the last."""
     levels = [line.levels[night] for night in nights if night in line.levels]
-    return percent(levels[-1] - levels[0]) if len(levels) > 1 else None
+    return levels[-1] - levels[0] if len(levels) > 1 else None
 
 
-def heat_map(window: Window, cases: int, against_start: bool) -> Node:
-    nights, lines = window.nights, window.lines[:cases]
-    columns = [(night, run_name(night), run_address(night.document.run)) for night in nights]
-    names = _names(lines)
-    rows = [
-        _row(line, name, columns, against_start, tab_index=-1 if index else 0)
-        for index, (line, name) in enumerate(zip(lines, names, strict=True))
+def change_in_words(window: Window) -> str | None:
+    means, metric = [mean for mean in window.means if mean is not None], window.metric
+    if len(means) < 2:
+        return None
+    ends = Counter[str]()
+    for line in window.lines:
+        last = next(line.points[night] for night in reversed(window.nights) if night in line.points)
+        gain = _gain_pct(_net_change(line, window.nights) or 0, metric)
+        if last.fails:
+            ends["failing"] += 1
+        elif last.run is not window.nights[-1] or not last.ran:
+            ends["unmeasured"] += 1
+        elif abs(gain) > threshold_of(last, metric):
+            ends["better" if gain > 0 else "worse"] += 1
+    ratio = power(means[-1] - means[0])
+    moved = f"{'rose' if ratio > 1 else 'fell'} by {100 * abs(ratio - 1):,.1f}%"
+    parts = [
+        f"{ends[word]:,} ended {word}" for word in ("worse", "better", "failing", "unmeasured") if ends[word]
     ]
-    table = node("table", node("thead", _head(columns)), node("tbody", *rows), className="heat")
-    key = (node("span", node("i", mark, className=shade), f" {words}") for shade, mark, words in _KEY)
-    return node(
-        "figure",
-        node("p", *key, className="key muted heat-key"),
-        node("div", table, className="heat-scroll"),
-        node(
-            "figcaption",
-            "A cell opens its row of that night. The arrow keys move between cells.",
-            className="muted heat-reading",
-        ),
+    return (
+        f"Over these nights the mean {metric.label} {moved if abs(ratio - 1) >= 0.0005 else 'did not move'}. "
+        f"Of {text.count(len(window.lines), 'case')}, {', '.join(parts) or 'none ended much changed'}."
     )
 
 
-def _names(lines: Sequence[Line]) -> list[str]:
-    names = [case_name(line.series) for line in lines]
-    uses, seen = Counter(names), Counter[str]()
-    numbered = []
-    for name in names:
+def strips(window: Window, cases: int, against_start: bool) -> list[Strip]:
+    names = [case_name(line.series) for line in window.lines[:cases]]
+    uses, seen, found = Counter(names), Counter[str](), []
+    for name, line in zip(names, window.lines, strict=False):
         seen[name] += 1
-        numbered.append(f"{name} #{seen[name]}" if uses[name] > 1 else name)
-    return numbered
-
-
-def _head(columns: Sequence[tuple[DatedRun, str, str]]) -> Node:
-    every = math.ceil(len(columns) / DATES)
-    cells = []
-    for index, (night, name, href) in enumerate(columns):
-        dated = (len(columns) - 1 - index) % every == 0
-        title = f"{name} {text.one_line(night.document.commit_title or '')}".rstrip()
-        mark = link("", href, title=title, tabIndex=-1, data_day=day(night) if dated else None)
-        cells.append(node("th", mark, scope="col"))
-    return node("tr", node("th", "Case", scope="col"), *cells, node("th", "In all", scope="col"))
-
-
-def _row(
-    line: Line, name: str, columns: Sequence[tuple[DatedRun, str, str]], against_start: bool, tab_index: int
-) -> Node:
-    series, nights = line.series, [night for night, _, _ in columns]
-    start = next((line.levels[night] for night in nights if night in line.levels), 0)
-    cells = []
-    for night, night_name, href in columns:
-        point, level = line.points.get(night), line.levels.get(night)
-        if point is None:
-            shade, mark, words = "absent", "", "not measured"
-        else:
-            change = None if level is None else level - start if against_start else line.changes.get(night)
-            shade, mark, words = _look(point, change, has_level=level is not None)
-            # A fingerprint needs no quoting, and this is done for thousands of cells.
-            href = f"{href}?row={point.row}"
-        title = f"{name}, {night_name}: {words}"
-        cells.append(
-            node("td", link(mark, href, className=shade, title=title, aria_label=title, tabIndex=-1))
+        start = next((line.levels[night] for night in window.nights if night in line.levels), 0)
+        changes = (
+            {run: level - start for run, level in line.levels.items()} if against_start else line.changes
         )
-    case = case_address(series.case, series.batch, variant=series.variant, at=nights[-1].document.run)
-    net = net_change_pct(line, nights)
-    return node(
-        "tr",
-        node("th", link(name, case, title=name, tabIndex=tab_index), scope="row"),
-        *cells,
-        node("td", text.UNKNOWN if net is None else f"{net:+z,.1f}%"),
-    )
+        cells = [
+            _cell(point, window.metric, changes.get(night), night in line.levels)
+            if (point := line.points.get(night))
+            else Cell("absent", "", "not measured")
+            for night in window.nights
+        ]
+        net = _net_change(line, window.nights)
+        label = f"{name} #{seen[name]}" if uses[name] > 1 else name
+        found.append(
+            Strip(label, line.series, cells, text.UNKNOWN if net is None else f"{percent(net):+z,.1f}%")
+        )
+    return found
 
 
-def _look(point: Point, change: float | None, has_level: bool) -> tuple[str, str, str]:
-    """A cell's class, its mark and its words."""
+def _cell(point: Point, metric: Metric, change: float | None, has_level: bool) -> Cell:
     if point.fails:
-        wrong = point.accuracy == "failed"
-        return ("fails", "✕", "out of tolerance") if wrong else ("fails", "!", "does not run")
-    if not point.ran:
-        return "apart", "·", "removed" if point.speed == "removed" else "does not run, nor does the yardstick"
-    if not has_level:
-        return "apart", "·", "a drop that a second measurement did not confirm"
+        mark, words = ("✕", "out of tolerance") if point.accuracy == "failed" else ("!", "does not run")
+        return Cell("fails", mark, words, point.row)
     if change is None:
-        return "apart", "·", "no earlier night with this machine, model and yardstick"
+        return Cell("apart", "·", _why_apart(point, metric, has_level), point.row)
     diff = percent(change)
     words = f"{diff:+z,.1f}%" + (", a known failure" if point.accuracy == "known" else "")
-    depth = sum(abs(diff) > times * point.threshold_pct for times in SHADES)
-    if not depth:
-        return "flat", "", words
-    return (f"down{depth}", "▼", words) if diff < 0 else (f"up{depth}", "▲", words)
+    threshold = threshold_of(point, metric)
+    if abs(diff) <= threshold:
+        return Cell("flat", "", words, point.row)
+    depth = sum(abs(diff) > times * threshold for times in SHADES)
+    return Cell(f"{'worse' if metric.is_worse(diff) else 'better'}{depth}", "▲▼"[diff < 0], words, point.row)
+
+
+def _why_apart(point: Point, metric: Metric, has_level: bool) -> str:
+    if point.speed == "removed":
+        return "removed"
+    if point.is_refuted:
+        return "a change that a second measurement did not confirm"
+    if not point.ran and metric is RATE:
+        return "does not run, nor does the yardstick"
+    return (
+        "no earlier night with this machine, model and yardstick"
+        if has_level
+        else f"no {metric.label} measured"
+    )

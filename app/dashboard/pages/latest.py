@@ -6,18 +6,12 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from fusewatch.app.dashboard.addresses import alerts_address, run_address
-from fusewatch.app.dashboard.elements import (
-    Node,
-    case_name,
-    link,
-    muted,
-    node,
-    status,
-)
+import pandas as pd
+
 from fusewatch.app.tables import text
-from fusewatch.app.tables.marks import VERDICT
-from fusewatch.db.document.metrics import COSTS, METRICS, RATE
+from fusewatch.app.tables.marks import VERDICT, Status
+from fusewatch.db.document.alert import Alert
+from fusewatch.db.document.metrics import COSTS, METRICS, RATE, Metric
 from fusewatch.db.document.run import HISTORY_KINDS
 from fusewatch.db.queries.alerts import OpenAlerts
 from fusewatch.db.queries.history import DatedRun, HistoryReader, Span
@@ -33,7 +27,6 @@ from fusewatch.runner.history.tracks import (
 
 # One late night is forgiven.
 OLD = timedelta(days=2)
-ROWS_NAMED = 3
 # The nights among which each kind of machine's latest is sought. Where a day has many, a month of them.
 NIGHTS_SEARCHED, MOST_NIGHTS_SEARCHED = 60, 1000
 
@@ -55,6 +48,7 @@ class Latest:
     whole_night: DatedRun
     rows: int
     variants: set[str]
+    metrics: list[Metric]
     # The rows of the night that have no earlier rate to be compared with.
     uncompared: list[Finding]
     # The largest change first.
@@ -102,9 +96,12 @@ def read_latest(history: History, zoo: str | None) -> Latest:
             spells[number, point.series.setup].append(point)
     latest = {own[-1].id: own[-1] for own in spells.values()}
     alerts = defaultdict(list)
+    heirs = {
+        each.fingerprint: history.continuation(each).fingerprint for each in history.reader.series.values()
+    }
     for alert in history.reader.alerts(since=points[0].run.at) if points else ():
-        if alert.levels and alert.levels.metric == RATE.name and not alert.withdrawn:
-            alerts[alert.series].append(alert)
+        if alert.levels and not alert.withdrawn:
+            alerts[alert.levels.metric, heirs[alert.series]].append(alert)
     tracks, of_case = tracks_of(history, points), defaultdict(list)
     for track in tracks:
         of_case[track.series.case].append(track)
@@ -112,7 +109,7 @@ def read_latest(history: History, zoo: str | None) -> Latest:
     for track in (track for track in tracks if track.points[-1].id in latest):
         last, others = track.points[-1], of_case[track.series.case]
         earlier = earlier_values(
-            history, track, len(track.points) - 1, others, lambda of: alerts[of.fingerprint]
+            history, track, len(track.points) - 1, others, lambda of: alerts[RATE.name, of.fingerprint]
         )
         if not last.fails and (level := recent_level(last, earlier)):
             changes.append(Finding(last, percent(-RATE.loss(level, last.value))))
@@ -122,11 +119,13 @@ def read_latest(history: History, zoo: str | None) -> Latest:
     moved.sort(key=lambda each: -abs(each.diff_pct or 0))
     failing = [(Finding(own[-1]), len(own) > 1 and own[-2].fails) for own in spells.values() if own[-1].fails]
     known = history.reader.whole_rows([point.id for point in latest.values() if point.accuracy == "known"])
+    frame = history.frame({point.run for point in latest.values()}, metrics=METRICS.values())
     return Latest(
         night=night,
         whole_night=next((each for each in reversed(recent) if each.document.filter is None), night),
         rows=len(tonight),
         variants={point.series.variant for point in points},
+        metrics=[RATE, *(each for each in COSTS if frame[f"{each.name}_new"].notna().any())],
         uncompared=[
             Finding(point)
             for point in tonight
@@ -136,7 +135,7 @@ def read_latest(history: History, zoo: str | None) -> Latest:
         ],
         slower=[each for each in moved if (each.diff_pct or 0) < 0],
         faster=[each for each in moved if (each.diff_pct or 0) > 0],
-        costlier=_costlier(history, latest),
+        costlier=_costlier(history, latest, frame, alerts),
         newly_failing=[each for each, failed_before in failing if not failed_before],
         still_failing=[each for each, failed_before in failing if failed_before],
         doubtful=[
@@ -148,33 +147,28 @@ def read_latest(history: History, zoo: str | None) -> Latest:
     )
 
 
-def _costlier(history: History, latest: Mapping[int, Point]) -> list[Finding]:
+def _costlier(
+    history: History,
+    latest: Mapping[int, Point],
+    frame: pd.DataFrame,
+    alerts: Mapping[tuple[str, str], list[Alert]],
+) -> list[Finding]:
     """Reads a metric's earlier nights only for the few rows in which it is worse than the yardstick's."""
-    nights, found = {point.run for point in latest.values() if point.yardstick}, []
-    frame = history.frame(nights, metrics=METRICS.values()) if nights else None
-    for metric in (each for each in COSTS if each.gates and frame is not None):
-        assert frame is not None
+    found = []
+    for metric in (each for each in COSTS if each.gates):
         worse = {
             point.id: point
             for point in points_of(frame[frame[f"{metric.name}_low_pct"] > 0], metric)
-            if point.id in latest and not (point.fails or point.is_refuted)
+            if point.id in latest and point.yardstick and not (point.fails or point.is_refuted)
             if metric.matters(metric.floored(point.old), point.new, point.threshold_pct)
             if not (metric.rate_power and point.speed == ("slower" if metric.rate_power < 0 else "faster"))
         }
+        if not worse:
+            continue
         spans = [Span(point.series, last=LEVEL_NIGHTS + 1) for point in worse.values()]
-        earlier = history.frame(spans=spans, metrics=[RATE, metric]) if spans else frame[:0]
-        for track in (
-            each
-            for each in tracks_of(history, points_of(earlier, metric), metric)
-            if each.points[-1].id in worse
-        ):
-            last = track.points[-1]
-            alerts = history.reader.alerts([track.series])
-            own = (
-                each
-                for each in alerts
-                if each.levels and each.levels.metric == metric.name and not each.withdrawn
-            )
+        earlier = points_of(history.frame(spans=spans, metrics=[RATE, metric]), metric)
+        for track in (each for each in tracks_of(history, earlier, metric) if each.points[-1].id in worse):
+            last, own = track.points[-1], alerts.get((metric.name, track.series.fingerprint), [])
             level = recent_level(last, track.since_last_alert(len(track.points) - 1, own), metric)
             if level and track.loss(level, last.value) > track.threshold:
                 found.append(Finding(last, percent(track.loss(level, last.value)), metric.label))
@@ -186,48 +180,25 @@ def _is_unchecked(point: Point) -> bool:
     return point.ran and point.run.document.kind == "nightly" and point.accuracy in ("unstable", "skipped")
 
 
-def verdict_card(latest: Latest, alerts: OpenAlerts, now: datetime) -> list[Node]:
-    run = latest.night.document
+class Summary(NamedTuple):
+    verdict: Status
+    sentences: list[str]
+    findings: dict[str, list[Finding]]
+
+
+def summary_of(latest: Latest, alerts: OpenAlerts, now: datetime) -> Summary:
     doubts = _doubts(latest, now)
-    news = (
-        latest.slower
-        or latest.costlier
-        or latest.newly_failing
-        or latest.still_failing
-        or latest.doubtful
-        or not latest.rows
-    )
-    verdict = VERDICT[
-        "regressed" if alerts.count else "check" if news or latest.uncompared or doubts else "ok"
-    ]
-    counted = f"{text.count(alerts.count, 'alert')} {'is' if alerts.count == 1 else 'are'} open"
-    headline = node(
-        "p",
-        status(verdict),
-        " ",
-        link(counted, alerts_address()) if alerts.count else "No alert is open",
-        f". {_change(latest)}",
-        *(f" {doubt}" for doubt in doubts),
-        className="headline",
-    )
-    about = [run.zoo and f"zoo {run.zoo}", run.commit and f"commit {text.short_commit(run.commit)}"]
-    source = muted(
-        "The latest night is imported: " if run.kind == "import" else "The latest night: ",
-        link(text.moment(latest.night.at), run_address(run.run)),
-        "".join(f", {text.one_line(part)}" for part in about if part),
-        f' "{text.one_line(run.commit_title)}"' if run.commit_title else None,
-    )
-    kinds = {
+    news = {
         "Newly failing": latest.newly_failing,
         "Slower": latest.slower,
         "Costlier": latest.costlier,
         "Still failing": latest.still_failing,
         "Wrong or unchecked": latest.doubtful,
         "Not compared": latest.uncompared,
-        "Faster": latest.faster,
     }
-    named = (_named(title, found, latest.night) for title, found in kinds.items() if found)
-    return [node("div", headline, *named, source, className=f"card verdict {verdict.tone}")]
+    needs_a_look = any(news.values()) or doubts or not latest.rows
+    verdict = VERDICT["regressed" if alerts.count else "check" if needs_a_look else "ok"]
+    return Summary(verdict, [_change(latest), *doubts], news | {"Faster": latest.faster})
 
 
 def _change(latest: Latest) -> str:
@@ -262,17 +233,3 @@ def _doubts(latest: Latest, now: datetime) -> list[str]:
     if latest.is_unjudged and run.state != "running":
         doubts.append("has not been searched for alerts yet, which `fusewatch alerts list` does.")
     return [f"{'It' if number else 'The latest night'} {doubt}" for number, doubt in enumerate(doubts)]
-
-
-def _named(title: str, found: list[Finding], night: DatedRun) -> Node:
-    parts: list[Node | str] = []
-    for point, diff_pct, metric in found[:ROWS_NAMED]:
-        label = f"{case_name(point.series)}, {text.inert(point.series.variant)}"
-        parts += ["; ", link(label, run_address(point.run.document.run, row=point.row))]
-        if diff_pct is not None:
-            parts.append(f"{', ' * bool(metric)}{metric} {diff_pct:+,.1f}%")
-        if point.run is not night and point.series.cpu:
-            parts.append(f" on {text.inert(point.series.cpu)}")
-    if len(found) > ROWS_NAMED:
-        parts.append(f"; and {len(found) - ROWS_NAMED:,} more")
-    return node("p", f"{title}: ", *parts[1:])

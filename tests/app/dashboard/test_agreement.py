@@ -7,6 +7,7 @@ import random
 import pytest
 
 from fusewatch.app.dashboard.pages.overview import read_overview
+from fusewatch.app.dashboard.site import Site
 from fusewatch.db import Database, InputError
 from fusewatch.runner.history.compare import compare_runs
 from support.charts import drawn_lines
@@ -68,7 +69,7 @@ def test_all_agree_with_each_other_and_with_the_truth(tmp_path, seed):
         lines = drawn_lines(database, {"name": "resnet"}, "fused")
         [overview] = (
             {run.document.run: math.exp(level) for run, level in line.levels.items()}
-            for line in read_overview(database, None, None, None, 60).window.lines
+            for line in read_overview(Site(database), None, None, None, 60).window.lines
             if line.series.case == "resnet"
         )
         assert overview.keys() == truth.keys()

@@ -2,14 +2,18 @@ from statistics import median
 from urllib.parse import parse_qs, parse_qsl, urlsplit
 
 import pytest
+from playwright.sync_api import expect
 
-from fusewatch.app.dashboard.pages import case
+from fusewatch.app.dashboard.pages import case, cases
 from fusewatch.app.dashboard.pages.case import read_case
+from fusewatch.app.dashboard.site import Site
 from fusewatch.db import Database, InputError
+from fusewatch.db.document.edit import Edit
 from support.browser import chromium, dashboard, visit
 from support.charts import drawn_values, traces
-from support.runs import make_row, make_run
-from support.trees import drawn, find, links
+from support.nights import Nights, nightly_row
+from support.runs import STARTED_AT, make_row, make_run
+from support.trees import drawn, find, links, words
 from synthetic_history import nightly_id, write_history
 
 NIGHTS = 60
@@ -48,8 +52,11 @@ def test_the_step_shows_in_ratios_that_a_moved_yardstick_and_a_slow_night_do_not
 
     assert jump(step.night) == pytest.approx(1 / (1 + step.added_share), abs=0.03)
     assert median([jump(story.yardstick_moves), jump(story.slow_night)]) == pytest.approx(1, abs=0.02)
-    assert nightly_id(step.night) in [found.first_bad.night.run for found in view.steps(step.variants[0])]
-    assert nightly_id(step.night) in [alert.first_bad.run for alert in view.alerts]
+    assert nightly_id(step.night) in [found.first_bad.night.run for found in view.steps]
+    [rings] = (
+        each for each in traces(database, {"name": slowed.name}) if each.marker.symbol == "circle-open"
+    )
+    assert nightly_id(step.night) in rings.customdata
 
 
 def test_a_change_of_machine_is_no_fall_and_imports_are_drawn_beside_the_nights(history):
@@ -58,13 +65,13 @@ def test_a_change_of_machine_is_no_fall_and_imports_are_drawn_beside_the_nights(
     ratios = drawn_values(database, query, "fused")
     before, after = (ratios[nightly_id(story.cpu_changes + step)] for step in (-1, 0))
     assert after / before == pytest.approx(1, abs=0.03)
-    lines = [trace for trace in traces(database, query) if "error_y" in trace]
+    lines = [trace for trace in traces(database, query) if trace.error_y.array is not None]
     assert {(trace["line"]["dash"], trace["hovertemplate"].count("CPU A")) for trace in lines} == {
         ("dot", 1),
         ("solid", 0),
     }
     [imported] = (trace for trace in traces(database, query) if trace["yaxis"] == "y2")
-    assert imported["customdata"] == [f"synthetic-import-{days}" for days in (3, 2, 1)]
+    assert list(imported.customdata) == [f"synthetic-import-{days}" for days in (3, 2, 1)]
 
 
 def test_without_nightlies_both_variants_of_plain_runs_show_and_names_stay_text(tmp_path):
@@ -74,34 +81,76 @@ def test_without_nightlies_both_variants_of_plain_runs_show_and_names_stay_text(
     with Database(tmp_path / "results.db") as database:
         database.add_runs([make_run([row])])
         view = read_case(database, "resnet", None, 30, None)
-        (figure,) = [
-            part for part in case.page(database, {"name": "resnet"}) if type(part).__name__ == "Figure"
-        ]
+        drawn_names = [(each.hovertemplate, each.text) for each in traces(database, {"name": "resnet"})]
     assert {point.series.variant: point.new for point in view.points} == {
         "unfused": 100,
         name: 150,
     }
-    chart = str(figure.children[1].children.figure)
+    chart = str(drawn_names)
     assert "<a " not in chart and "%{x}<" not in chart
 
 
 def test_a_choice_changes_one_thing_in_the_address(history):
-    query = {"name": history[2].name, "nights": "30", "variant": "fused"}
-    [controls] = find(drawn(case.page(history[0], query)), "div", "pick-rows")
-    leads_to = {words: dict(parse_qsl(urlsplit(href or "").query)) for words, href in links(controls).items()}
-    assert leads_to["rate"] == query | {"figure": "rate"}
+    query = {"name": history[2].name, "batch": "1", "nights": "30"}
+    picks = ["div", {}, *find(drawn(case, history[0], **query), "div", "picks")]
+    leads_to = {label: dict(parse_qsl(urlsplit(href or "").query)) for label, href in links(picks).items()}
+    assert leads_to["samples/s"] == query | {"figure": "rate"}
+    assert leads_to["peak memory"] == query | {"metric": "peak_memory"}
     assert leads_to["1,000"] == query | {"nights": "1000"}
-    assert leads_to["every variant"] == {"name": query["name"], "nights": "30"}
     assert leads_to["← Earlier"] == query | {"at": nightly_id(NIGHTS - 30)}
     assert leads_to["Later →"] == {}
 
 
 @pytest.mark.parametrize(
-    "query", [{"name": "nobody"}, {"batch": "x"}, {"batch": "77"}, {"at": "no"}, {"nights": "9"}]
+    ("last", "rate", "memory"),
+    [
+        ({}, "100.00 samples/s steady", "200.0 MB steady"),
+        ({"ratio": 0.8, "memory": 150}, "80.00 samples/s worse, down 20.0%", "150.0 MB better, down 25.0%"),
+        ({"ratio": 1.1, "memory": 300}, "110.00 samples/s better, up 10.0%", "300.0 MB worse, up 50.0%"),
+        ({"accuracy": "failed"}, "100.00 samples/s out of tolerance", "200.0 MB out of tolerance"),
+        (
+            {"ratio": 0.5, "yardstick": "untied"},
+            "50.00 samples/s nothing to compare",
+            "200.0 MB nothing to compare",
+        ),
+    ],
+)
+def test_each_metric_has_its_change_in_words_and_a_chart(tmp_path, last, rate, memory):
+    def row(memory=200, **fields):
+        return nightly_row(old={"peak_memory_mb": 200}, new={"peak_memory_mb": memory}, **fields)
+
+    with Database(tmp_path / "results.db") as database:
+        nights = Nights(database, noise=0)
+        for each in ({}, {"ratio": 3}, {}, last):
+            nights.store(row(**each))
+        [table] = find(drawn(case, database, name="resnet"), "div", "standings")
+        line = traces(database, {"name": "resnet", "metric": "peak_memory", "figure": "rate"})[0]
+        assert "No model size was measured" in words(
+            drawn(case, database, name="resnet", metric="model_size")
+        )
+    assert [words(each) for each in find(table, "td")] == [rate, memory]
+    assert list(line.y) == [200, 200, 200, last.get("memory", 200)]
+
+
+def test_a_renamed_case_is_found_by_either_name(tmp_path):
+    with Database(tmp_path / "results.db") as database:
+        nights = Nights(database)
+        nights.store(nightly_row(case="before"))
+        nights.store(nightly_row(case="after"))
+        database.edit_history([Edit(action="rename", subject="before", new_name="after", at=STARTED_AT)])
+        assert cases.addresses(Site(database)) == dict.fromkeys(
+            ["after", "before"], "/case?name=after&batch=1"
+        )
+        assert words(find(drawn(cases, database), "td")[0]) == "after formerly before"
+
+
+@pytest.mark.parametrize(
+    "query",
+    [{"name": "nobody"}, {"batch": "x"}, {"batch": "77"}, {"at": "no"}, {"nights": "9"}, {"metric": "x"}],
 )
 def test_what_does_not_exist_is_said_plainly(history, query):
     with pytest.raises(InputError):
-        case.page(history[0], {"name": history[2].name} | query)
+        case.page(Site(history[0]), {"name": history[2].name} | query)
 
 
 @pytest.mark.integration
@@ -114,7 +163,7 @@ def test_clicking_two_points_compares_them_oldest_first(history):
     ):
         for place, then in ((-1, "chosen="), (-4, "/compare")):
             point = (
-                page.locator("#case-chart .trace")
+                page.locator("#graph .trace")
                 .filter(has=page.locator(".errorbar"))
                 .last.locator(".point")
                 .nth(place)
@@ -127,3 +176,24 @@ def test_clicking_two_points_compares_them_oldest_first(history):
             page.wait_for_selector("[role=status]" if then == "chosen=" else "h1")
         query = parse_qs(urlsplit(page.url).query)
     assert (query["old"], query["new"]) == ([nightly_id(NIGHTS - 4)], [nightly_id(NIGHTS - 1)])
+
+
+@pytest.mark.integration
+def test_a_chosen_night_is_kept_through_earlier_and_a_variant_needs_no_new_page(history):
+    _, _, slowed, path = history
+    with (
+        dashboard(path) as address,
+        chromium() as browser,
+        visit(browser, address, f"/case?name={slowed.name}&nights=30") as page,
+    ):
+        page.get_by_role("link", name=f"Choose {nightly_id(NIGHTS - 1)}").click()
+        page.wait_for_selector(".trace", state="attached")
+        page.evaluate("document.querySelector('h1').id = 'kept'")
+        page.get_by_role("link", name="unfused", exact=True).click()
+        expect(page.locator(".trace[style*='opacity: 0.25']")).to_have_count(4)
+        expect(page.locator("#kept")).to_be_visible()
+        page.get_by_role("link", name="Earlier").click()
+        page.get_by_role("link", name=f"Compare {nightly_id(NIGHTS - 30)}").click()
+        expect(page.locator(".open")).to_have_attribute("data-variant", "unfused")
+        query = parse_qs(urlsplit(page.url).query)
+    assert (query["old"], query["new"]) == ([nightly_id(NIGHTS - 30)], [nightly_id(NIGHTS - 1)])

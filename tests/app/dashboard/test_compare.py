@@ -11,14 +11,17 @@ from fusewatch.app.dashboard.markup.comparison import Scale
 from fusewatch.app.dashboard.markup.detail import calls_of, op_counts, op_times, output_lines
 from fusewatch.app.dashboard.markup.standalone import render_standalone, write_standalone
 from fusewatch.app.dashboard.pages.compare import page
+from fusewatch.app.dashboard.site import Kept, Site
 from fusewatch.app.tables.formats import render_markdown
 from fusewatch.app.tables.report import build_report
 from fusewatch.db import Database, InputError
-from fusewatch.db.document import Machine, OutputCheck, Run
+from fusewatch.db.document import Machine, OutputCheck, PullRequest, Run, Shard
 from fusewatch.db.document.base import fingerprint
+from fusewatch.db.document.metrics import MetricChange
 from fusewatch.runner.reasons import duration
 from support.runs import STARTED_AT, make_result, make_row, make_run
 from support.showcase import REPRODUCE, awkward_text, every_verdict, interrupted_with_two_pairs, showcase_row
+from support.trees import find, links, parsed
 
 
 @pytest.fixture
@@ -35,8 +38,8 @@ def client(database):
 @pytest.fixture
 def shown(database, client):
     def title_and_markup(**query):
-        heading, body = page(database, query)
-        return heading.children, body.markup
+        drawn = page(Site(database), query)
+        return drawn.title, drawn.markup
 
     return title_and_markup
 
@@ -68,7 +71,7 @@ def test_flagged_rows_come_first_with_failures_before_losses(database, shown):
     _, markup = shown(run="two-pairs")
     assert re.findall(r'data-variant="([^"]*)"', markup) == ["basic", "fused", "fused"]
     assert "Interrupted: the table holds 3 of 8 rows." in markup
-    assert "data-live" not in markup
+    assert not page(Site(database), {"run": "two-pairs"}).is_live
 
 
 @pytest.mark.parametrize("query", [{}, {"new": "bbb"}, {"old": "aaa", "new": "tuesday"}, {"old": "mon"}])
@@ -95,7 +98,7 @@ def test_two_variants_of_one_run(database, shown):
 
 
 def test_a_slip_in_a_picker_keeps_the_pickers_and_an_unknown_run_is_an_input_error(database, shown):
-    assert "fusewatch run --zoo quick" in str(page(database, {})[-1].nodes)
+    assert "fusewatch run --zoo quick" in shown()[1]
     database.add_runs(two_runs())
     title, markup = shown(old="sunday", new="tuesday")
     assert (title, 'value="sunday"' in markup, "No run has" in markup) == ("Not found", True, True)
@@ -120,7 +123,7 @@ def test_an_open_row_says_what_is_known_and_what_is_not(database, client):
     assert "/case?name=skip-layernorm&amp;batch=1&amp;variant=fused&amp;at=showcase" in slower
     assert "logits new 2.7 1,840 of 1 0.041 of 0.001 out" in words(opened("rmsnorm").text)
     assert "step 8 Node input 'y' is missing" in words(opened("divmul").text)
-    assert opened("absent").status_code == 404
+    assert opened("absent").status_code == 400
 
 
 def test_markdown_and_csv_are_those_of_the_command_line(database, client):
@@ -192,3 +195,71 @@ def test_outputs_that_are_out_come_first_and_pass_the_middle_of_the_meter():
         make_row(outputs=[*within, OutputCheck(name="z", passed=False, element_error=100)])
     )
     assert ([(each.name, each.meter) for each in lines[:2]], more) == ([("z", 75), ("y0", 25)], 9)
+
+
+def test_the_address_is_pinned_to_the_runs_that_a_default_or_a_commit_meant(database):
+    database.add_runs(two_runs())
+    for query in ({}, {"old": "aaa", "new": "bbb"}):
+        assert page(Site(database), query).pinned == {"old": "monday", "new": "tuesday"}
+
+
+def test_what_is_kept_between_requests_goes_when_anything_is_stored(database):
+    kept, run = Kept(), make_run(run="live")
+
+    def caution():
+        return words(page(Site(database, kept=kept), {"run": "live"}).markup)
+
+    with pytest.raises(KeyError), database.recording(run, Shard(state="running", planned_rows=2)) as recorder:
+        assert "Still running: the table holds 0 of 2" in caution()
+        recorder.add(make_row())
+        assert "Still running: the table holds 1 of 2" in caution()
+        raise KeyError
+    assert "Interrupted" in caution()
+    with database.recording(run, Shard(state="running", planned_rows=1)):
+        pass
+    assert "Interrupted" not in caution()
+
+
+BUILDS = {
+    "between": "builds",
+    "old": make_result(build="git:main", commit="a"),
+    "new": make_result(build="pip:onnxruntime==1.21"),
+}
+BETWEEN = "--old git:a --new pip:onnxruntime==1.21 --variant fused"
+HUNGRY = {"peak_memory": MetricChange(old=100, new=200, threshold_pct=10, verdict="worse")}
+
+
+@pytest.mark.parametrize(
+    ("fields", "command"),
+    [
+        ({"speed": "slower"}, "resnet --variants unfused,fused"),
+        ({"speed": "slower", "arguments": ["a b", "-k", "x"], **BUILDS}, f"'a b' -k x {BETWEEN}"),
+        ({"accuracy": "failed", **BUILDS}, f"resnet {BETWEEN}"),
+        ({"metrics": HUNGRY, "gate": ["peak_memory"], **BUILDS}, f"resnet {BETWEEN} --metric peak_memory"),
+        (
+            {"accuracy": "failed", "between": "builds", "old": make_result(build="none")},
+            "resnet --variants unfused,fused",
+        ),
+        ({}, None),
+    ],
+)
+def test_a_flagged_row_leads_on_to_explain(database, client, fields, command):
+    row = make_row(**{"reproduce": "fusewatch run", "arguments": ["resnet"]} | fields)
+    database.add_runs([make_run([row], run="r")])
+    found = find(parsed(client.get(f"/compare/row?run=r&key={fingerprint(row.id)}").text), "pre", "explain")
+    assert [each[2] for each in found] == ([f"fusewatch explain {command}"] if command else [])
+
+
+@pytest.mark.parametrize("url", ["https://forge.invalid/a/b/commit/", "javascript:alert(1)//commit/"])
+def test_commits_and_pull_requests_link_to_the_forge_and_to_nothing_but_the_web(database, shown, url):
+    monday, tuesday = two_runs(commit_url=url + "b" * 40, pull_request=PullRequest(number=7, url=url + "7"))
+    database.add_runs([monday, tuesday])
+    found = {**links(parsed(shown(run="tuesday")[1])), **links(parsed(shown()[1]))}
+    outside = {label: href for label, href in found.items() if not href.startswith("/")}
+    expected = {
+        "Open commit bbbbbbbbbb": url + "b" * 40,
+        "bbbbbbbbbb": url + "b" * 40,
+        "pull request 7": url + "7",
+        "See the whole range on the forge": f"https://forge.invalid/a/b/compare/{'a' * 40}...{'b' * 40}",
+    }
+    assert outside == (expected if url.startswith("https") else {})

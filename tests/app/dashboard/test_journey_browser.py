@@ -16,11 +16,12 @@ CASE = "synthetic-resnet-1"
 MARKUP = '<img src="//example.invalid/x"><a href="//example.invalid/">a</a> [b](//example.invalid/)'
 # Each view, and what it draws last.
 VIEWS = {
-    "/?zoo=synthetic": ".heat td a",
+    "/?zoo=synthetic": ".scatterlayer .point",
     f"/compare?case={CASE}&variant=fused": ".open .outputs",
     "/runs/showcase?row=rmsnorm/1/fused": ".open .outputs",
     f"/case?name={CASE}": ".scatterlayer .point",
-    "/fusion": "main table",
+    "/fusion": ".scatterlayer .point",
+    "/cases": ".cases",
     "/alerts?state=all": ".alert-group",
     "/runs": ".runs",
     "/elsewhere": "main p",
@@ -92,10 +93,11 @@ def test_from_the_overview_to_the_op_that_got_slower(browser, address, path, pre
         expect(slowest.locator("td").last).to_contain_text("+")
         expect(slowest).to_be_in_viewport()
         expect(page.locator(".open .reasons")).to_contain_text("Transpose 4 → 18")
+        expect(page.locator(".open .explain")).to_contain_text(f"fusewatch explain {CASE} --old git:")
 
         page.go_back()
         press(page, event.get_by_role("link", name="Triage"))
-        alert = page.locator(f".alert-group li:has(.alert-case[href*='variant={variant}&'])")
+        alert = page.locator(f".alert-group ul li:has(.alert-case[href*='variant={variant}&'])")
         press(page, alert.locator("summary"))
         press(page, alert.get_by_role("button", name="Acknowledge"))
         expect(page.get_by_role("status")).to_have_text("Acknowledged 1 alert.")

@@ -3,6 +3,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from fusewatch.app.dashboard.pages import fusion, overview
+from fusewatch.app.dashboard.site import Site
 from fusewatch.db import Database, InputError
 from fusewatch.db.document import Machine
 from fusewatch.db.document.base import fingerprint
@@ -25,7 +26,7 @@ def nights(database, monkeypatch):
 
 
 def shown(database, **query):
-    return drawn(overview.page(database, query))
+    return drawn(overview, database, **query)
 
 
 def headline(database):
@@ -34,7 +35,7 @@ def headline(database):
 
 def test_an_empty_database_shows_the_commands_to_run(database):
     assert "fusewatch run --zoo quick" in words(shown(database))
-    assert "fusewatch run --variants unfused,fused" in words(drawn(fusion.page(database, {})))
+    assert "fusewatch run --variants unfused,fused" in words(drawn(fusion, database))
 
 
 def test_without_history_it_shows_the_latest_run_and_how_to_start_nights(database):
@@ -129,8 +130,8 @@ def test_cells_are_marked_and_linked_and_the_map_is_one_tab_stop(nights):
     assert name[1]["href"] == "/case?name=resnet&batch=1&variant=fused&at=night-2"
     assert [words(cell) for cell in cells] == ["·", "▼", "✕"]
     assert cells[1][1]["href"] == f"/runs/night-1?row={fingerprint('resnet/fused')}"
-    assert cells[1][1]["title"].endswith("c1: -20.0%")
-    assert [words(each) for each in find(table, "a") if each[1]["tabIndex"] == 0] == ["resnet"]
+    assert cells[1][1]["aria-label"].endswith("c1: -20.0%")
+    assert [words(each) for each in find(table, "a") if each[1]["tabindex"] == "0"] == ["resnet"]
     [alert] = (each for each in nights.database.alerts() if each.state == "open")
     assert links(page)["resnet, fused: out of tolerance"] == f"/alerts?group={alert.group}"
 
@@ -146,10 +147,11 @@ def test_controls_keep_the_rest_of_the_address(nights):
     for _ in range(17):
         nights.store(*(nightly_row(case=f"case-{number}") for number in range(41)))
     found = links(shown(nights.database, nights="15"))
-    assert found["← Earlier"] == "/?zoo=synthetic&until=night-1&nights=15"
-    assert found["Show all 41 cases"] == "/?zoo=synthetic&nights=15&cases=all"
+    assert found["← Earlier"] == "/?zoo=synthetic&variant=fused&until=night-1&nights=15"
+    assert found["Show all 41 cases"] == "/?zoo=synthetic&variant=fused&nights=15&cases=all"
     assert (
-        links(shown(nights.database, nights="15", until="night-1"))["Later →"] == "/?zoo=synthetic&nights=15"
+        links(shown(nights.database, nights="15", until="night-1"))["Later →"]
+        == "/?zoo=synthetic&variant=fused&nights=15"
     )
     assert len(find(shown(nights.database, cases="all"), "tr")) == 42
 
@@ -160,14 +162,14 @@ def test_absurd_rates_and_nights_without_rows_are_drawn(nights):
     nights.store()
     assert "no results to judge" in headline(nights.database)
     assert "no result for absent" in words(shown(nights.database, variant="absent"))
-    assert find(drawn(fusion.page(nights.database, {"run": "night-1"})), "circle")
-    assert find(drawn(fusion.page(nights.database, {"run": "night-2"})), "table")
+    assert len(fusion.page(Site(nights.database), {"run": "night-1"}).chart.data[0].y) == 2
+    assert find(drawn(fusion, nights.database, run="night-2"), "table")
 
 
-@pytest.mark.parametrize("query", [{"nights": "1000000"}, {"against": "x"}, {"cases": "x"}])
+@pytest.mark.parametrize("query", [{"nights": "1000000"}, {"against": "x"}, {"cases": "x"}, {"metric": "x"}])
 def test_an_unknown_option_is_refused(database, query):
     with pytest.raises(InputError, match="must be one of"):
-        overview.page(database, query)
+        overview.page(Site(database), query)
 
 
 def test_fusion_puts_harm_first_and_names_what_left_the_graph(database):
@@ -178,7 +180,7 @@ def test_fusion_puts_harm_first_and_names_what_left_the_graph(database):
         make_row(case="wrong", rate_new=900, diff_pct=800, speed="faster", accuracy="failed"),
     ]
     database.add_runs([make_run(rows)])
-    page = drawn(fusion.page(database, {}))
+    page = drawn(fusion, database)
     assert "fused runs at 2.00× the rate of unfused, in the geometric mean of 2 of 3 cases." in words(page)
     assert [words(each) for each in find(page, "pre")] == [
         f"fusewatch explain {case} --variants unfused,fused" for case in ("wrong", "slow")
@@ -190,7 +192,7 @@ def test_fusion_puts_harm_first_and_names_what_left_the_graph(database):
 
 def test_fusion_says_that_a_nightly_does_not_pair_its_variants(nights):
     nights.store(nightly_row(1, variant="unfused"), nightly_row(0.9), nightly_row(2, variant="fused-plus"))
-    page = drawn(fusion.page(nights.database, {"variant": "fused-plus"}))
+    page = drawn(fusion, nights.database, variant="fused-plus")
     assert "not with the other variants" in words(page)
     assert words(find(find(page, "article")[0], "h3")[0]) == "🟡 looks slower resnet, fused"
     assert "+100.00%" in words(find(page, "tbody")[0])
@@ -221,3 +223,31 @@ def test_a_busy_machine_does_not_hide_the_drop_of_a_quiet_one(database):
     )
     Nights(database).update()
     assert "Slower: resnet, fused -50.0% on Y" in words(shown(database))
+
+
+def test_any_metric_has_its_trend_its_map_and_its_change_in_words(nights):
+    def row(case, memory, compile_s):
+        old, new = (
+            {"peak_memory_mb": 200, "compile_s": 0.002},
+            {"peak_memory_mb": memory, "compile_s": compile_s},
+        )
+        return nightly_row(case=case, old=old, new=new)
+
+    nights.store(row("calm", 200, 0.002), row("leaner", 200, 0.002), row("hungry", 200, 0.002))
+    nights.store(row("calm", 202, 0.004), row("leaner", 160, 0.002), row("hungry", 400, 0.002))
+    page = shown(nights.database, metric="peak_memory")
+    assert words(find(page, "p", "in-words")[0]) == (
+        "Over these nights the mean peak memory rose by 17.3%. Of 3 cases, 1 ended worse, 1 ended better."
+    )
+    rows = find(find(page, "table", "heat")[0], "tr")[1:]
+    assert [(words(each), find(each, "a")[-1][1]["class"]) for each in rows] == [
+        ("hungry·▲+100.0%", "worse3"),
+        ("calm·+1.0%", "flat"),
+        ("leaner·▼-20.0%", "better1"),
+    ]
+    assert links(rows[0])["hungry"] == "/case?name=hungry&batch=1&metric=peak_memory&variant=fused&at=night-1"
+    chart = overview.page(Site(nights.database), {"metric": "peak_memory"}).chart
+    assert chart.data[0].y == pytest.approx([0, 0.1735], abs=1e-4)
+    # Twice 2 ms is no change that matters.
+    assert "none ended much changed" in words(shown(nights.database, metric="compile_time"))
+    assert "no model size measured" in str(shown(nights.database, metric="model_size"))

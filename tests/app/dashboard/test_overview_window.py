@@ -1,6 +1,7 @@
 import pytest
 
 from fusewatch.app.dashboard.pages.overview import NO_ZOO, read_overview
+from fusewatch.app.dashboard.site import Site
 from fusewatch.db import Database, InputError
 from fusewatch.runner.history.tracks import percent, power
 from support.nights import Nights, nightly_row
@@ -13,7 +14,7 @@ def exact(tmp_path):
 
 
 def overview(nights, zoo=None, variant=None, until=None, count=30):
-    return read_overview(nights.database, zoo, variant, until, count)
+    return read_overview(Site(nights.database), zoo, variant, until, count)
 
 
 def changes(nights):

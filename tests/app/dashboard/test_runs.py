@@ -3,6 +3,7 @@ from datetime import timedelta
 import pytest
 
 from fusewatch.app.dashboard.pages import runs
+from fusewatch.app.dashboard.site import Site
 from fusewatch.db import Database, Run
 from fusewatch.db.document import Machine, PullRequest, Shard
 from support.runs import STARTED_AT, make_row, make_run
@@ -21,7 +22,7 @@ def on_day(day, **fields):
 
 
 def lines(database, **query):
-    return find(drawn(runs.page(database, query)), "tr")[1:]
+    return find(drawn(runs, database, **query), "tr")[1:]
 
 
 def listed(database, **query):
@@ -32,14 +33,15 @@ def test_each_kind_has_its_filter(database):
     kinds = ["nightly", "yardstick", "pr", "import", "table", "compare"]
     database.add_runs(on_day(day, kind=kind, run=kind) for day, kind in enumerate(kinds))
     database.add_runs([on_day(9, kind="nightly", run="cut", state="interrupted", complete=False)])
+    database.add_runs([on_day(8, kind="pr", run="half", shard_count=2, complete=False)])
     assert {
         kind: listed(database, kind=kind) for kind in ("nightly", "pr", "import", "other", "unfinished")
     } == {
         "nightly": ["cut", "yardstick", "nightly"],
-        "pr": ["pr"],
+        "pr": ["half", "pr"],
         "import": ["table", "import"],
         "other": ["compare"],
-        "unfinished": ["cut"],
+        "unfinished": ["cut", "half"],
     }
 
 
@@ -77,21 +79,16 @@ def test_a_run_that_knows_next_to_nothing_is_listed(database):
     assert "None" not in words(line)
 
 
-def test_the_earlier_of_two_chosen_runs_is_the_old_side_on_any_page(database, monkeypatch):
+def test_the_pages_of_the_list_keep_its_filter(database, monkeypatch):
     monkeypatch.setattr(runs, "RUNS_PER_PAGE", 2)
     database.add_runs(on_day(day) for day in range(3))
-    assert links(lines(database)[1])["Choose"] == "/runs?chosen=day-1"
-    later, chosen = map(links, lines(database, chosen="day-1"))
-    assert later["Compare"] == "/compare?old=day-1&new=day-2"
-    assert chosen["✓ Chosen"] == "/runs"
-    assert links(drawn(runs.page(database, {"chosen": "day-1"})))["Next →"] == "/runs?chosen=day-1&page=2"
-    (earlier,) = map(links, lines(database, chosen="day-1", page="2"))
-    assert earlier["Compare"] == "/compare?old=day-0&new=day-1"
+    assert links(drawn(runs, database, kind="other"))["Next →"] == "/runs?page=2&kind=other"
+    assert listed(database, kind="other", page="2") == ["day-0"]
 
 
 def test_the_page_polls_only_while_a_run_is_in_progress(database):
     def polls():
-        return "runs-poll" in [getattr(part, "id", None) for part in runs.page(database, {})]
+        return runs.page(Site(database), {}).is_live
 
     with database.recording(make_run(), Shard(state="running", planned_rows=2)) as recorder:
         recorder.add(make_row())

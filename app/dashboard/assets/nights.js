@@ -1,0 +1,275 @@
+// Compares any two nights on a published site, from what runner/history/summaries.py wrote of each.
+// The arithmetic is that of runner/history/compare.py and costs.py, and the marks are those of tables/marks.py.
+function fusewatchCompare(rules, oldNight, newNight, laterNight) {
+  const { metrics, marks, quantiles } = rules;
+  const matters = (metric, old, value, threshold) => Math.abs(value - old) > Math.max((threshold * old) / 100, metric.least_change);
+  const isWorse = (metric, diff) => (metric.higher_is_better ? diff < 0 : diff > 0);
+
+  function join() {
+    const name = (result) => JSON.stringify(result.name);
+    const nights = [oldNight, newNight];
+    const shared = new Set(
+      nights.flatMap(({ results }) => [...Map.groupBy(results, name)].filter(([, own]) => own.some((each) => each.workload !== own[0].workload)).map(([key]) => key)),
+    );
+    const [before, after] = nights.map(({ results }) => new Map(results.map((each) => [name(each) + (shared.has(name(each)) ? each.workload : ""), each])));
+    return [...new Set([...after.keys(), ...before.keys()])].map((key) => [before.get(key), after.get(key)]);
+  }
+
+  const pairs = join();
+
+  function judge(metric, old, value, error, quantile, threshold) {
+    const ends = (times) => [-1, 1].map((sign) => 100 * Math.expm1(Math.log(value / old) + sign * Math.min(times * error, rules.mostMargin)));
+    const beyond = (diff) => matters(metric, old, old * (1 + diff / 100), threshold);
+    const [diff, narrow, wide] = [100 * (value / old - 1), ends(quantile.interval), ends(quantile[pairs.length])];
+    const isSure = wide[0] > 0 || wide[1] < 0;
+    if (!isSure && !beyond(diff) && narrow.some(beyond) && 200 * error <= threshold) {
+      threshold = Math.floor(10 * Math.max(...narrow.map(Math.abs)) + 1) / 10;
+    }
+    const verdict = isSure && beyond(diff) ? (isWorse(metric, diff) ? "worse" : "better") : narrow.some(beyond) ? "unsure" : "same";
+    const isClear = narrow[0] * narrow[1] > 0 && narrow.every(beyond);
+    return { old, value, diff, threshold, verdict, interval: verdict === "unsure" && isClear ? wide : narrow };
+  }
+
+  // How much faster the machine was on the new night, by the yardsticks, and the doubt about that.
+  function scaling(old, now) {
+    if (!(old.yardstick && now.yardstick && old.track && now.track)) return null;
+    const across = (ties, others) => ties.map(([series, root, level]) => [level, others.find((tie) => tie[0] === series && tie[1] === root)?.[2]]).find(([, other]) => other);
+    const levels = old.yardstick === now.yardstick ? [1, 1] : (across(old.ties, now.ties) ?? across(now.ties, old.ties)?.reverse());
+    if (!levels) return null;
+    const scale = levels[0] / levels[1];
+    const factor = (now.anchorRate / old.anchorRate) * scale;
+    return factor > 1e-3 && factor < 1e3 ? { factor, doubt: old.track === now.track ? 0 : Math.abs(Math.log(scale)) / 2 } : null;
+  }
+
+  function judgeRate(row, old, now) {
+    if (old.isRefuted || now.isRefuted || (old.series !== now.series && (old.workload !== now.workload || old.model !== now.model))) {
+      const why = old.isRefuted || now.isRefuted ? "One side's rate is a drop that a second measurement did not find again." : "The model, its input shapes or their pinning differ between the runs.";
+      return Object.assign(row, { speed: "skipped", rateOld: null, isUnmeasured: true, reasons: [why] });
+    }
+    const scaled = scaling(old, now);
+    const variances = [old, now].map((each) => (scaled ? each.ratioVariance : each.rateVariance));
+    const drifts = [old, now].map((each) => laterNight.drifts[each.track]).filter(Boolean).map(([ratios, rates, runs]) => [scaled ? ratios : rates, runs]);
+    const [learnt] = drifts.filter(([sd]) => sd).sort((a, b) => b[0] - a[0] || b[1] - a[1]);
+    row.rateOld = old.rate * (scaled?.factor ?? 1);
+    row.diff = 100 * (now.rate / row.rateOld - 1);
+    if (variances.includes(null) && !learnt && !scaled?.doubt) {
+      row.speed = Math.abs(row.diff) <= row.threshold ? "same" : row.diff < 0 ? "slower" : "faster";
+      return;
+    }
+    const [[drift, runs], doubt] = [learnt ?? [scaled ? rules.ratioDrift : rules.rateDrift, 0], scaled?.doubt ?? 0];
+    const error = Math.hypot(Math.max(drift, Math.sqrt(variances[0] + variances[1])), doubt);
+    const { verdict, interval, threshold } = judge(metrics.rate, row.rateOld, now.rate, error, quantiles[doubt > drift ? 0 : runs], row.threshold);
+    Object.assign(row, { speed: { worse: "slower", better: "faster" }[verdict] ?? verdict, interval, threshold });
+  }
+
+  function judgeCost(metric, old, now) {
+    const [[oldAnchor, oldValue, , oldVariance], [anchor, value, threshold, variance, wasJudged]] = [old, now].map((each) => each.costs[metric.name]);
+    const floored = (number) => Math.max(number, metric.floor);
+    let [before, error] = [floored(oldValue), rules.costDrift * metric.bias_sd];
+    if (oldValue === null || value === null || Math.min(oldValue, value) < 0) return null;
+    if (!wasJudged && metric.result_key && !matters(metric, before, floored(value), threshold)) return null;
+    if (["s", "ms"].includes(metric.unit) && old.anchor && old.anchor === now.anchor && oldAnchor && anchor) {
+      before *= floored(anchor) / floored(oldAnchor);
+      error = Math.max(error, Math.sqrt(oldVariance + variance));
+    } else if (metric.rate_power) {
+      error = Math.max(error, rules.callDrift);
+    }
+    return before > 0 && value + metric.floor > 0 ? judge(metric, before, floored(value), metric.is_exact ? 0 : error, quantiles.costs, threshold) : null;
+  }
+
+  function judgeCosts(row, old, now) {
+    for (const metric of Object.values(metrics).filter(({ name }) => old.costs[name] && now.costs[name])) {
+      const change = judgeCost(metric, old, now);
+      if (!change || change.verdict === "same") continue;
+      const follows = metric.rate_power && ["slower", "faster"].includes(row.speed) && now.gate.includes("rate");
+      const expected = change.old * (follows ? (now.rate / row.rateOld) ** metric.rate_power : 1);
+      const standsOut = (value) => value > expected === value > change.old && matters(metric, expected, value, change.threshold);
+      const isSuspect = change.diff > 0 && matters(metric, change.old, change.value, change.threshold);
+      const counts = change.verdict === "unsure" ? isSuspect && standsOut(change.old * (1 + change.interval[1] / 100)) : !follows || standsOut(change.value);
+      if (!counts) continue;
+      row.costs.push({ metric, ...change });
+      if (now.gate.includes(metric.name)) row[change.verdict]?.push(metric);
+    }
+  }
+
+  function accuracyOf(old, now) {
+    if (!now) return "skipped";
+    const [fresh, again] = now.accuracy;
+    if (now.failedStep) return old?.failedStep === now.failedStep ? again : fresh;
+    if (fresh === "passed") return old && (old.failedStep || Object.keys(old.wrong).length) ? "fixed" : fresh;
+    const wrong = Object.entries(now.wrong);
+    const isAlike = ([key, error]) => key in old.wrong && !((error ?? Infinity) > rules.worseFactor * (old.wrong[key] ?? Infinity));
+    return old && (wrong.length ? wrong.every(isAlike) : ["failed", "known"].includes(old.stored[0])) ? again : fresh;
+  }
+
+  function compareStatus(row, now) {
+    if (row.accuracy === "error") return marks.speed.error;
+    if (row.accuracy === "failed" && row.speed !== "error") return marks.accuracy.failed.with(1, row.speed === "slower" ? "slower, failed" : "failed");
+    const speed = row.isAbsent ? marks.absent : row.speed === "slower" && !now.gate.includes("rate") ? marks.ungated : marks.speed[row.speed];
+    const labels = (list) => list.slice(0, marks.named).map(({ label }) => label).join(" and ") + (list.length > marks.named ? " and more" : "");
+    const isUnsure = row.unsure.length && !["slower", "unsure"].includes(row.speed);
+    const cost = row.worse.length ? marks.speed.slower.with(1, `worse ${labels(row.worse)}`) : isUnsure && marks.speed.unsure.with(1, `unsure of ${labels(row.unsure)}`);
+    const flags = [cost, marks.doubt[row.doubt]].filter(Boolean);
+    if (!flags.length) return speed;
+    const parts = ["same", "skipped", "added"].includes(row.speed) ? flags : [speed, ...flags];
+    return (parts.find((each) => each[2] === "bad") ?? flags[0]).with(1, parts.map((each) => each[1]).join(", "));
+  }
+
+  function rowOf([old, now]) {
+    const [known, accuracy] = [now ?? old, accuracyOf(old, now)];
+    const speed = !now ? "removed" : !old ? "added" : old.rate ? "error" : "skipped";
+    const row = { old, now, speed, accuracy, rateOld: old?.rate, threshold: known.threshold, isUnmeasured: !now?.rate };
+    Object.assign(row, { doubt: now?.stored[0] === accuracy ? now.stored[1] : null, reasons: [], costs: [], worse: [], unsure: [] });
+    const [lacking, other] = now ? [oldNight, newNight] : [newNight, oldNight];
+    if (old?.rate && now?.rate) judgeRate(row, old, now);
+    else if (!(old && now) && (!lacking.complete || ![null, other.filter].includes(lacking.filter))) Object.assign(row, { speed: "skipped", isAbsent: true, isUnmeasured: true });
+    if (row.diff !== undefined) judgeCosts(row, old, now);
+    row.fails = row.speed === "error" || ["failed", "error"].includes(accuracy);
+    const isRed = row.fails || row.worse.length || (row.speed === "slower" && now.gate.includes("rate"));
+    const isOpen = row.doubt || row.unsure.length || ["slower", "unsure", "removed", "faster"].includes(row.speed);
+    row.verdict = isRed ? "regressed" : isOpen ? "check" : "ok";
+    row.compare = compareStatus(row, now);
+    row.tolerance = row.doubt ? [marks.doubt[row.doubt][0], marks.accuracy[accuracy][1], "doubt"] : marks.accuracy[accuracy];
+    return row;
+  }
+
+  const rows = pairs.map(rowOf);
+  const isComplete = oldNight.complete && newNight.complete && !rows.some((row) => row.isAbsent);
+  const worst = ["regressed", "check"].find((verdict) => rows.some((row) => row.verdict === verdict));
+  return { rows, isComplete, verdict: worst ?? (isComplete && rows.some((row) => !row.isUnmeasured) ? "ok" : "check") };
+}
+
+// Fills in the templates of nights.html for the two nights that the address names.
+async function fusewatchNights(page, readData) {
+  const { one, withKeys, go } = fusewatch;
+  const form = one("#nights");
+  const [oldBox, newBox] = [form.elements.old, form.elements.new];
+  const [linear, left, right] = JSON.parse(form.dataset.stretch);
+  const place = (percent) => `${(100 * Math.min(Math.max((Math.asinh(percent / linear) - left) / (right - left), 0), 1)).toFixed(1)}%`;
+  const digits = (value, count, signDisplay) => value.toLocaleString("en", { minimumFractionDigits: count, maximumFractionDigits: count, signDisplay });
+  const signed = (value, count) => digits(value, count, "exceptZero").replace(/^0/, "+0");
+  const rate = (value) => (value ? digits(value, value >= 1e5 ? 0 : Math.min(20, Math.max(2, 3 - Math.floor(Math.log10(value))))) : "-");
+  const copyOf = (id) => one(id).content.firstElementChild.cloneNode(true);
+  const element = (tag, textContent) => Object.assign(document.createElement(tag), { textContent });
+  let shown = null;
+
+  function interval(ends, threshold) {
+    if (!ends) return "-";
+    const isClose = threshold < 1 || ends.some((end) => Math.abs(Math.abs(end) - threshold) < 0.05);
+    const [low, high] = isClose ? [Math.floor(100 * ends[0]) / 100, Math.ceil(100 * ends[1]) / 100] : ends;
+    return `${signed(low, 1 + isClose)} to ${signed(high, 1 + isClose)}%`;
+  }
+
+  function mark(cell, [sign, word, tone]) {
+    cell.textContent = `${sign} ${word}`;
+    cell.classList.add(tone);
+  }
+
+  function lineOf(row, tests, hasPairs) {
+    const [line, known] = [copyOf("#row"), row.now ?? row.old];
+    const [name, batch, variant] = known.name;
+    const [head, ...cells] = line.rows[0].cells;
+    const filters = [row.speed, row.verdict !== "ok" && "flagged", (row.doubt || !["passed", "skipped"].includes(row.accuracy)) && "tolerance"];
+    const figures = { new: row.now?.rate ?? "", old: row.rateOld ?? "", diff: row.diff ?? "" };
+    Object.assign(line.dataset, { key: known.row, case: name, batch, variant, pair: variant, filters: filters.filter(Boolean).join(" "), ...figures });
+    head.firstChild.id = `row-${known.row}`;
+    head.firstChild.prepend(tests[known.row]);
+    head.querySelector("span").textContent = hasPairs ? variant : "";
+    const texts = [batch, rate(row.now?.rate), rate(row.rateOld), row.diff === undefined ? "-" : `${signed(row.diff, 2)}%`, interval(row.interval, row.threshold)];
+    texts.forEach((words, index) => (cells[index].textContent = words));
+    const places = { from: -row.threshold, zero: 0, to: row.threshold, diff: row.diff, low: row.interval?.[0] ?? row.diff, high: row.interval?.[1] ?? row.diff };
+    for (const [key, percent] of Object.entries(places)) cells[5].style.setProperty(`--${key}`, place(percent ?? 0));
+    cells[5].classList.add(row.speed === "same" && row.worse.length ? "good" : row.compare[2]);
+    cells[5].firstChild.hidden = row.diff === undefined;
+    mark(cells[6], row.compare);
+    mark(cells[7], row.tolerance);
+    return line;
+  }
+
+  function explain({ old, now, fails, speed, worse, unsure }) {
+    const [cost] = [...worse, ...unsure];
+    if (!(old?.explain && now?.explain && (fails || cost || ["slower", "unsure"].includes(speed)))) return "";
+    const byCommit = old.explain[1] === now.explain[1] && old.explain[2] && now.explain[2];
+    const [before, after] = [old, now].map((each) => each.explain[byCommit ? 2 : 1]);
+    if (before === after || before === "current") return "";
+    return `${now.explain[0]} --old ${before} --new ${after}${cost && !fails && speed !== "slower" ? ` --metric ${cost.name}` : ""}`;
+  }
+
+  async function detail(row, oldOption, newOption) {
+    const opened = copyOf("#opened");
+    const costs = row.costs.map(({ metric, old, value, diff, verdict }) => `The ${metric.label} went from ${rate(old)} to ${rate(value)} ${metric.unit}, ${signed(diff, 2)}%: ${verdict}.`);
+    opened.querySelector("ul").append(...[...row.reasons, ...costs].map((words) => element("li", words)));
+    opened.querySelector(".cause").hidden = !(opened.querySelector("pre").textContent = explain(row));
+    Object.assign(opened.querySelector("a"), { hidden: !row.old, href: withKeys(oldOption.dataset.page, { row: row.old?.row }) });
+    opened.querySelector("span").hidden = !row.now;
+    return opened.innerHTML + (row.now ? (await readData(newOption.dataset.rows)).row[row.now.row] : "");
+  }
+
+  function tableOf({ rows, verdict, isComplete }, rules, oldNight, newNight) {
+    const table = copyOf("#table");
+    const variants = [...new Set(rows.map((row) => (row.now ?? row.old).name[2]))].sort();
+    const rank = (row) => [["regressed", "check", "ok"].indexOf(row.verdict), row.verdict === "ok" ? 0 : row.fails ? -100 : (row.diff ?? 0)];
+    const ordered = rows.toSorted((a, b) => rank(a)[0] - rank(b)[0] || rank(a)[1] - rank(b)[1]);
+    const lines = ordered.map((row) => lineOf(row, (row.now ? newNight : oldNight).tests, variants.length > 1));
+    table.querySelector("table").append(...lines);
+    for (const button of table.querySelectorAll("[data-show]")) {
+      const count = lines.filter((line) => !button.dataset.show || line.dataset.filters.split(" ").includes(button.dataset.show)).length;
+      [button.lastChild.textContent, button.hidden] = [count, !count];
+    }
+    const pair = table.querySelector("select");
+    pair.replaceChildren(pair.options[0], ...variants.map((name) => new Option(name, name)));
+    pair.hidden = variants.length < 2;
+    const flagged = rows.filter((row) => row.verdict !== "ok").length;
+    const [status, reason] = table.querySelectorAll(".headline span");
+    mark(status, rules.marks.verdict[verdict]);
+    table.querySelector(".verdict").classList.add(rules.marks.verdict[verdict][2]);
+    const reasons = [flagged && `${flagged} of ${rows.length} rows flagged`, !isComplete && "one night lacks cases", rows.every((row) => row.isUnmeasured) && "no row could be compared"];
+    reason.textContent = reasons.filter(Boolean).join(", and ") || "no row is flagged";
+    const unlike = rows.find(({ old, now }) => old && now && old.machine[0] !== now.machine[0]);
+    const cautions = [
+      unlike && `Their machines differ: ${unlike.old.machine[1] ?? "unknown"} and ${unlike.now.machine[1] ?? "unknown"}.`,
+      oldNight.threads !== newNight.threads && `Their thread counts are ${oldNight.threads} and ${newNight.threads}.`,
+    ];
+    table.querySelector(".caution").append(...cautions.filter(Boolean).map((words) => element("p", words)));
+    return table;
+  }
+
+  async function compare() {
+    const params = new URLSearchParams(location.search);
+    if (shown === `${params.get("old")} ${params.get("new")}`) return;
+    const options = [...newBox.options];
+    const named = (side) => options.find((each) => each.value === params.get(side));
+    const newOption = params.has("new") ? named("new") : options[0];
+    const earlier = options.slice(newOption?.index + 1);
+    const oldOption = params.has("old") ? named("old") : (earlier.find((each) => each.dataset.setting === newOption?.dataset.setting) ?? earlier[0] ?? options[0]);
+    one("#compared").replaceChildren();
+    shown = null;
+    if (!oldOption || !newOption) throw new Error("The address names a run that is no night of this site. Choose two above.");
+    const pinned = { old: (oldBox.value = oldOption.value), new: (newBox.value = newOption.value) };
+    if (oldOption === newOption) throw new Error("Both sides are the same night. Choose another above.");
+    const asked = (shown = `${pinned.old} ${pinned.new}`);
+    const [rules, oldNight, newNight] = await Promise.all([form.dataset.rules, oldOption.dataset.summary, newOption.dataset.summary].map(readData));
+    if (shown !== asked) return;
+    const isForward = oldOption.index > newOption.index;
+    const compared = fusewatchCompare(rules, oldNight, newNight, isForward ? newNight : oldNight);
+    const title = oldNight.commit && newNight.commit && oldNight.commit !== newNight.commit ? `${newNight.commit} against ${oldNight.commit}` : `${pinned.new} against ${pinned.old}`;
+    const [from, to] = (isForward ? [oldOption, newOption] : [newOption, oldOption]).map((each) => each.dataset.commit.split("/commit/"));
+    Object.assign(one("#range"), { hidden: !(from[1] && to[1]) || from[1] === to[1], href: `${to[0]}/compare/${from[1]}...${to[1]}` });
+    [one("h1").textContent, one("#see-old").href, one("#see-new").href] = [title, oldOption.dataset.page, newOption.dataset.page];
+    one("#compared").replaceChildren(tableOf(compared, rules, oldNight, newNight));
+    const readPart = (address, part, key) => detail(compared.rows.find((row) => (row.now ?? row.old).row === key), oldOption, newOption);
+    fusewatch.show({ ...page, title, pinned }, { readPart });
+  }
+
+  async function follow() {
+    const problem = await compare().catch((error) => (error.name === "Error" ? error.message : "The nights did not load. Reload the page."));
+    Object.assign(one("#problem"), { textContent: problem ?? "", hidden: !problem });
+  }
+
+  const choose = (old, newer) => go(withKeys(location.href, { old: old.value, new: newer.value }));
+  oldBox.append(...[...newBox.options].map((each) => new Option(each.text, each.value)));
+  form.addEventListener("change", () => choose(oldBox, newBox));
+  form.addEventListener("submit", (event) => (event.preventDefault(), choose(newBox, oldBox)));
+  addEventListener("popstate", follow);
+  await follow();
+}

@@ -1,0 +1,55 @@
+"""Any two nights side by side, on a site with no server. assets/nights.js fills the table in."""
+
+from fusewatch.app.dashboard.markup.comparison import FILTERS, LINEAR_PCT, Scale
+from fusewatch.app.dashboard.pages.compare import about
+from fusewatch.app.dashboard.site import Page, Site
+from fusewatch.app.tables import marks, text
+from fusewatch.db.document import Run
+from fusewatch.db.document.base import fingerprint
+from fusewatch.db.document.run import HISTORY_KINDS
+from fusewatch.runner.history.frame import History
+from fusewatch.runner.history.summaries import night_summary
+
+# The scale is the same for all pairs, from half the rate to twice.
+_SCALE = Scale([], (-50, 100))
+
+
+def read_nights(site: Site) -> list[Run]:
+    """Lists the nights that can be chosen, newest first and without their rows."""
+    with site.database.reading_history() as reader:
+        found = [night for kind in HISTORY_KINDS for night in reader.between(kind)]
+    found.sort(key=lambda night: (night.at, night.id), reverse=True)
+    return [night.document for night in found if night.document.state != "running"]
+
+
+def page(site: Site, nights: list[Run], rules: str) -> Page:
+    """`rules` is the address of the file that holds the rules and marks."""
+    return site.page(
+        "nights",
+        "Compare",
+        nights=[
+            (run, about(run), fingerprint(run.zoo, run.filter, run.machine.kind, run.threads))
+            for run in nights
+        ],
+        rules=rules,
+        scale=_SCALE,
+        stretch=[LINEAR_PCT, _SCALE.left, _SCALE.right],
+        filters=dict.fromkeys(FILTERS, 0),
+    )
+
+
+def marks_by_name() -> dict[str, object]:
+    statuses = {
+        "speed": marks.SPEED,
+        "accuracy": marks.ACCURACY,
+        "doubt": marks.DOUBT,
+        "verdict": marks.VERDICT,
+    }
+    return {**statuses, "ungated": marks.UNGATED, "absent": marks.NOT_MEASURED, "named": marks.COSTS_NAMED}
+
+
+def summary(site: Site, run: Run, tests: dict[str, str]) -> dict[str, object]:
+    """`tests` holds the name that the night's own table gives each row, by the row's key."""
+    with site.database.reading_history() as reader:
+        found = night_summary(History(reader), run)
+    return found | {"tests": tests, "commit": run.commit and text.short_commit(run.commit)}

@@ -1,0 +1,232 @@
+"""Writes the dashboard as static files, by following every link of its pages.
+
+All files lie in one folder and link to each other by name alone, so they work under any prefix. A page holds
+its text. Its chart, what stands below that, and its rows' details are in compressed files beside it.
+"""
+
+import gzip
+import json
+import multiprocessing
+import os
+import re
+import shutil
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterable
+from concurrent.futures import ProcessPoolExecutor
+from datetime import UTC, datetime
+from functools import cache, partial
+from pathlib import Path
+from typing import NamedTuple
+
+from markupsafe import Markup
+from plotly.io.json import to_json_plotly
+
+from fusewatch.app.dashboard.charts import plotly_script
+from fusewatch.app.dashboard.markup.rendering import ASSETS, render
+from fusewatch.app.dashboard.pages import cases, compare, nights
+from fusewatch.app.dashboard.routes import ROUTES, page_at, route_at, section_of
+from fusewatch.app.dashboard.site import Page, Query, Site, collect_garbage_seldom, query_string
+from fusewatch.db import Database
+from fusewatch.db.document import Run
+from fusewatch.db.document.base import fingerprint
+from fusewatch.db.errors import InputError, JobError
+from fusewatch.runner.history.summaries import rules
+
+# Lists what was written, so that the next time can remove what no longer belongs, and nothing else.
+MANIFEST = "fusewatch-files.txt"
+MOST_PROCESSES = 8
+_SCRIPTS = ("compare", "dashboard", "overview", "nights", "published")
+_NIGHTS_PAGE = "compare.html"
+
+
+class View(NamedTuple):
+    path: str
+    keys: tuple[tuple[str, str], ...]
+
+    @property
+    def family(self) -> tuple[object, ...]:
+        """Equal for views that are made from the same reading, and so best by the same process."""
+        shared = (
+            ("name", "batch") if self.path == "/case" else ("zoo", "variant", "until", "old", "new", "run")
+        )
+        return self.path, *(value for name, value in self.keys if name in shared)
+
+
+@cache
+def _file_name(view: View) -> str:
+    if not view.keys and view.path in ROUTES:
+        return f"{view.path[1:] or 'index'}.html"
+    words = re.findall(r"[a-z0-9]+", f"{view.path} {dict(view.keys).get('name', '')}".lower())
+    return f"{'-'.join(words)[:60] or 'overview'}-{fingerprint(view)}.html"
+
+
+def _browser_keys(path: str) -> tuple[str, ...]:
+    # A case's page holds all of its nights.
+    return route_at(path)[0].browser_keys + (("at", "nights") if path == "/case" else ())
+
+
+class StaticSite(Site):
+    """Names a file for each address, and notes it as one to write."""
+
+    is_static = True
+
+    def __init__(self, database: Database, with_logs: bool, published_at: datetime) -> None:
+        super().__init__(database)
+        self.published_at, self._with_logs = published_at, with_logs
+        self.linked: set[View] = set()
+
+    def read_run(self, name: str) -> Run:
+        run = super().read_run(name)
+        for row in () if self._with_logs else run.rows:
+            row.old.log = row.new.log = None
+        return run
+
+    def address(self, path: str, **query: object) -> str:
+        own = {name: query.pop(name, None) for name in _browser_keys(path)}
+        view = View(
+            path, tuple(sorted((name, str(value)) for name, value in query.items() if value is not None))
+        )
+        self.linked.add(view)
+        return _file_name(view) + query_string(own)
+
+    def file_address(self, name: str) -> str:
+        return name.removeprefix("assets/")
+
+    def chooser_address(self, **query: object) -> str:
+        return _NIGHTS_PAGE + query_string(query)
+
+    def parts_addresses(self, parts: Iterable[str], sides: Query) -> dict[str, str]:
+        return dict.fromkeys(parts, self.bundle_address(sides))
+
+    def bundle_address(self, sides: Query) -> str:
+        # Some servers would unpack a file that ends in .gz, and others not.
+        return f"rows-{fingerprint(sides)}.data"
+
+    def summary_address(self, run: str) -> str:
+        return f"night-{fingerprint(run)}.data"
+
+
+class _Writer:
+    """Writes pages into a fresh folder. Each process has one."""
+
+    def __init__(self, db: str, folder: Path, with_logs: bool, published_at: datetime) -> None:
+        self._site, self._folder = StaticSite(Database(db, create=False), with_logs, published_at), folder
+        self._nights = nights.read_nights(self._site)
+        self._night_ids = {run.run for run in self._nights}
+
+    def write_family(self, views: list[View]) -> set[View]:
+        """Writes the views and those of their family that they lead to. Returns every view linked to."""
+        linked: set[View] = set()
+        waiting = set(views)
+        while waiting:
+            view = min(waiting)
+            waiting.remove(view)
+            if not (self._folder / _file_name(view)).exists():
+                self._site.linked = set()
+                self._write_view(view)
+                waiting |= {each for each in self._site.linked - linked if each.family == view.family}
+                linked |= self._site.linked
+        return linked
+
+    def _write_view(self, view: View) -> None:
+        site, name = self._site, _file_name(view)
+        route, in_path = route_at(view.path)
+        if name == _NIGHTS_PAGE:
+            sizes = [count for run, count in site.database.row_counts().items() if run in self._night_ids]
+            self._write_data("rules.data", rules(sizes) | {"marks": nights.marks_by_name()})
+            self._write_page(view, nights.page(site, self._nights, "rules.data"))
+            (self._folder / "cases.json").write_text(json.dumps(cases.addresses(site)))
+            return
+        self._write_page(view, page_at(site, view.path, query_string(dict(view.keys))))
+        if route is ROUTES["/compare"]:
+            self._write_parts(compare.sides_at(site, {**dict(view.keys), **in_path}))
+
+    def _write_page(self, view: View, page: Page) -> None:
+        name, markup = _file_name(view), page.around_chart
+        about = {
+            "title": page.title,
+            "section": section_of(view.path),
+            "browserKeys": _browser_keys(view.path),
+        }
+        if page.chart:
+            rest = about["rest"] = name.replace(".html", ".data")
+            self._write_data(rest, {"figure": page.chart, "below": markup["below"]})
+        values = {"routes": ROUTES, "title": page.title, "above": Markup(markup["above"]), "about": about}
+        (self._folder / name).write_text(render("published", site=self._site, **values), encoding="utf-8")
+
+    def _write_parts(self, sides: compare.Sides) -> None:
+        site, lines = self._site, sides.compared(self._site)[1].lines
+        parts: dict[str, object] = {
+            part: compare.read_part(site, sides, part) for part in ("markdown", "csv")
+        }
+        parts["row"] = {line.key: compare.detail(site, sides, line) for line in lines}
+        self._write_data(site.bundle_address(sides.query), parts)
+        if sides.old is None and sides.new.run in self._night_ids:
+            summary = nights.summary(site, sides.new, {line.key: line.row.test for line in lines})
+            self._write_data(site.summary_address(sides.new.run), summary)
+
+    def _write_data(self, name: str, content: object) -> None:
+        (self._folder / name).write_bytes(gzip.compress(to_json_plotly(content).encode(), 4, mtime=0))
+
+
+_writer_of_process = cache(_Writer)
+
+
+def _write_family(settings: tuple[str, Path, bool, datetime], views: list[View]) -> set[View]:
+    return _writer_of_process(*settings).write_family(views)
+
+
+def publish(db: str, folder: Path, with_logs: bool) -> list[Path]:
+    """Replaces what an earlier call wrote there, and leaves other files alone. Returns those it wrote."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        earlier = _earlier_files(folder)
+        _refuse_to_overwrite(folder, {"index.html"} - earlier)
+        with tempfile.TemporaryDirectory(prefix=".publishing-", dir=folder) as fresh:
+            _write_site(db, Path(fresh), with_logs)
+            names = {path.name for path in Path(fresh).iterdir()}
+            _refuse_to_overwrite(folder, names - earlier)
+            # Both lists first, so that after an interruption every file is still known to be ours.
+            (folder / MANIFEST).write_text("\n".join(sorted(names | earlier)))
+            for name in names:
+                Path(fresh, name).replace(folder / name)
+        for name in earlier - names:
+            (folder / name).unlink(missing_ok=True)
+        (folder / MANIFEST).write_text("\n".join(sorted(names)))
+    except (FileExistsError, NotADirectoryError) as error:
+        raise InputError(f"Cannot publish to {folder}: a file stands in place of a folder.") from error
+    except OSError as error:
+        raise JobError(f"Cannot publish to {folder}: {error.strerror}.") from error
+    return [folder / name for name in names]
+
+
+def _earlier_files(folder: Path) -> set[str]:
+    listed = (folder / MANIFEST).read_text().splitlines() if (folder / MANIFEST).exists() else []
+    return {path.name for path in folder.iterdir()}.intersection(listed)
+
+
+def _refuse_to_overwrite(folder: Path, names: set[str]) -> None:
+    if taken := sorted(name for name in names if os.path.lexists(folder / name)):
+        raise InputError(
+            f"{folder / taken[0]} exists, and `fusewatch publish` did not write it. "
+            "Choose another folder, such as a new one inside this."
+        )
+
+
+def _write_site(db: str, folder: Path, with_logs: bool) -> None:
+    (folder / "plotly.js").write_text(plotly_script(), encoding="utf-8")
+    shutil.copyfile(ASSETS / "icon.svg", folder / "icon.svg")
+    sources = {"js": [ASSETS / f"{name}.js" for name in _SCRIPTS], "css": sorted(ASSETS.glob("*.css"))}
+    for suffix, paths in sources.items():
+        (folder / f"fusewatch.{suffix}").write_bytes(b"\n".join(map(Path.read_bytes, paths)))
+    write = partial(_write_family, (db, folder, with_logs, datetime.now(UTC)))
+    seen = waiting = {View(path, ()) for path, route in ROUTES.items() if route.label}
+    processes = min(MOST_PROCESSES, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 2)
+    with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn"), collect_garbage_seldom) as pool:
+        while waiting:
+            families = defaultdict(list)
+            for view in sorted(waiting):
+                families[view.family].append(view)
+            waiting = set().union(*pool.map(write, families.values(), chunksize=4)) - seen
+            seen = seen | waiting

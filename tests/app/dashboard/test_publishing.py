@@ -1,0 +1,231 @@
+"""`fusewatch publish`, on synthetic history."""
+
+import gzip
+import itertools
+import random
+import re
+from urllib.parse import urlsplit
+
+import pytest
+from playwright.sync_api import expect
+
+from fusewatch.app.dashboard.pages import compare
+from fusewatch.app.dashboard.publishing import MANIFEST, publish
+from fusewatch.db import Database, InputError
+from fusewatch.db.document import OutputCheck
+from fusewatch.db.document.metrics import METRICS, MetricChange
+from support.browser import accessibility_faults, chromium, file_server, visit
+from support.commands import fusewatch
+from support.nights import Nights, nightly_row
+from support.showcase import awkward_text, every_verdict
+from support.trees import drawn, find, words
+from synthetic_history import nightly_id, write_history
+
+expect.set_options(timeout=30_000)
+
+CASE = "synthetic-resnet-1"
+LOG_LINE = "is missing"
+
+
+def contents(folder):
+    return {
+        path.name: (gzip.decompress if path.suffix == ".data" else bytes)(path.read_bytes()).decode()
+        for path in folder.iterdir()
+    }
+
+
+@pytest.fixture
+def db(tmp_path):
+    with Database(tmp_path / "results.db") as database:
+        database.add_runs([every_verdict()])
+    return tmp_path / "results.db"
+
+
+def test_logs_are_left_out_unless_asked_for_and_other_files_are_left_alone(db, tmp_path):
+    def has_log():
+        return any(LOG_LINE in text for name, text in contents(folder).items() if name != "plotly.js")
+
+    folder = tmp_path / "site"
+    assert fusewatch("publish", folder, "--db", db, "--logs").returncode == 0
+    assert has_log()
+    for name in ("CNAME", "stale.html"):
+        (folder / name).write_text("kept")
+    (folder / MANIFEST).write_text((folder / MANIFEST).read_text() + "\nstale.html\n../results.db")
+    assert fusewatch("publish", folder, "--db", db).returncode == 0
+    assert not has_log()
+    assert [path.exists() for path in (folder / "CNAME", folder / "stale.html", db)] == [True, False, True]
+
+
+@pytest.mark.parametrize("name", ["index.html", "runs.html"])
+def test_a_file_of_the_users_is_never_overwritten(db, tmp_path, name):
+    (folder := tmp_path / "site").mkdir()
+    (folder / name).write_text("mine")
+    with pytest.raises(InputError, match=f"{name} exists"):
+        publish(str(db), folder, with_logs=False)
+    assert contents(folder) == {name: "mine"}
+    with pytest.raises(InputError, match="a file stands in place"):
+        publish(str(db), folder / name, with_logs=False)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    root = tmp_path_factory.mktemp("published")
+    with Database(root / "results.db") as database:
+        write_history(database, cases=4)
+        database.add_runs([awkward_text()])
+    publish(str(root / "results.db"), root / "any-prefix", with_logs=True)
+    return root / "any-prefix"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.mark.integration
+def test_every_link_leads_to_a_file_or_to_the_forge(folder):
+    files = contents(folder)
+    markup = "".join(text for name, text in files.items() if name.endswith((".html", ".data")))
+    markup = markup.replace('\\"', '"').replace("\\u002f", "/")
+    found = set(
+        re.findall(r' (?:href|src|action|data-(?:rows|summary|page|compare|cases))="([^"]*)"', markup)
+    )
+    inside = {urlsplit(each).path for each in found if not each.startswith("https://forge.invalid/")}
+    assert len(inside) > 100
+    assert inside - {""} <= files.keys()
+    assert "<img" not in markup and "\\u003cimg" not in markup
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize(("width", "theme"), [(1280, "light"), (390, "dark")])
+def test_a_visitor_gets_from_the_overview_to_the_cause_and_to_any_two_nights(browser, folder, width, theme):
+    with file_server(folder) as address, visit(browser, address, "/", width, theme, logged_in=False) as page:
+
+        def check(drawn_last):
+            expect(page.locator(drawn_last).first).to_be_attached()
+            assert page.evaluate("document.documentElement.scrollWidth") == width
+            assert accessibility_faults(page) == []
+
+        check(".scatterlayer .point")
+        for label in ("Earlier", "peak memory", "unfused", "the first night"):
+            page.get_by_role("link", name=label).click()
+        expect(page.locator(".heat-key")).to_contain_text("peak memory got worse")
+        expect(page.locator(".heat td a").last).to_have_attribute("aria-label", re.compile("1 Dec 2025"))
+
+        page.locator(".open-groups a", has_text=CASE).click()
+        check(".commits li")
+        expect(page.locator("main form")).to_have_count(0)
+        page.get_by_role("link", name=f"Why? {CASE}, fused:").click()
+        expect(page.locator(".open .reasons")).to_contain_text("Transpose 4 → 18")
+        page.get_by_role("button", name="flagged").click()
+        expect(page.locator(".line:visible")).to_have_count(2)
+        with page.expect_download() as download:
+            page.get_by_role("link", name="CSV").click()
+        assert download.value.path().read_text().count(CASE) >= 3
+
+        page.get_by_label("Find a case").fill("resnet")
+        page.keyboard.press("Enter")
+        check(".scatterlayer .point")
+        page.get_by_role("link", name="30", exact=True).click()
+        page.wait_for_function(
+            "document.querySelector('#graph').layout.xaxis.range[0].startsWith('2025-12-02')"
+        )
+        page.get_by_role("link", name=f"Choose {nightly_id(58)}").click()
+        page.get_by_role("link", name=f"Compare {nightly_id(50)}").click()
+        check(".open .outputs")
+        expect(page.locator(".line .speed", has_text="slower")).to_have_count(2)
+        expect(page.locator(".open .cause:visible")).to_have_count(2)
+        page.get_by_role("button", name="Swap").click()
+        expect(page.locator(".line .speed", has_text="faster")).to_have_count(2)
+        page.get_by_label("New night").select_option(nightly_id(57))
+        expect(page.locator(".headline")).to_contain_text("no row is flagged")
+
+        page.get_by_role("link", name="Fusion", exact=True).click()
+        page.get_by_role("link", name="latest nightly").click()
+        check(".scatterlayer .point")
+
+
+def generate(nights, chance):
+    """Steps in any metric, moves of the yardstick, other machines, failures, gaps, and nights with no yardstick."""
+    code, yardstick, cpu = {case: dict.fromkeys(METRICS, 1.0) for case in "abc"}, 0, "X"
+
+    def row(case, has_yardstick):
+        own, event = code[case], chance.choices(["", "wrong", "worse", "error", "model"], [24, 3, 1, 2, 1])[0]
+        if chance.random() < 0.3:
+            own[chance.choice([*METRICS, *["rate"] * 5])] *= chance.choice(
+                [0.6, 0.9, 0.96, 1.04, 1.2, 1.35, 2.5]
+            )
+        costs = {}
+        for name in list(METRICS)[1:] if has_yardstick else ():
+            diff = 100 * (own[name] * own["rate"] ** METRICS[name].rate_power - 1)
+            spread = {"low_pct": diff - 3, "high_pct": diff + 3, "threshold_pct": METRICS[name].threshold_pct}
+            costs[name] = MetricChange(old=200, new=200 + 2 * diff, diff_pct=diff, verdict="same", **spread)
+        error = {"wrong": 0.1, "worse": 0.5}.get(event)
+        pace, margin = chance.uniform(0.8, 1.2), chance.choice([0.5, 1, 4])
+        made = nightly_row(
+            None if event == "error" else own["rate"] * pace,
+            case,
+            yardstick=f"y{yardstick}" if has_yardstick else None,
+            new={"failure": "broke", "failed_step": "running"}
+            if event == "error"
+            else {"round_rates": [99, 101]},
+            accuracy="error" if event == "error" else "failed" if error else "passed",
+            outputs=[OutputCheck(name="y", passed=not error, fault=error and "values", rms_error=error)],
+            gate=[name for name, metric in METRICS.items() if metric.gates],
+            metrics=costs,
+            shapes={"x": [1 + (event == "model")]},
+            rounds=5,
+            low_pct=100 * own["rate"] - 100 - margin,
+            high_pct=100 * own["rate"] - 100 + margin,
+        )
+        return made.model_copy(update={"rate_old": made.rate_old and made.rate_old * pace})
+
+    runs = []
+    for _ in range(45):
+        event = chance.choices(
+            ["", "move", "untied", "machine", "gap", "gone", "dip", "alone"], [24, 2, 1, 3, 2, 2, 2, 1]
+        )[0]
+        if event == "move":
+            nights.tie(f"y{yardstick}", f"y{yardstick + 1}", chance.uniform(0.9, 1.1), cpu)
+        yardstick += event in ("move", "untied")
+        cpu = {"X": "Y", "Y": "X"}[cpu] if event == "machine" else cpu
+        rows = [row(case, event != "alone") for case in ("ab" if event in ("gap", "gone") else "abc")]
+        rows[0] = rows[0].model_copy(update={"id": "resnet/fused", "case": "resnet"})
+        runs.append(nights.store(*rows, cpu=cpu, complete=event != "gap").run)
+        if event == "dip":
+            nights.confirm(1, "same")
+    return runs
+
+
+READ_TABLE = """async ([old, newer]) => {
+  fusewatch.go(fusewatch.withKeys(location.href, { old, new: newer }));
+  while (!document.querySelector(".comparisons") || !document.title.startsWith(`c${newer.slice(6)} against c${old.slice(6)} `)) {
+    await new Promise((resolve) => setTimeout(resolve));
+  }
+  const lines = [...document.querySelectorAll(".line")].map((line) => [...line.cells].map((cell) => cell.textContent.trim()));
+  return [document.querySelector(".headline .status").textContent, lines.sort()];
+}"""
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize("seed", range(3))
+def test_the_browser_compares_any_two_nights_as_the_server_does(browser, tmp_path, seed):
+    chance, seen = random.Random(seed), set()
+    with Database(tmp_path / "results.db") as database:
+        runs = generate(Nights(database, noise=0.008), chance)
+        publish(str(tmp_path / "results.db"), tmp_path / "site", with_logs=False)
+        pairs = [*itertools.pairwise(runs), *chance.sample(list(itertools.permutations(runs, 2)), 100)]
+        with (
+            file_server(tmp_path / "site") as address,
+            visit(browser, address, "/compare.html", logged_in=False) as page,
+        ):
+            for old, new in pairs:
+                served = drawn(compare, database, old=old, new=new)
+                lines = sorted(
+                    [words(cell) for cell in line[2:] if cell] for line in find(served, "tr", "line")
+                )
+                verdict = words(find(find(served, "p", "headline")[0], "span")[0])
+                assert page.evaluate(READ_TABLE, [old, new]) == [verdict, lines], (old, new)
+                seen |= {word for line in lines for word in " ".join(line[-2:]).split()}
+    assert {"slower", "faster", "same", "unsure", "worse", "failed", "error", "skipped", "FIXED"} <= seen
