@@ -4,6 +4,9 @@ Usage:
     python benchmarks/synthetic_history.py long.db
     python benchmarks/dashboard.py long.db [--postgres URL_OF_AN_EMPTY_DATABASE] [--no-browser]
 
+    python benchmarks/synthetic_history.py year.db --cases 28 --nights 365 --whole 365
+    python benchmarks/dashboard.py year.db --publish
+
 With --postgres, the file is copied there and that copy is measured. The last part writes a run to it.
 """
 
@@ -13,9 +16,13 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+import tempfile
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from statistics import median
 from urllib.parse import urlencode
@@ -28,8 +35,22 @@ from fusewatch.db import Database
 from fusewatch.db.document import Shard
 from fusewatch.db.schema import metadata
 
+FUSEWATCH = Path(sys.executable).with_name("fusewatch")
 READERS = 20
-CHARTS_DRAWN = "main:not(:has(.dash-graph)), .dash-graph .trace, .dash-graph .hm"
+# The server builds its first pages as it starts.
+SETTLING_S = 10
+# Notes, by the page's own clock, the frame after its content arrived and the frame after its chart did.
+STOPWATCH = """window.times = {};
+new MutationObserver(() => {
+  const has = (selector) => document.querySelector(selector);
+  const painted = has("main h1") && !has("#compared:empty") && !has("[data-page*='rest'] ~ #below:empty");
+  const reached = { painted, charted: painted && has("#chart[hidden], .trace") };
+  for (const name in reached) {
+    if (!reached[name] || name in times) continue;
+    times[name] = 0;
+    requestAnimationFrame(() => setTimeout(() => (times[name] = performance.now() / 1000)));
+  }
+}).observe(document, { childList: true, subtree: true });"""
 BROWSER_FLAGS = ["--disable-gpu", "--disable-background-networking", "--disable-component-update"]
 
 
@@ -58,6 +79,7 @@ def views(database: Database) -> dict[str, str]:
         "Run": f"/runs/{tonight.run}",
         "Run, a row open": f"/runs/{alert.first_bad.run}?row={alert.row}",
         "Compare": f"/compare?{urlencode({'old': before.run, 'new': tonight.run})}",
+        "Compare, any": f"/compare?{urlencode({'old': alert.last_good.run, 'new': alert.first_bad.run})}",
         "Case": f"/case?{urlencode({'name': alert.case})}",
         "Fusion": "/fusion",
         "Alerts": "/alerts",
@@ -98,15 +120,15 @@ def in_browser(address: str, pages: dict[str, str]) -> dict[str, tuple[float, fl
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=BROWSER_FLAGS)
         for name, view in pages.items():
             tries = []
-            for _ in range(3):
+            for _ in range(5):
                 with browser.new_context() as context:
-                    page, start = context.new_page(), time.perf_counter()
+                    page = context.new_page()
+                    page.add_init_script(STOPWATCH)
+                    # The browser's own start-up is not the page's.
+                    time.sleep(1)
                     page.goto(address + view, wait_until="commit")
-                    page.wait_for_selector("main h1")
-                    page.evaluate("new Promise(done => requestAnimationFrame(() => setTimeout(done)))")
-                    painted = time.perf_counter() - start
-                    page.wait_for_selector(CHARTS_DRAWN, state="attached")
-                    tries.append((painted, time.perf_counter() - start))
+                    page.wait_for_function("() => times.painted && times.charted", polling=500)
+                    tries.append(page.evaluate("[times.painted, times.charted]"))
             found[name] = (median(each[0] for each in tries), median(each[1] for each in tries))
     return found
 
@@ -138,22 +160,61 @@ def read_during_writes(database: Database, address: str, pages: dict[str, str]) 
     )
 
 
+def measure_publishing(file: str) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        start = time.perf_counter()
+        subprocess.run([FUSEWATCH, "publish", folder, "--db", file], check=True)
+        print(f"Published in {time.perf_counter() - start:.0f} s")
+        pages = {"Any two nights": "/compare.html?old=synthetic-night-0001"}
+        for kind in (
+            "index",
+            "overview-",
+            "case-",
+            "compare-",
+            "fusion",
+            "alerts",
+            "runs.",
+            "runs-synthetic",
+        ):
+            largest = max(Path(folder).glob(f"{kind}*html"), key=_size_with_data)
+            pages[f"Largest {kind.strip('-.')}"] = f"/{largest.name}"
+        handler = partial(_QuietHandler, directory=folder)
+        with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+            threading.Thread(target=server.serve_forever, daemon=True).start()
+            for name, times in in_browser(f"http://127.0.0.1:{server.server_port}", pages).items():
+                print("{:24} painted {:.2f} s, with its chart {:.2f} s".format(name, *times))
+
+
+def _size_with_data(page: Path) -> int:
+    return sum(each.stat().st_size for each in (page, page.with_suffix(".data")) if each.exists())
+
+
+class _QuietHandler(SimpleHTTPRequestHandler):
+    def log_message(self, *_: object) -> None:
+        pass
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file")
     parser.add_argument("--postgres")
     parser.add_argument("--no-browser", action="store_true")
+    parser.add_argument("--publish", action="store_true", help="measure `fusewatch publish` instead")
     options = parser.parse_args()
+    if options.publish:
+        measure_publishing(options.file)
+        return
     if options.postgres:
         copy_to_postgres(options.file, options.postgres)
     where = options.postgres or options.file
-    command = [Path(sys.executable).with_name("fusewatch"), "serve", "--port", "0", "--db", where]
+    command = [FUSEWATCH, "serve", "--port", "0", "--db", where]
     with (
         Database(where, create=False) as database,
         subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server,
     ):
         try:
             address, pages = server.stdout.readline().split()[-1].rstrip("/"), views(database)
+            time.sleep(SETTLING_S)
             with httpx.Client(base_url=address, timeout=120, trust_env=False) as client:
                 data = {name: [fetch(client, view) for _ in range(6)] for name, view in pages.items()}
             browser = {} if options.no_browser else in_browser(address, pages)

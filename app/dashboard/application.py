@@ -1,8 +1,11 @@
 """The Dash app, which routes addresses to pages and holds their chart, and what a shown page fetches."""
 
 import threading
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
+from urllib.parse import quote
 
 from dash import ClientsideFunction, Dash, Input, Output, State, ctx, dcc, html
 from dash.exceptions import PreventUpdate
@@ -22,9 +25,11 @@ from fusewatch.db.errors import InputError, JobError
 # Python runs one thread at a time, so building more pages at once would only take more memory.
 PAGES_AT_ONCE = 3
 POLL_MS = 2000
+PREPARE_EVERY_S = 15
+RUNS_AT_ONCE = 20
 
 
-def create_app(database: Database, prefix: str = "/") -> Dash:
+def create_app(database: Database, prefix: str = "/", kept: Kept | None = None) -> Dash:
     """The browser sees every address under `prefix`, which requests have lost by the time they arrive."""
     app = Dash(
         __name__,
@@ -52,7 +57,7 @@ def create_app(database: Database, prefix: str = "/") -> Dash:
             html.Div(id="chart-box"),
         ]
     )
-    kept, building = Kept(), threading.Semaphore(PAGES_AT_ONCE)
+    kept, building = kept or Kept(), threading.Semaphore(PAGES_AT_ONCE)
 
     def site() -> Site:
         return Site(database, prefix, kept, may_write())
@@ -79,7 +84,7 @@ def create_app(database: Database, prefix: str = "/") -> Dash:
         except JobError as error:
             page = own.page("message", "The database cannot be read", message=for_visitors(error))
             version, goes_on = None, True
-        shown = page.around_chart | {
+        shown = page.around_fold | {
             "asked": asked,
             "title": page.title,
             "pinned": page.pinned,
@@ -100,6 +105,28 @@ def create_app(database: Database, prefix: str = "/") -> Dash:
         app.clientside_callback(ClientsideFunction("served", function), *dependencies)  # type: ignore[no-untyped-call]
     _add_parts(app, site)
     return app
+
+
+def prepare_pages(database: Database, kept: Kept) -> None:
+    """Builds the first pages whenever results have come to rest, so that no visitor waits for that."""
+    prepared, seen = None, None
+    while True:
+        with suppress(JobError):
+            site = Site(database, kept=kept)
+            if site.version != prepared and seen in (None, site.version) and not _is_measuring(database):
+                prepared = site.version
+                for path in (
+                    *ROUTES,
+                    *(f"/runs/{quote(run.run, safe='')}" for run in database.run_choices(1)),
+                ):
+                    page_at(site, path, "")
+            seen = site.version
+        time.sleep(PREPARE_EVERY_S)
+
+
+def _is_measuring(database: Database) -> bool:
+    """A run may be timing models on this very machine."""
+    return bool((database.runs(RUNS_AT_ONCE)["state"] == "running").any())
 
 
 def _add_parts(app: Dash, site: Callable[[], Site]) -> None:

@@ -1,7 +1,8 @@
 """Writes the dashboard as static files, by following every link of its pages.
 
 All files lie in one folder and link to each other by name alone, so they work under any prefix. A page holds
-its text. Its chart, what stands below that, and its rows' details are in compressed files beside it.
+its text. Its chart with what stands below that, a long table, and its rows' details are in
+compressed files beside it.
 """
 
 import gzip
@@ -12,15 +13,17 @@ import re
 import shutil
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 from markupsafe import Markup
-from plotly.io.json import to_json_plotly
+from pydantic_core import to_json
 
 from fusewatch.app.dashboard.charts import plotly_script
 from fusewatch.app.dashboard.markup.rendering import ASSETS, render
@@ -31,11 +34,14 @@ from fusewatch.db import Database
 from fusewatch.db.document import Run
 from fusewatch.db.document.base import fingerprint
 from fusewatch.db.errors import InputError, JobError
+from fusewatch.runner.history.frame import History
 from fusewatch.runner.history.summaries import rules
 
 # Lists what was written, so that the next time can remove what no longer belongs, and nothing else.
 MANIFEST = "fusewatch-files.txt"
 MOST_PROCESSES = 8
+# In characters. A longer one is compressed, to a tenth.
+LONGEST_TABLE = 40_000
 _SCRIPTS = ("compare", "dashboard", "overview", "nights", "published")
 _NIGHTS_PAGE = "compare.html"
 
@@ -75,6 +81,13 @@ class StaticSite(Site):
         super().__init__(database)
         self.published_at, self._with_logs = published_at, with_logs
         self.linked: set[View] = set()
+        # One transaction lasts as long as the process, so that runs, series and yardsticks are read once.
+        self._reading = super().history()
+        self._history = self._reading.__enter__()
+
+    @contextmanager
+    def history(self) -> Iterator[History]:
+        yield self._history
 
     def read_run(self, name: str) -> Run:
         run = super().read_run(name)
@@ -120,7 +133,7 @@ class _Writer:
         linked: set[View] = set()
         waiting = set(views)
         while waiting:
-            view = min(waiting)
+            view = min(waiting, key=lambda each: (dict(each.keys).get("metric", ""), each))
             waiting.remove(view)
             if not (self._folder / _file_name(view)).exists():
                 self._site.linked = set()
@@ -143,16 +156,23 @@ class _Writer:
             self._write_parts(compare.sides_at(site, {**dict(view.keys), **in_path}))
 
     def _write_page(self, view: View, page: Page) -> None:
-        name, markup = _file_name(view), page.around_chart
+        name, markup = _file_name(view), page.around_fold
         about = {
             "title": page.title,
             "section": section_of(view.path),
             "browserKeys": _browser_keys(view.path),
         }
-        if page.chart:
+        if page.chart or len(markup["below"]) > LONGEST_TABLE:
             rest = about["rest"] = name.replace(".html", ".data")
-            self._write_data(rest, {"figure": page.chart, "below": markup["below"]})
-        values = {"routes": ROUTES, "title": page.title, "above": Markup(markup["above"]), "about": about}
+            self._write_data(
+                rest, {"figure": page.chart and page.chart.to_dict(), "below": markup.pop("below")}
+            )
+        values = {
+            "routes": ROUTES,
+            "title": page.title,
+            "above": Markup("".join(markup.values())),
+            "about": about,
+        }
         (self._folder / name).write_text(render("published", site=self._site, **values), encoding="utf-8")
 
     def _write_parts(self, sides: compare.Sides) -> None:
@@ -167,7 +187,9 @@ class _Writer:
             self._write_data(site.summary_address(sides.new.run), summary)
 
     def _write_data(self, name: str, content: object) -> None:
-        (self._folder / name).write_bytes(gzip.compress(to_json_plotly(content).encode(), 4, mtime=0))
+        (self._folder / name).write_bytes(
+            gzip.compress(to_json(content, inf_nan_mode="null", fallback=np.ndarray.tolist), 5, mtime=0)
+        )
 
 
 _writer_of_process = cache(_Writer)

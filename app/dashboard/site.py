@@ -3,7 +3,8 @@
 import gc
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -12,6 +13,7 @@ from urllib.parse import quote, urlencode
 from fusewatch.app.dashboard.markup.rendering import render
 from fusewatch.db import Database
 from fusewatch.db.document import Run
+from fusewatch.runner.history.frame import History
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
@@ -19,8 +21,9 @@ if TYPE_CHECKING:
 Query = Mapping[str, str]
 T = TypeVar("T")
 
-# Where a template leaves room for its page's chart. Users' text is escaped, so it cannot hold this.
-CHART_SLOT = "<!-- chart -->"
+# Where a template leaves room for its page's chart, and below which its bulk lies. Users' text is escaped,
+# so it cannot hold this.
+FOLD = "<!-- fold -->"
 
 
 @dataclass(frozen=True)
@@ -34,15 +37,15 @@ class Page:
     is_live: bool = False
 
     @property
-    def around_chart(self) -> dict[str, str]:
-        above, _, below = self.markup.partition(CHART_SLOT)
+    def around_fold(self) -> dict[str, str]:
+        above, _, below = self.markup.partition(FOLD)
         return {"above": above, "below": below}
 
 
 class Kept:
     """What was worked out last. Every visitor asks about the same few runs, and every row about its table."""
 
-    MOST = 16
+    MOST = 24
 
     def __init__(self) -> None:
         self._values: OrderedDict[Hashable, Any] = OrderedDict()
@@ -78,6 +81,11 @@ class Site:
     def kept(self, key: Hashable, make: Callable[[], T]) -> T:
         """Reuses a value until results or their repairs change. Triage is no such change."""
         return self._kept.get((self.version, key), make)
+
+    @contextmanager
+    def history(self) -> Iterator[History]:
+        with self.database.reading_history() as reader:
+            yield History(reader)
 
     def run(self, name: str) -> Run:
         """Reads a run by its id, a commit, or the start of either."""

@@ -6,6 +6,7 @@ import logging
 import re
 import secrets
 import socket
+import threading
 from collections.abc import Collection
 from contextlib import ExitStack
 from typing import Any
@@ -19,8 +20,8 @@ from waitress.server import BaseWSGIServer, create_server
 from waitress.utilities import RequestEntityTooLarge
 from werkzeug.middleware.dispatcher import DispatcherMiddleware
 
-from fusewatch.app.dashboard.application import create_app
-from fusewatch.app.dashboard.site import collect_garbage_seldom
+from fusewatch.app.dashboard.application import create_app, prepare_pages
+from fusewatch.app.dashboard.site import Kept, collect_garbage_seldom
 from fusewatch.app.server.access import Access
 from fusewatch.app.server.api import MOUNT, UPLOAD_PATH, create_api
 from fusewatch.app.server.errors import MAX_SMALL_BYTES, refusal, too_large
@@ -40,9 +41,13 @@ SAFE_TOKEN_CHARS = 16
 
 
 def create_site(
-    database: Database, access: Access, prefix: str = "/", webhook: httpx.URL | None = None
+    database: Database,
+    access: Access,
+    prefix: str = "/",
+    webhook: httpx.URL | None = None,
+    kept: Kept | None = None,
 ) -> WSGIApplication:
-    dashboard, api = create_app(database, prefix), create_api(database, webhook)
+    dashboard, api = create_app(database, prefix, kept), create_api(database, webhook)
     dashboard.server.register_blueprint(login_routes(prefix))
     dashboard.server.register_blueprint(_health_routes(database))
     restrict_browser(dashboard)
@@ -110,8 +115,9 @@ def serve(
     with _listen(host, port) as listener, ExitStack() as stack:
         address, port = listener.getsockname()[:2]
         access = access_at(host, address, prefix, names, token or secrets.token_hex(24), private)
+        kept = Kept()
         server = create_server(
-            create_site(database, access, root, parse_webhook(webhook) if webhook else None),
+            create_site(database, access, root, parse_webhook(webhook) if webhook else None, kept),
             sockets=[listener],
             threads=THREADS,
             # It takes the prefix off a path, unless the proxy already has.
@@ -133,6 +139,7 @@ def serve(
         if access.private and private is None:
             log.info("Others can reach this server, so reading needs the token too. --public opens it.")
         collect_garbage_seldom()
+        threading.Thread(target=prepare_pages, args=(database, kept), daemon=True).start()
         server.run()
 
 

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from operator import attrgetter
 from typing import Literal
 
@@ -11,7 +12,7 @@ from fusewatch.app.tables.report import COSTS_TITLE, FIGURE_COLUMNS, Finding, Re
 from fusewatch.app.tables.terminal import print_document, print_text, render_terminal
 from fusewatch.app.tables.text import UNKNOWN, capitalised, cell, code_block, log_tail, one_line, prose
 from fusewatch.db.document import Comparison, Run
-from fusewatch.db.document.metrics import COSTS, TAIL_LATENCY, Metric, MetricChange
+from fusewatch.db.document.metrics import COSTS, TAIL_LATENCY, Metric
 
 RATES_HEAD = (
     f"| Test | {' | '.join(FIGURE_COLUMNS)} | Compare |\n| :-- |{' --: |' * len(FIGURE_COLUMNS)} :-- |"
@@ -78,9 +79,9 @@ def metrics_line(name: str, row: Comparison) -> str | None:
     metrics, changed = row.metrics, row.changed_costs
     cells = [_old_to_new(TAIL_LATENCY, row.old.p50_ms, row.new.p50_ms)]
     for metric in COSTS:
-        change = metrics.get(metric.name, MetricChange())
-        figures = _old_to_new(metric, change.old, change.new)
-        cells.append(f"**{figures}** {change.verdict}" if metric.name in changed else figures)
+        change = metrics.get(metric.name)
+        figures = _old_to_new(metric, change.old, change.new) if change else UNKNOWN
+        cells.append(f"**{figures}** {change.verdict}" if change and metric.name in changed else figures)
     return f"| {' | '.join([cell(name), *cells])} |"
 
 
@@ -123,24 +124,26 @@ def render_csv(run: Run) -> str:
 
 def row_values(run: Run, row_fields: Sequence[str], run_fields: Sequence[str]) -> Iterator[Sequence[object]]:
     """Yields each row's fields, its run's as they were for that row, and then `METRIC_COLUMNS`."""
-    of_row, of_run = attrgetter(*row_fields), attrgetter(*run_fields)
+    of_row, of_run, of_change = (attrgetter(*each) for each in (row_fields, run_fields, METRIC_FIELDS))
     for row, machine in run.rows_with_machines():
         own = run.model_copy(update={"machine": machine, "threads": row.threads or run.threads})
         known = row.metrics if row.own_metrics or row.costs else {}
-        changes = [known.get(metric.name) for metric in COSTS]
-        metrics = (change and getattr(change, key) for change in changes for key in METRIC_FIELDS)
+        changes = (known.get(metric.name) for metric in COSTS)
+        metrics = chain.from_iterable(
+            of_change(each) if each else [None] * len(METRIC_FIELDS) for each in changes
+        )
         yield (*of_row(row), *of_run(own), " ".join(row.gate), row.identical, *metrics)
 
 
 def csv_text(lines: Iterable[Iterable[object]]) -> str:
     sheet = io.StringIO()
-    csv.writer(sheet, lineterminator="\n").writerows(map(_no_formula, line) for line in lines)
+    csv.writer(sheet, lineterminator="\n").writerows(
+        [_no_formula(value) if isinstance(value, str) else value for value in line] for line in lines
+    )
     return sheet.getvalue()
 
 
-def _no_formula(value: object) -> object:
-    if not isinstance(value, str):
-        return value
+def _no_formula(value: str) -> str:
     line = one_line(value)
     return f"'{line}" if _FORMULA.match(line) else line
 

@@ -15,6 +15,7 @@ LOG_LINE_LENGTH = 400
 
 # Control characters, line separators, changes of writing direction, and halves of surrogate pairs.
 _ACTIVE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_HASH = re.compile(r"[0-9a-f]{10,}")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 _HARMLESS = re.compile(
@@ -33,11 +34,15 @@ _OPENS_BLOCK = re.compile(r"\d+[.)]|[-+=:]")
 
 def inert(text: str) -> str:
     """Escapes the characters that would act rather than show, such as control characters."""
+    if text.isprintable():
+        return text
     return _ACTIVE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def one_line(text: str) -> str:
     """Joins the lines and escapes them. Spaces stay, since a path or a command may hold several."""
+    if text.isprintable():
+        return text.strip()
     lines = _COLOUR.sub("", text).replace("\t", "\n").splitlines()
     return inert(" ".join(filter(None, map(str.strip, lines))))
 
@@ -102,7 +107,7 @@ def moment(time: datetime) -> str:
 
 def short_commit(commit: str) -> str:
     """Cuts a hash to ten digits. Whatever follows it, or stands in its place, is kept."""
-    return inert(re.sub(r"^([0-9a-f]{10})[0-9a-f]+", r"\1", commit))
+    return inert(commit[:10] + commit[found.end() :] if (found := _HASH.match(commit)) else commit)
 
 
 def prose(line: str) -> str:
@@ -110,6 +115,8 @@ def prose(line: str) -> str:
     harmless = [bool(_HARMLESS.fullmatch(word)) for word in words]
     if words and _OPENS_BLOCK.fullmatch(words[0]):
         harmless[0] = False
+    if all(harmless):
+        return " ".join(words)
     stretches = []
     for plain, group in groupby(zip(words, harmless, strict=True), key=lambda entry: entry[1]):
         stretch = " ".join(word for word, _ in group)

@@ -253,7 +253,7 @@ class Comparison(Record):
     @property
     def changed_costs(self) -> dict[str, MetricChange]:
         """The metrics that are worse or better, and by more than a change in the rate brings with it."""
-        if not (self.own_metrics or self.costs):
+        if not self.costs and all(each.verdict in ("same", "unsure") for each in self.own_metrics.values()):
             return {}
         return {name: change for name, change in self.metrics.items() if self._stands_out(name, change)}
 
@@ -304,19 +304,18 @@ class Comparison(Record):
 
     def set_metrics(self, metrics: dict[str, MetricChange]) -> None:
         """Keeps what the other keys do not say, so that the row equals itself after a trip through JSON."""
-        implied = self._implied_metrics()
+        # Only `costs` implies a threshold, and this runs for every row that is read.
         self.own_metrics = {
             name: change
             for name, change in metrics.items()
-            if name != RATE.name and change != implied.get(name)
+            if name != RATE.name
+            if (change.threshold_pct is not None and not self.costs)
+            or change != self._implied_cost(metric_named(name))
         }
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def metrics(self) -> dict[str, MetricChange]:
-        return self._implied_metrics() | self.own_metrics
-
-    def _implied_metrics(self) -> dict[str, MetricChange]:
         found = {}
         if self.rate_old or self.rate_new or self.identical:
             found[RATE.name] = MetricChange(
@@ -330,13 +329,15 @@ class Comparison(Record):
                 verdict=RATE_VERDICTS.get(self.speed, "unsure"),
             )
         for metric in COSTS:
-            if change := self._implied_cost(metric):
+            if change := self.own_metrics.get(metric.name) or self._implied_cost(metric):
                 found[metric.name] = change
-        return found
+        return found | self.own_metrics
 
     def _implied_cost(self, metric: Metric) -> MetricChange | None:
         """From the sides' results, for a row that was not measured with an interval for the metric."""
         key = metric.result_key
+        if not (key or self.costs):
+            return None
         old, new = (getattr(self.old, key), getattr(self.new, key)) if key else (None, None)
         cost = next((each for each in self.costs if each.cost == metric.name), None)
         if old is None and new is None and cost is None:

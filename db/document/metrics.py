@@ -117,9 +117,9 @@ METRICS = {
 COSTS = [metric for metric in METRICS.values() if metric is not RATE]
 # No row measures it: history derives it from the rates of a variant and of `unfused`.
 FUSION_GAIN = Metric("fusion_gain", "gain from fusion", "×", RATE.threshold_pct, higher_is_better=True)
+_KNOWN = METRICS | {FUSION_GAIN.name: FUSION_GAIN}
 
 
 def metric_named(name: str) -> Metric:
     """Also for a name that only a later release knows, which an upload may bring."""
-    known = METRICS | {FUSION_GAIN.name: FUSION_GAIN}
-    return known.get(name) or Metric(name, name.replace("_", " "), "", RATE.threshold_pct)
+    return _KNOWN.get(name) or Metric(name, name.replace("_", " "), "", RATE.threshold_pct)

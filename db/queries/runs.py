@@ -178,9 +178,11 @@ def run_before(connection: Connection, run: Run) -> Run | None:
     """The last earlier run of its kind, zoo, kind of machine and thread count, without its rows."""
     at = select(runs.c.dated_at).where(runs.c.run == run.run)
     earlier = (runs.c.kind == run.kind, runs.c.dated_at < connection.scalar(at))
-    for other in _newest(connection, RUNS_LOOKED_BACK, *earlier):
-        if _setting(other) == _setting(run):
-            return other
+    # As a rule it is the very last.
+    for limit in (1, RUNS_LOOKED_BACK):
+        for other in _newest(connection, limit, *earlier):
+            if _setting(other) == _setting(run):
+                return other
     return None
 
 

@@ -107,7 +107,7 @@ def _result(history: History, stored: Stored, point: Point | None) -> dict[str, 
                 change.old,
                 change.new,
                 change.threshold_pct or run.threshold_of(METRICS[name]),
-                ratio_variance(change.low_pct, change.high_pct, row.rounds),
+                _short(ratio_variance(change.low_pct, change.high_pct, row.rounds)),
                 change.threshold_pct is not None,
             ]
             for name, change in row.metrics.items()
@@ -133,3 +133,8 @@ def _result(history: History, stored: Stored, point: Point | None) -> dict[str, 
             [each.id, *history.tie(each, RATE, point.yardstick)] for each in machines if point.yardstick
         ],
     }
+
+
+def _short(variance: float | None) -> float | None:
+    """Further digits would be a third of a night's file."""
+    return variance and float(f"{variance:.5g}")

@@ -88,7 +88,8 @@ def visit(browser, address, path, width=1280, theme="light", logged_in=True, ref
         page.wait_for_selector("h1")
         yield page
     expected = [f"status of {each}" if isinstance(each, int) else each for each in refusals]
-    assert not [fault for fault in faults if not any(each in fault for each in expected)]
+    faults = [fault for fault in faults if not any(each in fault for each in expected)]
+    assert not faults, faults
 
 
 def accessibility_faults(page):

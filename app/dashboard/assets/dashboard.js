@@ -60,7 +60,7 @@ const fusewatch = (() => {
   function adjusted(figure) {
     const { data, layout } = structuredClone(figure);
     const params = query();
-    const times = new Map(data.flatMap((trace) => trace.customdata.map((run, index) => [run, trace.x[index]])));
+    const times = new Map(data.flatMap((trace) => trace.customdata?.map((run, index) => [run, trace.x[index]]) ?? []));
     const front = data.filter((trace) => trace.meta?.variant === params.get("variant"));
     for (const trace of data) if (front.length && trace.meta && !front.includes(trace)) trace.opacity = 0.25;
     for (const [name, dash] of [["at", "dot"], ["chosen", "solid"]]) {
@@ -93,10 +93,9 @@ const fusewatch = (() => {
     if (page.figure) self.redraw();
   }
 
-  function pointClicked({ customdata, x }) {
+  function pointClicked({ customdata, data, pointIndex }) {
     if (page.figure.layout.meta.click === "open") return go(customdata);
-    const trace = page.figure.data.find((each) => each.customdata.includes(customdata));
-    go(afterChoosing(customdata, trace?.x[trace.customdata.indexOf(customdata)] ?? x)[1]);
+    if (customdata) go(afterChoosing(customdata, data.x[pointIndex])[1]);
   }
 
   function loadPlotly() {

@@ -56,21 +56,25 @@ class Calls(NamedTuple):
 def calls_of(row: Comparison) -> Calls | None:
     """The axis is logarithmic, so that equal spreads look equal however far apart the sides are."""
     stored = {"old": row.old.samples_ms, "new": row.new.samples_ms}
-    usable = {side: [each for each in samples if 1e-9 < each < 1e12] for side, samples in stored.items()}
-    sides = {side: np.log(samples) for side, samples in usable.items() if samples}
+    usable = {
+        side: sorted(each for each in samples if 1e-9 < each < 1e12) for side, samples in stored.items()
+    }
+    sides = {side: samples for side, samples in usable.items() if samples}
     if not sides:
         return None
-    least = min(levels.min() for levels in sides.values())
-    most = max(np.percentile(levels, PERCENTILE_DRAWN) for levels in sides.values())
+    least = math.log(min(samples[0] for samples in sides.values()))
+    most = math.log(max(samples[len(samples) * PERCENTILE_DRAWN // 100 - 1] for samples in sides.values()))
     margin = max(0.04 * (most - least), 0.01)
-    left, right = least - margin, most + margin
+    left, width = least - margin, most - least + 2 * margin
     histograms = []
-    for side, levels in sides.items():
-        counts, _ = np.histogram(np.minimum(levels, right), BINS, (left, right))
-        steps = "".join(f"V{HEIGHT * (1 - count / counts.max()):.1f}h1" for count in counts)
-        median_at = round(float(BINS * (np.median(levels) - left) / (right - left)), 2)
-        histograms.append(Histogram(side, len(levels), f"M0 {HEIGHT}{steps}V{HEIGHT}z", median_at))
-    return Calls(histograms, [duration(float(np.exp(at))) for at in np.linspace(left, right, 3)])
+    for side, samples in sides.items():
+        places = (np.log(samples) - left) * (BINS / width)
+        counts = np.bincount(np.minimum(places, BINS - 1).astype(int), minlength=BINS)
+        heights = (HEIGHT * (counts.max() - counts) // counts.max()).tolist()
+        outline = f"M0 {HEIGHT}V{'h1V'.join(map(str, heights))}h1V{HEIGHT}z"
+        median_at = float(places[len(places) // 2] + places[(len(places) - 1) // 2]) / 2
+        histograms.append(Histogram(side, len(samples), outline, round(median_at, 1)))
+    return Calls(histograms, [duration(math.exp(left + width * share)) for share in (0, 0.5, 1)])
 
 
 class OpTime(NamedTuple):
@@ -196,6 +200,7 @@ def render_detail(line: Line, explain: str | None, case_link: str | None = None)
         for name, change in row.changed_costs.items()
         if name not in row.worse_costs
     ]
+    statuses = _metric_statuses(row)
     outputs, more_outputs = output_lines(row)
     logs = {side: text.log_lines(result.log or "") for side, result in (("new", row.new), ("old", row.old))}
     html = render(
@@ -207,7 +212,9 @@ def render_detail(line: Line, explain: str | None, case_link: str | None = None)
         size=(BINS, HEIGHT),
         figures=_figures(row),
         metrics=[
-            _metric_line(row, name, change) for name, change in row.metrics.items() if name != RATE.name
+            _metric_line(name, change, statuses.get(name))
+            for name, change in row.metrics.items()
+            if name != RATE.name
         ],
         times=op_times(row),
         old_profile="yardstick" if row.yardstick_profile else "old",
@@ -245,7 +252,7 @@ class MetricLine(NamedTuple):
     status: Status | None
 
 
-def _metric_line(row: Comparison, name: str, change: MetricChange) -> MetricLine:
+def _metric_line(name: str, change: MetricChange, status: Status | None) -> MetricLine:
     metric, unit = metric_named(name), inert(change.unit)
     old, new = (
         text.UNKNOWN if value is None else f"{metric.spell(value)} {unit}"
@@ -262,17 +269,21 @@ def _metric_line(row: Comparison, name: str, change: MetricChange) -> MetricLine
         if has_ratio and change.low_pct != change.high_pct
         else text.UNKNOWN,
         limit=f"{change.threshold_pct:g}% and {metric.least_change:g} {unit}" if is_judged else text.UNKNOWN,
-        status=_metric_status(row, name, change) if is_judged else None,
+        status=(status or _plain_status(change)) if is_judged else None,
     )
 
 
-def _metric_status(row: Comparison, name: str, change: MetricChange) -> Status:
-    """Only what moves the row's verdict has that verdict's colour."""
-    if name in row.worse_costs:
-        return VERDICT["check" if row.accepted else "regressed"]._replace(word="worse")
-    if name in row.unsure_costs and row.verdict != "regressed":
-        return SPEED["unsure"]
+def _metric_statuses(row: Comparison) -> dict[str, Status]:
+    """Covers the metrics that stand out. Only what moves the row's verdict has that verdict's colour."""
+    worse = VERDICT["check" if row.accepted else "regressed"]._replace(word="worse")
+    return {
+        **{name: Status("", change.verdict, "plain") for name, change in row.changed_costs.items()},
+        **{name: SPEED["unsure"] for name in row.unsure_costs if row.verdict != "regressed"},
+        **dict.fromkeys(row.worse_costs, worse),
+    }
+
+
+def _plain_status(change: MetricChange) -> Status:
     if change.verdict == "same":
         return SPEED["same"]
-    follows = change.verdict != "unsure" and name not in row.changed_costs
-    return Status("", change.verdict + ", with the rate" * follows, "plain")
+    return Status("", change.verdict + ", with the rate" * (change.verdict != "unsure"), "plain")

@@ -16,7 +16,6 @@ from fusewatch.app.dashboard.site import Page, Query, Site
 from fusewatch.app.tables import text
 from fusewatch.app.tables.alerts import sentence
 from fusewatch.app.tables.marks import ACCURACY, Tone
-from fusewatch.db import Database
 from fusewatch.db.document.alert import Alert
 from fusewatch.db.document.metrics import METRICS, RATE, Metric
 from fusewatch.db.errors import InputError
@@ -83,10 +82,10 @@ class CaseView:
         return {metric: _standings(points_of(self.frame, metric), metric) for metric in self.scales}
 
 
-def read_case(database: Database, name: str, batch: int | None, nights: int, around: str | None) -> CaseView:
+def read_case(site: Site, name: str, batch: int | None, nights: int, around: str | None) -> CaseView:
     """The latest `nights`, unless that leaves the run `around` in the earlier half: it is then central."""
-    with database.reading_history() as reader:
-        history, name = History(reader), reader.repairs.name_of(name)
+    with site.history() as history:
+        reader, name = history.reader, history.reader.repairs.name_of(name)
         if not (named := history.cases.get(name)):
             raise InputError(f"No case is named {name!r}.")
         batches = sorted({each.batch for each in named}, key=lambda size: (size is None, size))
@@ -190,12 +189,12 @@ def page(site: Site, query: Query) -> Page:
     if (metric := METRICS.get(query.get("metric", RATE.name))) is None:
         raise InputError(f"`metric` is one of {', '.join(METRICS)}.")
     asked = query["name"], _number(query, "batch"), ALL_NIGHTS if site.is_static else nights, query.get("at")
-    view = site.kept(("case", *asked), lambda: read_case(site.database, *asked))
+    view = site.kept(("case", *asked), lambda: read_case(site, *asked))
     title = text.inert(view.name) + ("" if view.batch is None else f", batch {view.batch}")
     if not view.runs:
         return site.page("case", title, view=None)
-    with site.database.reading_history() as reader:
-        found = reader.alerts(view.series, view.runs[0].at)
+    with site.history() as history:
+        found = history.reader.alerts(view.series, view.runs[0].at)
     alerts = [alert for alert in found if alert.first_bad.at <= view.runs[-1].at and not alert.withdrawn]
     has_ratios = bool(view.scales.get(metric))
     ratios = has_ratios and query.get("figure") != "rate"

@@ -166,13 +166,14 @@ class _Drawing:
                 # As arrays, which Plotly takes whole, where it would check a list item by item.
                 "x": np.array([self._times[run] for run in ids], dtype=object),
                 "y": heights[at].astype(np.float32),
-                "customdata": self._ids[at],
-                "text": self._commits[at],
-                "hovertemplate": f"{shown} at %{{text}}, %{{x|%Y-%m-%d}}<br>{plain(about)}<extra></extra>",
+                "hovertemplate": f"{shown}, %{{x|%Y-%m-%d}}<br>{plain(about)}<extra></extra>",
                 "line": {"color": style.colour, "width": 1.25, "dash": self._dashes[series.cpu or ""]},
                 "marker": {"symbol": style.symbol, "size": 5},
                 "yaxis": name,
             }
+            if title != _ERROR:
+                trace |= {"customdata": self._ids[at], "text": self._commits[at]}
+                trace["hovertemplate"] = "%{text}: " + trace["hovertemplate"]
             if bars is not None:
                 below, above = bars[:, at].astype(np.float32)
                 faint = f"rgba{(*bytes.fromhex(style.colour[1:]), 0.5 if has_markers else 0.12)}"

@@ -119,7 +119,8 @@ def page(site: Site, query: Query) -> Page:
             "compare", "Not found", pickers=typed, choices=choices, problem=text.one_line(str(error))
         )
     old, new, variants = sides.old or sides.new, sides.new, sides.variants or (None, None)
-    with site.database.reading_history() as reader:
+    with site.history() as history:
+        reader = history.reader
         commits = read_range(reader, *sorted(map(reader.find, (old.run, new.run)), key=lambda run: run.at))
         excluded = reader.repairs.excluded
     before = None if sides.old else site.database.run_before(new)

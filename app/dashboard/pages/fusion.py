@@ -21,7 +21,7 @@ from fusewatch.db.document.comparison import is_failure
 from fusewatch.db.errors import InputError
 from fusewatch.db.queries.history import DatedRun, HistoryReader
 from fusewatch.runner.history.compare import RUNS_READ, Comparer
-from fusewatch.runner.history.frame import UNFUSED, History, points_of
+from fusewatch.runner.history.frame import UNFUSED, points_of
 from fusewatch.runner.history.stored import build_flag, command_for, variants_of
 from fusewatch.runner.history.tracks import lines_of, mean_levels, percent, power
 from fusewatch.runner.reasons import reasons_for
@@ -63,13 +63,14 @@ class Fusion:
 
 def read_fusion(site: Site, run_id: str | None, variant: str | None) -> Fusion | None:
     """None if no recent run has `unfused` and another variant."""
-    with site.database.reading_history() as reader:
+    with site.history() as history:
+        reader = history.reader
         latest = (_latest_with_unfused(reader, kind) for kind in ("run", "nightly"))
         sources = sorted(filter(None, latest), key=lambda each: each.at, reverse=True)
         source = reader.find(run_id) if run_id else next(iter(sources), None)
         if source is None:
             return None
-        run, history = site.run(source.document.run), History(reader)
+        run = site.run(source.document.run)
         comparer = Comparer(history, run, run)
         rows = site.kept(("against unfused", run.run), lambda: _rows_against_unfused(run, comparer))
         if not rows and not run_id:

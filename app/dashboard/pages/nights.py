@@ -7,7 +7,6 @@ from fusewatch.app.tables import marks, text
 from fusewatch.db.document import Run
 from fusewatch.db.document.base import fingerprint
 from fusewatch.db.document.run import HISTORY_KINDS
-from fusewatch.runner.history.frame import History
 from fusewatch.runner.history.summaries import night_summary
 
 # The scale is the same for all pairs, from half the rate to twice.
@@ -50,6 +49,6 @@ def marks_by_name() -> dict[str, object]:
 
 def summary(site: Site, run: Run, tests: dict[str, str]) -> dict[str, object]:
     """`tests` holds the name that the night's own table gives each row, by the row's key."""
-    with site.database.reading_history() as reader:
-        found = night_summary(History(reader), run)
+    with site.history() as history:
+        found = night_summary(history, run)
     return found | {"tests": tests, "commit": run.commit and text.short_commit(run.commit)}

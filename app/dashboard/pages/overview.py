@@ -13,7 +13,7 @@ from fusewatch.app.tables.report import build_report, severity
 from fusewatch.db.document.metrics import METRICS, RATE, Metric
 from fusewatch.db.document.run import HISTORY_KINDS
 from fusewatch.db.errors import InputError
-from fusewatch.runner.history.frame import History, points_of
+from fusewatch.runner.history.frame import points_of
 from fusewatch.runner.history.groups import groups_of, worst_first
 from fusewatch.runner.history.tracks import power
 
@@ -47,7 +47,8 @@ def read_overview(
     site: Site, zoo: str | None, variant: str | None, until: str | None, nights: int, metric: Metric = RATE
 ) -> Overview | None:
     """None without history. By default the latest night's zoo, and `fused`."""
-    with site.database.reading_history() as reader:
+    with site.history() as history:
+        reader = history.reader
         zoos = {name or NO_ZOO: name for name in reader.zoos()}
         if not zoos:
             return None
@@ -58,17 +59,23 @@ def read_overview(
         read = reader.up_to(HISTORY_KINDS, zoos[zoo], end, nights + LOOKBACK)
         if end and end not in read:
             raise InputError(f"The run {end.document.run!r} is no night of the zoo {zoo!r}.")
-        history, named = History(reader), zoos[zoo]
+        named = zoos[zoo]
         latest = site.kept(("latest", zoo), lambda: read_latest(history, named))
         variants = sorted(latest.variants | {new for _, new in reader.variants([end] if end else [])})
         variant = variant or ("fused" if "fused" in variants else next(iter(variants), "fused"))
-        points = points_of(history.frame(read, [variant], metrics={RATE, metric}), metric)
+        if site.is_static:
+            # The page of each metric follows, so one frame holds them all.
+            frame = site.kept(
+                (*read, variant), lambda: history.frame(read, [variant], metrics=METRICS.values())
+            )
+        else:
+            frame = history.frame(read, [variant], metrics={RATE, metric})
         return Overview(
             zoo=zoo,
             zoos=sorted(zoos),
             variants=sorted({*variants, variant}),
             latest=latest,
-            window=read_window(history, read, points, nights, variant, metric),
+            window=read_window(history, read, points_of(frame, metric), nights, variant, metric),
         )
 
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from fusewatch.app.dashboard.markup.rendering import paging
+from fusewatch.app.dashboard.markup.rendering import Paging, paging
 from fusewatch.app.dashboard.site import Page, Query, Site
 from fusewatch.app.tables import text
 from fusewatch.app.tables.marks import VERDICT, Status
@@ -41,12 +41,16 @@ def page(site: Site, query: Query) -> Page:
     kind = query.get("kind")
     if kind not in _FILTERS:
         raise InputError(f"The kind of run is one of {', '.join(filter(None, _FILTERS))}, not {kind!r}.")
-    with site.database.reading_run_lines() as reader:
-        if reader.count(RunFilter()) == 0:
-            return site.page("empty", "Runs")
-        total = reader.count(_FILTERS[kind][1])
-        shown = paging(query, total, RUNS_PER_PAGE)
-        lines = reader.newest(_FILTERS[kind][1], shown.size, shown.offset)
+
+    def read() -> tuple[int, Paging, list[RunLine]]:
+        with site.database.reading_run_lines() as reader:
+            total = reader.count(_FILTERS[kind][1])
+            shown = paging(query, total, RUNS_PER_PAGE)
+            return total, shown, reader.newest(_FILTERS[kind][1], shown.size, shown.offset)
+
+    if site.database.run_count() == 0:
+        return site.page("empty", "Runs")
+    total, shown, lines = site.kept(("runs", kind, query.get("page")), read)
     drawn = site.page(
         "runs",
         "Runs",

@@ -138,7 +138,8 @@ def test_a_cut_network_an_ended_login_and_a_conflict_save_nothing_and_lose_no_no
     path = two_ranges(tmp_path / "results.db")
     with (
         served(path, "--prefix", "/perf", "--private", token=TOKEN) as address,
-        visit(browser, address, "/alerts", refusals=[401, 409, "net::ERR"]) as page,
+        # Dash's own script trips over a refused callback, and reads its reply twice.
+        visit(browser, address, "/alerts", refusals=[401, 409, "net::ERR", "already read"]) as page,
     ):
         outcome, form = page.get_by_role("status"), page.locator(".triage").first
         form.get_by_label("Note").fill("first")
@@ -169,12 +170,12 @@ def test_a_cut_network_an_ended_login_and_a_conflict_save_nothing_and_lose_no_no
         expect(page.locator(".alert-note")).to_have_text(["first", "theirs", "second"])
 
         page.goto(address)
-        expect(page.locator("h1")).to_have_text("Overview")
+        page.wait_for_selector(".trace", state="attached")
         page.get_by_role("button", name="Log out").click()
         expect(page.locator("h1")).to_have_text("Log in")
         page.get_by_label("Token").fill(TOKEN)
         page.keyboard.press("Enter")
-        expect(page.locator("h1")).to_have_text("Overview")
+        page.wait_for_selector(".trace", state="attached")
         page.context.clear_cookies()
         page.get_by_role("link", name="Runs", exact=True).click()
         expect(page.locator("h1")).to_have_text("Log in")

@@ -34,17 +34,17 @@ def ids(view):
 
 def test_the_window_is_the_latest_nights_or_those_around_a_run(history):
     database, _, slowed, _ = history
-    everything = ids(read_case(database, slowed.name, None, 1000, None))
-    latest = read_case(database, slowed.name, None, 10, None)
+    everything = ids(read_case(Site(database), slowed.name, None, 1000, None))
+    latest = read_case(Site(database), slowed.name, None, 10, None)
     assert (ids(latest), latest.has_earlier, latest.has_later) == (everything[-10:], True, False)
-    assert ids(read_case(database, slowed.name, None, 10, everything[-2])) == everything[-10:]
-    middle = read_case(database, slowed.name, None, 10, everything[20])
+    assert ids(read_case(Site(database), slowed.name, None, 10, everything[-2])) == everything[-10:]
+    middle = read_case(Site(database), slowed.name, None, 10, everything[20])
     assert (ids(middle), middle.has_earlier, middle.has_later) == (everything[15:25], True, True)
 
 
 def test_the_step_shows_in_ratios_that_a_moved_yardstick_and_a_slow_night_do_not_move(history):
     database, story, slowed, _ = history
-    step, view = story.steps[-1], read_case(database, slowed.name, slowed.batch, 120, None)
+    step, view = story.steps[-1], read_case(Site(database), slowed.name, slowed.batch, 120, None)
     ratios = drawn_values(database, {"name": slowed.name}, step.variants[0])
 
     def jump(night):
@@ -80,7 +80,7 @@ def test_without_nightlies_both_variants_of_plain_runs_show_and_names_stay_text(
     row.new.variant = name
     with Database(tmp_path / "results.db") as database:
         database.add_runs([make_run([row])])
-        view = read_case(database, "resnet", None, 30, None)
+        view = read_case(Site(database), "resnet", None, 30, None)
         drawn_names = [(each.hovertemplate, each.text) for each in traces(database, {"name": "resnet"})]
     assert {point.series.variant: point.new for point in view.points} == {
         "unfused": 100,

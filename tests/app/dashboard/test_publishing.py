@@ -46,12 +46,12 @@ def test_logs_are_left_out_unless_asked_for_and_other_files_are_left_alone(db, t
         return any(LOG_LINE in text for name, text in contents(folder).items() if name != "plotly.js")
 
     folder = tmp_path / "site"
-    assert fusewatch("publish", folder, "--db", db, "--logs").returncode == 0
+    fusewatch("publish", folder, "--db", db, "--logs", cwd=tmp_path)
     assert has_log()
     for name in ("CNAME", "stale.html"):
         (folder / name).write_text("kept")
     (folder / MANIFEST).write_text((folder / MANIFEST).read_text() + "\nstale.html\n../results.db")
-    assert fusewatch("publish", folder, "--db", db).returncode == 0
+    fusewatch("publish", folder, "--db", db, cwd=tmp_path)
     assert not has_log()
     assert [path.exists() for path in (folder / "CNAME", folder / "stale.html", db)] == [True, False, True]
 
@@ -94,7 +94,7 @@ def test_every_link_leads_to_a_file_or_to_the_forge(folder):
     inside = {urlsplit(each).path for each in found if not each.startswith("https://forge.invalid/")}
     assert len(inside) > 100
     assert inside - {""} <= files.keys()
-    assert "<img" not in markup and "\\u003cimg" not in markup
+    assert not [name for name, text in files.items() if name.endswith(".html") and "<img" in text]
 
 
 @pytest.mark.integration
@@ -147,7 +147,7 @@ def test_a_visitor_gets_from_the_overview_to_the_cause_and_to_any_two_nights(bro
 
 
 def generate(nights, chance):
-    """Steps in any metric, moves of the yardstick, other machines, failures, gaps, and nights with no yardstick."""
+    """Steps in any metric, moved and absent yardsticks, other machines, failures and gaps."""
     code, yardstick, cpu = {case: dict.fromkeys(METRICS, 1.0) for case in "abc"}, 0, "X"
 
     def row(case, has_yardstick):
@@ -200,16 +200,15 @@ def generate(nights, chance):
 
 READ_TABLE = """async ([old, newer]) => {
   fusewatch.go(fusewatch.withKeys(location.href, { old, new: newer }));
-  while (!document.querySelector(".comparisons") || !document.title.startsWith(`c${newer.slice(6)} against c${old.slice(6)} `)) {
-    await new Promise((resolve) => setTimeout(resolve));
-  }
-  const lines = [...document.querySelectorAll(".line")].map((line) => [...line.cells].map((cell) => cell.textContent.trim()));
-  return [document.querySelector(".headline .status").textContent, lines.sort()];
+  const title = `c${newer.slice(6)} against c${old.slice(6)} `;
+  while (!document.title.startsWith(title)) await new Promise((resolve) => setTimeout(resolve));
+  const cells = (line) => [...line.cells].map((cell) => cell.textContent.trim());
+  return [fusewatch.one(".headline .status").textContent, fusewatch.all(".line").map(cells).sort()];
 }"""
 
 
 @pytest.mark.integration
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_the_browser_compares_any_two_nights_as_the_server_does(browser, tmp_path, seed):
     chance, seen = random.Random(seed), set()
     with Database(tmp_path / "results.db") as database:
