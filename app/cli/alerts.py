@@ -93,4 +93,5 @@ def _triage(db: str, id_or_prefix: str, triage: "Triage", note: str | None, link
     with Database(db, create=False) as database, database.writing_alerts() as writer:
         alerts = writer.triage(id_or_prefix, triage, note, link)
     for alert in alerts:
-        say(f"{triage.capitalize()} {alert.id}  {sentence(alert)}")
+        done = triage.capitalize() if alert.state == triage else f"Noted on the {alert.state} alert"
+        say(f"{done} {alert.id}  {sentence(alert)}")
