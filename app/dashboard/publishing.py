@@ -35,7 +35,6 @@ from fusewatch.db.document import Run
 from fusewatch.db.document.base import fingerprint
 from fusewatch.db.errors import InputError, JobError
 from fusewatch.runner.history.frame import History
-from fusewatch.runner.history.summaries import rules
 
 # Lists what was written, so that the next time can remove what no longer belongs, and nothing else.
 MANIFEST = "fusewatch-files.txt"
@@ -146,9 +145,9 @@ class _Writer:
         site, name = self._site, _file_name(view)
         route, in_path = route_at(view.path)
         if name == _NIGHTS_PAGE:
-            sizes = [count for run, count in site.database.row_counts().items() if run in self._night_ids]
-            self._write_data("rules.data", rules(sizes) | {"marks": nights.marks_by_name()})
-            self._write_page(view, nights.page(site, self._nights, "rules.data"))
+            for file, content in nights.shared_files(site, self._nights).items():
+                self._write_data(file, content)
+            self._write_page(view, nights.page(site, self._nights))
             (self._folder / "cases.json").write_text(json.dumps(cases.addresses(site)))
             return
         self._write_page(view, page_at(site, view.path, query_string(dict(view.keys))))

@@ -152,6 +152,8 @@ async function fusewatchNights(page, readData) {
   const copyOf = (id) => one(id).content.firstElementChild.cloneNode(true);
   const element = (tag, textContent) => Object.assign(document.createElement(tag), { textContent });
   let shown = null;
+  // The options of the nights from the later side back to the earlier.
+  let range = [];
 
   function interval(ends, threshold) {
     if (!ends) return "-";
@@ -234,6 +236,26 @@ async function fusewatchNights(page, readData) {
     return table;
   }
 
+  async function listCommits({ target }) {
+    if (!target.open) return;
+    const nights = await readData(target.dataset.commits);
+    const [later, earlier] = [range[0], range.at(-1)].map((option) => nights[option.value]);
+    const [repository, hash] = range[0].dataset.commit.split("/commit/");
+    const titles = new Map();
+    for (const night of range.slice(0, -1).map((option) => nights[option.value]).filter(({ zoo }) => zoo === later.zoo)) {
+      const end = night.titles.findIndex(([commit]) => commit === earlier.commit);
+      for (const [commit, title] of end < 0 ? night.titles : night.titles.slice(0, end)) titles.set(commit, title);
+    }
+    const lines = [...titles].map(([commit, title]) => {
+      const [line, link] = [element("li", ` ${title}`), element(hash ? "a" : "span")];
+      link.append(element("code", commit.slice(0, 10)));
+      line.prepend(Object.assign(link, { href: `${repository}/commit/${encodeURIComponent(commit)}`, rel: "external noreferrer" }));
+      return line;
+    });
+    target.querySelector("ol").replaceChildren(...lines);
+    Object.assign(one("#range"), { hidden: !hash, href: `${repository}/compare/${encodeURIComponent(earlier.commit)}...${hash}` });
+  }
+
   async function compare() {
     const params = new URLSearchParams(location.search);
     if (shown === `${params.get("old")} ${params.get("new")}`) return;
@@ -253,8 +275,9 @@ async function fusewatchNights(page, readData) {
     const isForward = oldOption.index > newOption.index;
     const compared = fusewatchCompare(rules, oldNight, newNight, isForward ? newNight : oldNight);
     const title = oldNight.commit && newNight.commit && oldNight.commit !== newNight.commit ? `${newNight.commit} against ${oldNight.commit}` : `${pinned.new} against ${pinned.old}`;
-    const [from, to] = (isForward ? [oldOption, newOption] : [newOption, oldOption]).map((each) => each.dataset.commit.split("/commit/"));
-    Object.assign(one("#range"), { hidden: !(from[1] && to[1]) || from[1] === to[1], href: `${to[0]}/compare/${from[1]}...${to[1]}` });
+    const ends = [oldOption.index, newOption.index].sort((a, b) => a - b);
+    range = options.slice(ends[0], ends[1] + 1);
+    Object.assign(one("#commits"), { hidden: !(oldNight.commit && newNight.commit) || oldNight.commit === newNight.commit, open: false });
     [one("h1").textContent, one("#see-old").href, one("#see-new").href] = [title, oldOption.dataset.page, newOption.dataset.page];
     one("#compared").replaceChildren(tableOf(compared, rules, oldNight, newNight));
     const readPart = (address, part, key) => detail(compared.rows.find((row) => (row.now ?? row.old).row === key), oldOption, newOption);
@@ -270,6 +293,7 @@ async function fusewatchNights(page, readData) {
   oldBox.append(...[...newBox.options].map((each) => new Option(each.text, each.value)));
   form.addEventListener("change", () => choose(oldBox, newBox));
   form.addEventListener("submit", (event) => (event.preventDefault(), choose(newBox, oldBox)));
+  one("#commits").addEventListener("toggle", listCommits);
   addEventListener("popstate", follow);
   await follow();
 }

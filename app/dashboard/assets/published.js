@@ -18,6 +18,14 @@
     return key ? content[key] : content;
   }
 
+  const stale = one("#stale");
+  if (stale && Date.parse(stale.dataset.from) <= Date.now()) {
+    const { verdict, tone } = stale.dataset;
+    stale.hidden = false;
+    stale.parentNode.className = `card verdict ${tone}`;
+    Object.assign(one(".headline .status"), { className: `status ${tone}`, textContent: verdict });
+  }
+
   const page = JSON.parse(one("#above").dataset.page);
   if (one("#nights")) return fusewatchNights(page, readData);
   try {

@@ -65,6 +65,12 @@ class Range(NamedTuple):
     is_cut: bool
 
 
+def titles_of(night: Run) -> dict[str, str]:
+    """Maps each commit that the night was the first to measure to its title, newest first."""
+    own = {night.commit: night.commit_title or ""} if night.commit else {}
+    return {each.commit: each.title for each in night.commits} or own
+
+
 def read_range(reader: HistoryReader, earlier: DatedRun, later: DatedRun) -> Range | None:
     start, end = earlier.document.commit, later.document.commit
     if not (start and end) or start == end or earlier.at >= later.at:
@@ -72,9 +78,7 @@ def read_range(reader: HistoryReader, earlier: DatedRun, later: DatedRun) -> Ran
     nights = reader.up_to([later.document.kind], later.document.zoo, later, COMMITS_LISTED)
     titles, is_cut = {}, nights[0].at > earlier.at if nights else True
     for night in (each.document for each in reversed(nights) if each.at > earlier.at):
-        listed = {each.commit: each.title for each in night.commits}
-        if not listed and night.commit:
-            listed = {night.commit: night.commit_title or ""}
+        listed = titles_of(night)
         # A night that found no new commit, or ran beside another, lists some from before the range.
         for commit, title in listed.items():
             if commit == start:

@@ -167,10 +167,11 @@ def _standings(points: list[Point], metric: Metric) -> dict[str, Standing]:
             change = "not confirmed" if last.is_refuted else "nothing to compare"
         else:
             diff = percent(levels[-1] - statistics.median(levels[:-1][:FIRST_RUNS]))
-            change = "steady"
+            moved = f"{'up' if diff > 0 else 'down'} {abs(diff):,.1f}%"
+            change = f"{moved}, within the threshold" if abs(diff) >= 0.05 else "unchanged"
             if abs(diff) > threshold_of(last, metric):
                 word, tone = ("worse", "bad") if metric.is_worse(diff) else ("better", "gain")
-                change = f"{word}, {'up' if diff > 0 else 'down'} {abs(diff):,.1f}%"
+                change = f"{word}, {moved}"
         since = "" if last.run is newest else f" on {last.run.at:%Y-%m-%d}"
         found[line.series.variant] = Standing(value + since, change, tone)
     return found

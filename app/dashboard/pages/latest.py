@@ -184,6 +184,9 @@ class Summary(NamedTuple):
     verdict: Status
     sentences: list[str]
     findings: dict[str, list[Finding]]
+    # When the latest night will be old, and the verdict from then on.
+    expires_at: datetime
+    once_old: Status
 
 
 def summary_of(latest: Latest, alerts: OpenAlerts, now: datetime) -> Summary:
@@ -198,7 +201,9 @@ def summary_of(latest: Latest, alerts: OpenAlerts, now: datetime) -> Summary:
     }
     needs_a_look = any(news.values()) or doubts or not latest.rows
     verdict = VERDICT["regressed" if alerts.count else "check" if needs_a_look else "ok"]
-    return Summary(verdict, [_change(latest), *doubts], news | {"Faster": latest.faster})
+    once_old = verdict if alerts.count else VERDICT["check"]
+    findings = news | {"Faster": latest.faster}
+    return Summary(verdict, [_change(latest), *doubts], findings, latest.night.at + OLD, once_old)
 
 
 def _change(latest: Latest) -> str:

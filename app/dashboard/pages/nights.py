@@ -1,14 +1,16 @@
 """Any two nights side by side, on a site with no server. assets/nights.js fills the table in."""
 
 from fusewatch.app.dashboard.markup.comparison import FILTERS, LINEAR_PCT, Scale
+from fusewatch.app.dashboard.markup.rendering import titles_of
 from fusewatch.app.dashboard.pages.compare import about
 from fusewatch.app.dashboard.site import Page, Site
 from fusewatch.app.tables import marks, text
 from fusewatch.db.document import Run
 from fusewatch.db.document.base import fingerprint
 from fusewatch.db.document.run import HISTORY_KINDS
-from fusewatch.runner.history.summaries import night_summary
+from fusewatch.runner.history.summaries import night_summary, rules
 
+RULES_FILE, COMMITS_FILE = "rules.data", "commits.data"
 # The scale is the same for all pairs, from half the rate to twice.
 _SCALE = Scale([], (-50, 100))
 
@@ -21,8 +23,7 @@ def read_nights(site: Site) -> list[Run]:
     return [night.document for night in found if night.document.state != "running"]
 
 
-def page(site: Site, nights: list[Run], rules: str) -> Page:
-    """`rules` is the address of the file that holds the rules and marks."""
+def page(site: Site, nights: list[Run]) -> Page:
     return site.page(
         "nights",
         "Compare",
@@ -30,21 +31,36 @@ def page(site: Site, nights: list[Run], rules: str) -> Page:
             (run, about(run), fingerprint(run.zoo, run.filter, run.machine.kind, run.threads))
             for run in nights
         ],
-        rules=rules,
+        rules=RULES_FILE,
+        commits=COMMITS_FILE,
         scale=_SCALE,
         stretch=[LINEAR_PCT, _SCALE.left, _SCALE.right],
         filters=dict.fromkeys(FILTERS, 0),
     )
 
 
-def marks_by_name() -> dict[str, object]:
+def shared_files(site: Site, nights: list[Run]) -> dict[str, object]:
+    """Returns, by file name, what the page needs of all nights together."""
+    counts = site.database.row_counts()
     statuses = {
         "speed": marks.SPEED,
         "accuracy": marks.ACCURACY,
         "doubt": marks.DOUBT,
         "verdict": marks.VERDICT,
     }
-    return {**statuses, "ungated": marks.UNGATED, "absent": marks.NOT_MEASURED, "named": marks.COSTS_NAMED}
+    others = {"ungated": marks.UNGATED, "absent": marks.NOT_MEASURED, "named": marks.COSTS_NAMED}
+    commits = {
+        run.run: {
+            "zoo": run.zoo,
+            "commit": run.commit,
+            "titles": [(commit, text.one_line(title)) for commit, title in titles_of(run).items()],
+        }
+        for run in nights
+    }
+    return {
+        RULES_FILE: rules([counts.get(run.run, 0) for run in nights]) | {"marks": statuses | others},
+        COMMITS_FILE: commits,
+    }
 
 
 def summary(site: Site, run: Run, tests: dict[str, str]) -> dict[str, object]:

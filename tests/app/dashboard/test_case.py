@@ -104,7 +104,7 @@ def test_a_choice_changes_one_thing_in_the_address(history):
 @pytest.mark.parametrize(
     ("last", "rate", "memory"),
     [
-        ({}, "100.00 samples/s steady", "200.0 MB steady"),
+        ({"memory": 210}, "100.00 samples/s unchanged", "210.0 MB up 5.0%, within the threshold"),
         ({"ratio": 0.8, "memory": 150}, "80.00 samples/s worse, down 20.0%", "150.0 MB better, down 25.0%"),
         ({"ratio": 1.1, "memory": 300}, "110.00 samples/s better, up 10.0%", "300.0 MB worse, up 50.0%"),
         ({"accuracy": "failed"}, "100.00 samples/s out of tolerance", "200.0 MB out of tolerance"),

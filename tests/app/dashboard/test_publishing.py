@@ -4,6 +4,7 @@ import gzip
 import itertools
 import random
 import re
+from datetime import UTC, datetime, timedelta
 from urllib.parse import urlsplit
 
 import pytest
@@ -136,6 +137,9 @@ def test_a_visitor_gets_from_the_overview_to_the_cause_and_to_any_two_nights(bro
         check(".open .outputs")
         expect(page.locator(".line .speed", has_text="slower")).to_have_count(2)
         expect(page.locator(".open .cause:visible")).to_have_count(2)
+        page.get_by_text("Commits between them").click()
+        expect(page.locator("#commits li")).to_have_count(16)
+        expect(page.locator("#commits")).to_contain_text("change the layout pass")
         page.get_by_role("button", name="Swap").click()
         expect(page.locator(".line .speed", has_text="faster")).to_have_count(2)
         page.get_by_label("New night").select_option(nightly_id(57))
@@ -144,6 +148,20 @@ def test_a_visitor_gets_from_the_overview_to_the_cause_and_to_any_two_nights(bro
         page.get_by_role("link", name="Fusion", exact=True).click()
         page.get_by_role("link", name="latest nightly").click()
         check(".scatterlayer .point")
+
+
+@pytest.mark.integration
+def test_a_site_that_is_no_longer_published_does_not_stay_green(browser, tmp_path, monkeypatch):
+    monkeypatch.setattr("support.nights.STARTED_AT", datetime.now(UTC) - timedelta(days=1))
+    with Database(tmp_path / "results.db") as database:
+        Nights(database).play(2, nightly_row())
+    publish(str(tmp_path / "results.db"), tmp_path / "site", with_logs=False)
+    with file_server(tmp_path / "site") as address, visit(browser, address, "/", logged_in=False) as page:
+        expect(page.locator(".verdict.good .status")).to_have_text("✅ ok")
+        page.clock.set_fixed_time(datetime.now(UTC) + timedelta(days=3))
+        page.reload()
+        expect(page.locator(".verdict.doubt .status")).to_have_text("🟡 check")
+        expect(page.get_by_text("over two days old")).to_be_visible()
 
 
 def generate(nights, chance):
