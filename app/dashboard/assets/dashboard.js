@@ -93,9 +93,9 @@ const fusewatch = (() => {
     if (page.figure) self.redraw();
   }
 
-  function pointClicked({ customdata, data, pointIndex }) {
+  function pointClicked({ customdata, curveNumber, pointNumber }) {
     if (page.figure.layout.meta.click === "open") return go(customdata);
-    if (customdata) go(afterChoosing(customdata, data.x[pointIndex])[1]);
+    if (customdata) go(afterChoosing(customdata, page.figure.data[curveNumber].x[pointNumber])[1]);
   }
 
   function loadPlotly() {
