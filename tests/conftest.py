@@ -9,7 +9,8 @@ USERS_SETTINGS = [
     "FUSEWATCH_TOKEN",
     "FUSEWATCH_PIPELINE",
     "FUSEWATCH_DASHBOARD_URL",
-    "CI_PIPELINE_ID",
+    "FUSEWATCH_GITLAB_TOKEN",
+    "FUSEWATCH_SUMMARY",
     "BUILDKITE_BUILD_ID",
     "VIRTUAL_ENV",
     "CONDA_PREFIX",
@@ -24,7 +25,7 @@ def _own_cache_and_locks(tmp_path_factory):
         patch.setenv("FUSEWATCH_LOCK_DIR", str(tmp_path_factory.mktemp("locks")))
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
         for name in list(os.environ):
-            if name.startswith("GITHUB_") or name in USERS_SETTINGS:
+            if name.startswith(("GITHUB_", "GITLAB_", "CI_")) or name in USERS_SETTINGS:
                 patch.delenv(name)
         yield
 

@@ -1,5 +1,8 @@
-"""The commands that CI runs: `pr`, `comment` and `nightly`."""
+"""The commands that CI runs: `pr`, `comment`, `artifact` and `nightly`."""
 
+import dataclasses
+import logging
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -19,6 +22,8 @@ from fusewatch.db.errors import InputError, JobError
 
 if TYPE_CHECKING:
     from fusewatch.runner.pull_requests.plan import Proposal
+
+log = logging.getLogger(__name__)
 
 
 def pr(
@@ -52,14 +57,15 @@ def pr(
     fail_on: options.FailOn = "regressed",
 ) -> None:
     """Compare a pull request's head with its merge base, by the base's settings."""
-    from fusewatch.app.github.actions import write_step_summary
-    from fusewatch.app.github.comment_text import MAX_COMMENT_CHARS, render_comment
-    from fusewatch.app.github.thread import accept_slowdowns
+    from fusewatch.app.forges.comment_text import MAX_COMMENT_CHARS, render_comment
+    from fusewatch.app.forges.jobs import current_job, write_summary
+    from fusewatch.app.forges.thread import accept_slowdowns
     from fusewatch.app.tables.formats import print_run
     from fusewatch.app.tables.terminal import print_document
     from fusewatch.runner.pull_requests.plan import plan_pull_request
 
-    proposal = _proposal(base, head)
+    job = current_job()
+    proposal = _proposal(job.proposal(), base, head)
     if (old is None) != (new is None):
         raise InputError("Give both --old and --new, or neither.")
     if output.suffix.lower() == ".md" or output.is_dir():
@@ -76,10 +82,10 @@ def pr(
     # In the file, any slower row tells `comment` of the label. But a wrong one must not read as accepted.
     shown = result.model_copy(deep=True)
     accept_slowdowns(shown, proposal.accepted)
-    comment = render_comment(shown, max_chars=MAX_COMMENT_CHARS)
+    comment = render_comment(shown, max_chars=MAX_COMMENT_CHARS, steps=job.next_steps)
     output.write_text(result.model_dump_json(), encoding="utf-8")
     comment_file.write_text(comment, encoding="utf-8")
-    write_step_summary(lambda room: render_comment(shown, max_chars=room))
+    write_summary(job, lambda room: render_comment(shown, max_chars=room, steps=job.next_steps))
     if format == "markdown":
         print_document(comment)
     else:
@@ -88,22 +94,20 @@ def pr(
     exit_by_verdict(result, fail_on)
 
 
-def _proposal(base: str | None, head: str | None) -> "Proposal":
-    from fusewatch.app.github.actions import current_event
+def _proposal(of_job: "Proposal | None", base: str | None, head: str | None) -> "Proposal":
+    """Returns the change that the job's event names, as far as the flags name no other."""
     from fusewatch.runner.pull_requests.plan import Proposal
 
-    event = current_event()
-    if event.name == "pull_request_target":
-        raise InputError(
-            "`fusewatch pr` runs the pull request's code, which under pull_request_target would get your "
-            "secrets. Measure on `pull_request` and post on `workflow_run`: `fusewatch init` writes both."
-        )
-    event_head = event.at("pull_request", "head", "sha") or event.at("merge_group", "head_sha")
-    base = base or event.at("pull_request", "base", "sha") or event.at("merge_group", "base_sha")
-    if base is None:
-        raise InputError("There is no pull request event to read. Name the branch to merge into with --base.")
-    accepted = event.accepts_its_head and head in (None, event_head)
-    return Proposal(base, head or event_head or "HEAD", event.at("pull_request", "number"), accepted)
+    if of_job is None:
+        if base is None:
+            raise InputError("This job is for no pull request. Name the branch to merge into with --base.")
+        return Proposal(base, head or "HEAD")
+    return dataclasses.replace(
+        of_job,
+        base_ref=base or of_job.base_ref,
+        head_ref=head or of_job.head_ref,
+        accepted=of_job.accepted and head in (None, of_job.head_ref),
+    )
 
 
 def comment(
@@ -128,10 +132,29 @@ def comment(
     """Post a result on its pull request, as a comment and a commit status.
 
     The repository, token and forge are those of `GITHUB_REPOSITORY`, `GITHUB_TOKEN` and `GITHUB_API_URL`.
+    On GitLab they are those of `CI_PROJECT_ID`, `FUSEWATCH_GITLAB_TOKEN` and `CI_API_V4_URL`.
     """
-    from fusewatch.app.github.posting import post_result
+    from fusewatch.app.forges.posting import post_result
 
     post_result(result, pr, dashboard, zoo=Path(zoo).stem if zoo else None)
+
+
+def artifact(
+    job: Annotated[str, Argument(metavar="JOB", help="The name of a job in the same pipeline.")],
+    file: Annotated[Path, Argument(metavar="FILE", help="Its path among the artifacts, and here.")],
+) -> None:
+    """On GitLab, download one file that another job left, and nothing else of that job's.
+
+    If the job left no such file, there is none afterwards.
+    """
+    from fusewatch.app.forges.gitlab import open_gitlab
+    from fusewatch.app.forges.gitlab_ci import Pipeline
+
+    if file.is_absolute() or ".." in file.parts or file.is_dir():
+        raise InputError(f"FILE names a file in the job's own folder, which {file} cannot be.")
+    with open_gitlab(Pipeline(), time.sleep) as forge:
+        if not forge.download_artifact(job, file):
+            log.warning("The job %s left no %s, or its artifacts have expired.", job, file)
 
 
 def nightly(
@@ -160,17 +183,18 @@ def nightly(
     format: options.Format = "table",
 ) -> None:
     """Measure every variant against the yardstick, and raise alerts. The status is 1 for a new alert."""
-    from fusewatch.app.github.actions import write_step_summary
-    from fusewatch.app.github.comment_text import render_night
+    from fusewatch.app.forges.comment_text import render_night
+    from fusewatch.app.forges.jobs import current_job, write_summary
     from fusewatch.app.tables.formats import print_run
     from fusewatch.runner.nightly.night import run_night
 
     request = request_from(None, zoo, config, pattern, dim, threshold, budget, threads)
+    job = current_job()
     with open_executor(db, shard, cluster) as here:
         run, yardstick_failure = run_night(here, request, build, yardstick)
         print_run(run, format)
         new_here = tell_of_new_alerts(here.database, webhook)
-        write_step_summary(lambda room: render_night(run, here.database.alerts(), room))
+        write_summary(job, lambda room: render_night(run, here.database.alerts(), room, job.next_steps))
     # An alert is new only once, and a yardstick that does not install fails again tomorrow.
     if upload_run(run, db, upload) or new_here:
         raise VerdictError

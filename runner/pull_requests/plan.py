@@ -101,7 +101,8 @@ def _fetch(depth: str, *refs: str) -> None:
         run_step("Fetching", command, os.environ | {"GIT_TERMINAL_PROMPT": "0"}, GIT_TIMEOUT_S, Path.cwd())
     except JobError as error:
         raise JobError(
-            f"{error}\nThis clone lacks the merge base. In GitHub Actions, check out with `fetch-depth: 0`."
+            f"{error}\nThis clone lacks the merge base. In GitHub Actions, check out with `fetch-depth: 0`, "
+            "and on GitLab with `GIT_DEPTH: 0`."
         ) from error
 
 
@@ -112,6 +113,7 @@ class Proposal:
     number: int | None = None
     # A maintainer has accepted this head's slowdowns.
     accepted: bool = False
+    url: str | None = None
 
 
 @contextmanager
@@ -165,7 +167,9 @@ def plan_pull_request(
             raise InputError("There is nothing to measure: no case or variant is selected.")
         # The commit status is named after the zoo, and a required one must not change its name unasked.
         zoo = gate.zoo if selection.zoo or selection.config_file else None
-        pull_request = PullRequest(number=proposal.number, base=base.commit, head=head.commit)
+        pull_request = PullRequest(
+            number=proposal.number, base=base.commit, head=head.commit, url=proposal.url
+        )
         notes = gate.notes + unlisted_notes(config)
         yield Plan(
             "pr", rows, config, zoo, notes, proposal.accepted, {"pull_request": pull_request}, request.dims

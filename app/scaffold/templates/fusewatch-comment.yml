@@ -8,7 +8,7 @@ on:
     types: [completed]
 
 permissions:
-  actions: read # To download the other run's artifact.
+  actions: read # To download the other run's artifact, and to see whether a later run replaced it.
   pull-requests: write
   statuses: write
 
@@ -20,10 +20,12 @@ concurrency:
 
 jobs:
   comment:
-    # After a job that failed there is no result, and the status says so rather than stay missing.
+    # After a job that failed there is no result, and the status says so rather than stay missing. One that
+    # timed out is `cancelled`, like one that a later run replaced: Fusewatch tells the two apart.
     if: >-
       contains(fromJSON('["pull_request", "merge_group"]'), github.event.workflow_run.event) &&
-      contains(fromJSON('["success", "failure", "timed_out"]'), github.event.workflow_run.conclusion)
+      contains(fromJSON('["success", "failure", "cancelled", "timed_out", "startup_failure"]'),
+      github.event.workflow_run.conclusion)
     runs-on: ubuntu-latest
     timeout-minutes: 30
     steps:

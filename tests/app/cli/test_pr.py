@@ -3,7 +3,7 @@ import json
 import pytest
 
 from fusewatch.app.cli.jobs import pr
-from fusewatch.app.github.actions import Event
+from fusewatch.app.forges.github_actions import Event
 from fusewatch.db.errors import InputError, JobError
 from fusewatch.runner.pull_requests.plan import Proposal
 from support.commands import fusewatch

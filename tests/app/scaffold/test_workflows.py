@@ -1,5 +1,6 @@
 """What the workflows promise, read from their text."""
 
+import json
 import shutil
 import subprocess
 from pathlib import Path
@@ -7,7 +8,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from fusewatch.app.github.actions import ACCEPT_LABEL
+from fusewatch.app.forges.github_actions import FAILED_CONCLUSIONS
+from fusewatch.app.forges.protocol import ACCEPT_LABEL
 from fusewatch.app.scaffold.files import write_new
 from fusewatch.app.scaffold.github import workflow_files
 from support.repositories import make_repository
@@ -96,6 +98,6 @@ def test_actionlint_passes(tmp_path, source):
 
 def test_a_failed_measurement_is_posted_without_its_artifact():
     _, comment = parsed(None)
-    assert '["success", "failure", "timed_out"]' in comment["jobs"]["comment"]["if"]
+    assert json.dumps(["success", *FAILED_CONCLUSIONS]) in comment["jobs"]["comment"]["if"]
     download, post = steps_of(comment)[-2:]
     assert download["if"] == "github.event.workflow_run.conclusion == 'success'" and "if" not in post

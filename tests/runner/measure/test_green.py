@@ -4,7 +4,7 @@ import onnx
 import pytest
 
 from fusewatch import runner
-from fusewatch.app.github.comment_text import render_comment
+from fusewatch.app.forges.comment_text import render_comment
 from fusewatch.db import Database
 from fusewatch.runner.history.alerts import update_alerts
 from fusewatch.runner.measure.execution import Executor

@@ -3,7 +3,7 @@
 import pytest
 
 from fusewatch import runner
-from fusewatch.app.github.comment_text import render_comment
+from fusewatch.app.forges.comment_text import render_comment
 from fusewatch.db import Database
 from fusewatch.runner.measure.execution import Executor
 from fusewatch.runner.measure.plan import Request

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from fusewatch.app.github.comment_text import render_comment
-from fusewatch.app.github.posting import MAX_BYTES, read_result
+from fusewatch.app.forges.comment_text import render_comment
+from fusewatch.app.forges.posting import MAX_BYTES, read_result
 from fusewatch.db.errors import InputError
 from support.posting import pull_result, slower_row
 

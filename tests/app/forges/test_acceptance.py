@@ -1,7 +1,7 @@
 import pytest
 
-from fusewatch.app.github.actions import ACCEPT_LABEL
-from fusewatch.app.github.thread import Marker, zoo_hash
+from fusewatch.app.forges.protocol import ACCEPT_LABEL
+from fusewatch.app.forges.thread import Marker, zoo_hash
 from fusewatch.db.errors import JobError
 from support.posting import FIRST, SECOND, pull_result, slower_row
 

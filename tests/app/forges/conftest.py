@@ -3,7 +3,7 @@ import logging
 
 import pytest
 
-from fusewatch.app.github.posting import post_result
+from fusewatch.app.forges.posting import post_result
 from support.github_stand_in import REPOSITORY, TOKEN, GitHubStandIn
 from support.posting import FIRST
 

@@ -10,7 +10,7 @@ from itertools import groupby
 from typing import NamedTuple
 from urllib.parse import quote, urlsplit
 
-from fusewatch.app.github.actions import ACCEPT_LABEL
+from fusewatch.app.forges.protocol import FailedJob, NextSteps
 from fusewatch.app.tables import sentences
 from fusewatch.app.tables.alerts import commit_range, sentence
 from fusewatch.app.tables.formats import (
@@ -35,6 +35,8 @@ HEADLINES: dict[Verdict, str] = {
     "check": "Check results before merge",
     "regressed": "Not recommended to merge",
 }
+FAILURE_HEADLINE = "Could not measure"
+# GitHub's limits. GitLab's are larger.
 MAX_COMMENT_CHARS = 65_536
 STATUS_LENGTH = 140
 # Each piece is bounded, so that no one name or error crowds out the other rows.
@@ -50,8 +52,9 @@ _TO_MEASURE = (
 
 _TO_TRIAGE = (
     "**Next step:** this job's log says why a row is flagged, and how to reproduce it. To acknowledge or "
-    "dismiss an alert, give its id to **Run workflow**, or to `fusewatch alerts` where the database is."
+    "dismiss an alert, {triage}, or to `fusewatch alerts` where the database is."
 )
+_USUAL_STEPS = NextSteps()
 
 
 class Rank(IntEnum):
@@ -114,7 +117,9 @@ class Piece(NamedTuple):
     text: str
 
 
-def render_comment(run: Run, *, max_chars: int, dashboard_url: str | None = None) -> str:
+def render_comment(
+    run: Run, *, max_chars: int, dashboard_url: str | None = None, steps: NextSteps = _USUAL_STEPS
+) -> str:
     """Renders the comment in at most `max_chars` characters and UTF-8 bytes. 1,000 always suffice."""
     report = build_report(run)
     counts = "\n".join(f"- {line}" for line in report.counts)
@@ -122,7 +127,7 @@ def render_comment(run: Run, *, max_chars: int, dashboard_url: str | None = None
     head = f"## {report.verdict.mark} {HEADLINES[run.verdict]}\n\n**{reason}.**\n\n{counts}".rstrip()
     rows = [row for table in report.tables for row in table.rows]
     pieces = [
-        *_opening(run, report, dashboard_url),
+        *_opening(run, report, dashboard_url, steps),
         *_flagged(run, report, rows),
         *_listed("### Known failures", Rank.KNOWN_FAILURE, _known(rows)),
         *_listed(f"### {COSTS_TITLE}", Rank.COST, report.costs),
@@ -137,7 +142,25 @@ def status_description(run: Run) -> str:
     return textwrap.shorten(line, STATUS_LENGTH, placeholder=" ...")
 
 
-def render_night(run: Run, alerts: Sequence[Alert], max_bytes: int) -> str:
+def render_failure(head: str, job: FailedJob) -> str:
+    """Renders what stands in place of an earlier commit's result when the head has none."""
+    its_log = f"[its log]({quote(job.link, safe=':/%[]')})" if job.link else "its log"
+    return (
+        f"## ❌ {FAILURE_HEADLINE}\n\n"
+        f"The job that measures {head[:10]} {_ending(job)}, so this commit has no result.\n\n"
+        f"**Next step:** find the cause in {its_log}, then push a fix or run the jobs again.\n"
+    )
+
+
+def failure_description(job: FailedJob) -> str:
+    return f"{FAILURE_HEADLINE}: the measuring job {_ending(job)}"
+
+
+def _ending(job: FailedJob) -> str:
+    return "timed out or was cancelled" if job.was_cancelled else "failed"
+
+
+def render_night(run: Run, alerts: Sequence[Alert], max_bytes: int, steps: NextSteps = _USUAL_STEPS) -> str:
     report = build_report(run)
     opened = sum(alert.state == "open" for alert in alerts)
     rates = Section(f"### Tonight against the yardstick\n\n{RATES_HEAD}\n")
@@ -150,7 +173,8 @@ def render_night(run: Run, alerts: Sequence[Alert], max_bytes: int) -> str:
             for row in table.rows
         ),
     ]
-    head = f"## {count(opened, 'open alert')}\n\n{_TO_TRIAGE}" if opened else "## No open alert"
+    to_triage = _TO_TRIAGE.format(triage=steps.triage)
+    head = f"## {count(opened, 'open alert')}\n\n{to_triage}" if opened else "## No open alert"
     return _fit(head, pieces, max_bytes, "The database")
 
 
@@ -162,7 +186,7 @@ def _alerts(alerts: list[Alert]) -> Iterator[Piece]:
             yield Piece(section, Rank.ALERT, f"- `{alert.id}` {prose(sentence(alert))} ({alert.state}{note})")
 
 
-def _opening(run: Run, report: Report, dashboard_url: str | None) -> Iterator[Piece]:
+def _opening(run: Run, report: Report, dashboard_url: str | None, steps: NextSteps) -> Iterator[Piece]:
     yield Piece(_PARAGRAPHS, Rank.OPENING, _compared(run) + _dashboard_link(run, dashboard_url))
     for number, caution in enumerate(report.cautions):
         rank = Rank.CAUTION if number < CAUTIONS_BEFORE_ROWS else Rank.FURTHER_CAUTION
@@ -171,10 +195,7 @@ def _opening(run: Run, report: Report, dashboard_url: str | None) -> Iterator[Pi
         yield Piece(_PARAGRAPHS, Rank.CAUTION, _TO_MEASURE)
     if worse := [row for row in run.rows if row.is_worse and not row.accepted]:
         what = "slowdown" if any(row.speed == "slower" for row in worse) else "regression"
-        step = (
-            f"**Next step:** fix the {what}. If it is deliberate, a maintainer can add the label "
-            f"`{ACCEPT_LABEL}`, which holds for this commit only."
-        )
+        step = f"**Next step:** fix the {what}. If it is deliberate, a maintainer can {steps.accept}."
         yield Piece(_PARAGRAPHS, Rank.CAUTION, step)
 
 

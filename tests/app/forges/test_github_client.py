@@ -60,7 +60,7 @@ def test_attempts_are_bounded(github, post):
 @pytest.mark.parametrize("status", [502, None], ids=["bad gateway", "time-out"])
 def test_retry_never_posts_twice(github, post, monkeypatch, request_line, after_write, status):
     if status is None:
-        monkeypatch.setattr("fusewatch.app.github.forge.TIMEOUT_S", 0.5)
+        monkeypatch.setattr("fusewatch.app.forges.github_client.TIMEOUT_S", 0.5)
     github.fail(request_line, status, after_write=after_write)
     post(pull_result())
     assert (len(github.comments), len(github.statuses)) == (1, 1)

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from fusewatch.app.github.comment_text import HEADLINES, render_comment, status_description
+from fusewatch.app.forges.comment_text import HEADLINES, render_comment, status_description
 from fusewatch.db.document import Accuracy, CostChange, Machine, OutputCheck, PullRequest, Speed
 from support import showcase
 from support.runs import make_result, make_row

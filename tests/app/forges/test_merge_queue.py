@@ -1,7 +1,8 @@
 import pytest
 
-from fusewatch.app.github.actions import ACCEPT_LABEL, MAX_EVENT_BYTES, current_event
-from fusewatch.app.github.posting import post_result
+from fusewatch.app.forges.github_actions import MAX_EVENT_BYTES, current_event
+from fusewatch.app.forges.posting import post_result
+from fusewatch.app.forges.protocol import ACCEPT_LABEL
 from fusewatch.db.errors import InputError
 from support.posting import SECOND, pull_result, slower_row
 

@@ -1,7 +1,7 @@
 import pytest
 
-from fusewatch.app.github.actions import MAX_SUMMARY_BYTES, write_step_summary
-from fusewatch.app.github.comment_text import render_comment
+from fusewatch.app.forges.comment_text import render_comment
+from fusewatch.app.forges.jobs import MAX_SUMMARY_BYTES, current_job, write_summary
 from fusewatch.db.errors import InputError, JobError
 from support.commands import fusewatch
 from support.github_stand_in import TOKEN
@@ -98,14 +98,14 @@ def test_summary_is_appended_within_its_limit_of_bytes(tmp_path, monkeypatch):
     summary.write_text(earlier := "x" * (MAX_SUMMARY_BYTES - 20_000))
     run = pull_result(*(slower_row(case=f"模型{number}") for number in range(300)))
     for _ in range(2):
-        write_step_summary(lambda room: render_comment(run, max_chars=room))
+        write_summary(current_job(), lambda room: render_comment(run, max_chars=room))
     assert summary.stat().st_size <= MAX_SUMMARY_BYTES
     assert summary.read_text().removeprefix(earlier).count("Not recommended to merge") == 1
 
 
 def test_summary_that_cannot_be_written_fails_nothing(github, tmp_path, caplog):
     (tmp_path / "summary.md").mkdir()
-    write_step_summary(lambda _: "text")
+    write_summary(current_job(), lambda _: "text")
     assert "cannot be written" in caplog.text
 
 

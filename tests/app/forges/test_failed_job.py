@@ -1,6 +1,6 @@
 import pytest
 
-from fusewatch.app.github.posting import post_result
+from fusewatch.app.forges.posting import post_result
 from fusewatch.db.errors import InputError
 from support.github_stand_in import REPOSITORY
 from support.posting import FIRST, SECOND, pull_result

@@ -1,6 +1,6 @@
 import pytest
 
-from fusewatch.app.github.thread import Marker, read_marker, zoo_hash
+from fusewatch.app.forges.thread import Marker, read_marker, zoo_hash
 from support.posting import FIRST, SECOND, pull_result, slower_row
 from support.runs import make_row
 

@@ -1,6 +1,6 @@
 from datetime import UTC, datetime
 
-from fusewatch.app.github.comment_text import render_night
+from fusewatch.app.forges.comment_text import render_night
 from fusewatch.db.document.alert import Alert, Night
 from support.runs import make_row, make_run
 
