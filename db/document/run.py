@@ -1,8 +1,9 @@
 """A run: its rows, and where and when they were measured."""
 
+import re
 from typing import Literal, Self
 
-from pydantic import AwareDatetime, Field, computed_field, model_validator
+from pydantic import AwareDatetime, Field, computed_field, field_validator, model_validator
 
 from fusewatch.db.document import upgrades
 from fusewatch.db.document.base import Items, Record
@@ -31,6 +32,9 @@ HISTORY_KINDS = ("nightly", "import")
 NIGHTLY_KINDS = ("nightly", "yardstick", "confirm")
 RunState = Literal["running", "finished", "interrupted"]
 
+# In printable ASCII, and without a login, which could pass for the host.
+_WEB_ADDRESS = re.compile(r"(?=[!-~]{1,2000}\Z)https?://[\w.:\[\]-]+(/.*)?")
+
 
 class Shard(Record):
     """The part of a run that one process measured. A run that was not split has one."""
@@ -47,6 +51,12 @@ class PullRequest(Record):
     head: str | None = None
     # Its page on the forge.
     url: str | None = None
+
+    @field_validator("url")
+    @classmethod
+    def _only_a_web_address(cls, url: str | None) -> str | None:
+        """Drops any other, since a job that anyone may start writes it and pages link to it."""
+        return url if url and _WEB_ADDRESS.fullmatch(url) else None
 
 
 class Commit(Record):
