@@ -91,7 +91,7 @@ def row_between(
     assert known is not None
     names = variants or (known.result.variant, known.result.variant)
     accuracy, message = _accuracy(old, new)
-    return Comparison(
+    row = Comparison(
         id="",
         case=known.row.case,
         batch=known.row.batch,
@@ -121,6 +121,11 @@ def row_between(
         excused=accuracy == "known" and known.row.excused,
         unmeasured=None if new and new.rate else "untimed",
     )
+    lacking = new if new and not new.rate else old
+    if lacking and lacking.row.unmeasured == "undownloaded" and (lacking is new or accuracy == "fixed"):
+        row.speed, row.accuracy, row.message = "skipped", "skipped", lacking.row.message
+        row.doubt, row.unmeasured = "unchecked", "undownloaded"
+    return row
 
 
 def with_reasons(row: Comparison) -> Comparison:
