@@ -186,6 +186,7 @@ def nightly(
     from fusewatch.app.forges.comment_text import render_night
     from fusewatch.app.forges.jobs import current_job, write_summary
     from fusewatch.app.tables.formats import print_run
+    from fusewatch.app.tables.sentences import undownloaded
     from fusewatch.runner.nightly.night import run_night
 
     request = request_from(None, zoo, config, pattern, dim, threshold, budget, threads)
@@ -200,3 +201,6 @@ def nightly(
         raise VerdictError
     if yardstick_failure:
         raise JobError(f"The night is stored, but without its yardstick. {yardstick_failure}")
+    # No alert tells of these, and a night that did not look must not pass.
+    if lacking := undownloaded(run.rows):
+        raise JobError(f"The night is stored, but with {lacking}.")

@@ -34,6 +34,7 @@ SPEED: dict[Speed, Status] = {
 
 ACCEPTED = Status("🟡", "slower but accepted", "doubt")
 UNGATED = Status("🟡", "slower but not gated", "doubt")
+NOT_DOWNLOADED = Status("🟡", "not downloaded", "doubt")
 NOT_MEASURED = Status("➖", "not measured", "plain")  # noqa: RUF001
 
 ACCURACY: dict[Accuracy, Status] = {
@@ -62,7 +63,7 @@ VERDICT: dict[Verdict, Status] = {
 
 
 def speed_status(row: Comparison) -> Status:
-    if row.unmeasured == "absent":
+    if row.unmeasured in ("absent", "undownloaded"):
         return NOT_MEASURED
     if row.speed == "skipped" and row.old.build == NO_BUILD:
         # Nothing failed: there was never an old side.
@@ -95,6 +96,8 @@ def compare_status(row: Comparison) -> Status:
         return SPEED["error"]
     if row.accuracy == "failed" and row.speed != "error":
         return ACCURACY["failed"]._replace(word="slower, failed" if row.speed == "slower" else "failed")
+    if row.unmeasured == "undownloaded" and row.speed == "skipped":
+        return NOT_DOWNLOADED
     speed = speed_status(row)
     # A row that is flagged for its rate needs no second doubt beside that.
     cost = None if row.speed in ("slower", "unsure") and not row.worse_costs else cost_status(row)

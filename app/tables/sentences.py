@@ -1,5 +1,6 @@
 """The sentences around a table: its setting, its cautions, and each row's tolerance line."""
 
+import re
 from collections import Counter
 from itertools import pairwise
 from statistics import geometric_mean
@@ -8,6 +9,7 @@ from fusewatch.app.tables import text
 from fusewatch.app.tables.marks import (
     ACCEPTED,
     ACCURACY,
+    NOT_DOWNLOADED,
     NOT_MEASURED,
     SPEED,
     UNGATED,
@@ -20,6 +22,8 @@ from fusewatch.db.document.metrics import TAIL_LATENCY, MetricChange, metric_nam
 from fusewatch.runner.reasons import duration
 
 NAMES_SHOWN = 8
+CASES_NAMED = 2
+_PLAIN_NAME = re.compile(r"[\w.-]{1,40}", re.ASCII)
 
 OUTPUTS_NAMED = 3
 
@@ -198,16 +202,28 @@ def mean_ratio(title: str, rows: list[Comparison]) -> str:
 
 def nothing_measured(run: Run) -> str | None:
     reasons = {row.unmeasured for row in run.rows}
-    if not reasons or None in reasons:
+    if None in reasons or reasons <= {"undownloaded"}:
         return None
     if "unchanged" in reasons:
         return "nothing of the change was measured, since both sides ran the same code on the same models"
     return "no row could be timed"
 
 
+def undownloaded(rows: list[Comparison]) -> str | None:
+    """Says which cases lack their model. A name that would act in Markdown or a status is not given."""
+    lacking = [row for row in rows if compare_status(row) is NOT_DOWNLOADED]
+    if not lacking:
+        return None
+    names = list(dict.fromkeys(row.case for row in lacking))
+    are_plain = all(_PLAIN_NAME.fullmatch(name) and text.prose(name) == name for name in names[:CASES_NAMED])
+    which = f" ({text.first_few(names, CASES_NAMED)})" if are_plain else ""
+    return f"{len(lacking):,} of {text.count(len(rows), 'row')} not measured{which}, since a download failed"
+
+
 def verdict_reason(run: Run) -> str:
-    flagged = Counter(compare_status(row).word for row in run.rows if row.verdict != "ok")
-    parts = [unmeasured] if (unmeasured := nothing_measured(run)) else []
+    statuses = (compare_status(row) for row in run.rows if row.verdict != "ok")
+    flagged = Counter(status.word for status in statuses if status is not NOT_DOWNLOADED)
+    parts = [part for part in (undownloaded(run.rows), nothing_measured(run)) if part]
     if flagged:
         words = ", ".join(f"{number:,} {word.replace(', ', ' and ')}" for word, number in flagged.items())
         parts.append(f"{flagged.total():,} of {text.count(len(run.rows), 'row')} flagged ({words})")

@@ -16,9 +16,9 @@ Accuracy = Literal["passed", "failed", "error", "known", "fixed", "unstable", "c
 Verdict = Literal["ok", "check", "regressed"]
 # Why outputs that did not fail are not known to be right either.
 Doubt = Literal["unchecked", "unstable", "changed", "wrong"]
-# Why a row tells nothing about a change: it has no rate, both sides ran the very same code and model,
-# or one of two stored runs did not get to it.
-Unmeasured = Literal["untimed", "unchanged", "absent"]
+# Why a row tells nothing about a change: it has no rate, both sides ran the very same code and model, one of
+# two stored runs did not get to it, or a download failed that the change is not to blame for.
+Unmeasured = Literal["untimed", "unchanged", "absent", "undownloaded"]
 # A row's part in its run's verdict. An `ok` row that measured nothing cannot make a run `ok` by itself.
 Standing = Verdict | Literal["unmeasured"]
 # What differs between a row's two sides.
@@ -356,7 +356,7 @@ class Comparison(Record):
         verdicts = [row_verdict(self.speed, self.accuracy, self.between, is_excused, self.doubt)]
         if self.worse_costs:
             verdicts.append("check" if self.accepted else "regressed")
-        elif self.unsure_costs:
+        elif self.unsure_costs or self.unmeasured == "undownloaded":
             verdicts.append("check")
         return max(verdicts, key=BEST_TO_WORST.index)
 

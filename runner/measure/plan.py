@@ -50,6 +50,8 @@ class PlannedRow:
     # Sides that are the same bytes are not timed. A user's own code needs the second for that.
     skips_identical: bool = False
     changes_only_prose: bool = False
+    # The change leaves the model's source as the base has it, so a failed download is never its fault.
+    keeps_source: bool = False
     # Where each side has its own reference, another model's other outputs are `changed`.
     reports_changed_outputs: bool = False
     # The plan's sizes, its threads and a decoder's phases have been applied.

@@ -13,6 +13,7 @@ from fusewatch.db.document.metrics import METRICS, RATE, TAIL_LATENCY, MetricCha
 from fusewatch.runner.measure.changed_models import judge_row
 from fusewatch.runner.measure.checking import Checker
 from fusewatch.runner.measure.derivation_costs import derivation_costs
+from fusewatch.runner.measure.findings import Judgement
 from fusewatch.runner.measure.identical import are_identical, have_one_source
 from fusewatch.runner.measure.plan import PlannedRow
 from fusewatch.runner.measure.sides import Attempt, Ready, attempt
@@ -24,6 +25,7 @@ from fusewatch.runner.timing.launch import SideError, fit_together
 from fusewatch.runner.timing.profiles import adding_up, profile_in_turns
 from fusewatch.runner.timing.settling import Timing, time_alone
 from fusewatch.runner.timing.statistics import middle_rounds
+from fusewatch.runner.zoo.fetching import DownloadError, OutageError
 
 MAX_DIMS_NAMED = 6
 
@@ -51,6 +53,8 @@ def measure_sides(
     is_paired = not is_identical and _time(old, new, timing, notes, workspace.new_folder(), tell)
     tell("checking outputs")
     judgement = judge_row(checker)
+    if outage := _outage(row, old, new, judgement):
+        judgement = Judgement("skipped", str(outage), doubt="unchecked")
     prepared = new.prepared or old.prepared
     comparison = Comparison(
         id=row.id,
@@ -102,7 +106,9 @@ def measure_sides(
             setattr(comparison.old, key, change.old)
             setattr(comparison.new, key, change.new)
     comparison.add_costs({name: costs[name] for name in METRICS if name in costs})
-    if not (new.rounds or is_identical):
+    if outage:
+        comparison.speed, comparison.unmeasured = "skipped", "undownloaded"
+    elif not (new.rounds or is_identical):
         comparison.unmeasured = "untimed"
     elif row.must_differ and comparison.verdict != "regressed" and have_one_source(old, new):
         comparison.unmeasured = "unchanged"
@@ -112,6 +118,14 @@ def measure_sides(
             _add_profiles(comparison, old, new, timing, workspace)
         comparison.reasons = [*(_stalls(old, new, timing) if is_paired else ()), *reasons_for(comparison)]
     return comparison, old, new, checker
+
+
+def _outage(row: PlannedRow, old: Attempt, new: Attempt, judgement: Judgement) -> DownloadError | None:
+    """Returns the failed download that left the row unjudged, unless the new side has a fault of its own."""
+    error = new.download_error
+    if error is None and new.ready and judgement.accuracy not in ("failed", "error"):
+        error = old.download_error
+    return error if row.keeps_source or isinstance(error, OutageError) else None
 
 
 def _costs_without_a_pair(old: Attempt, new: Attempt) -> dict[str, MetricChange]:

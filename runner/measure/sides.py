@@ -54,6 +54,7 @@ class Attempt:
     derived: Derived | None = None
     ready: Ready | None = None
     failure: ChildError | None = None
+    download_error: DownloadError | None = None
     rounds: list[SideRound] = field(default_factory=list)
     # Those of them that the tail latency rests on.
     tail_rounds: list[SideRound] = field(default_factory=list)
@@ -162,5 +163,6 @@ def attempt(name: SideName, side: Side, workspace: Workspace, other_side: Prepar
     except ChildError as error:
         outcome.fail(error)
     except DownloadError as error:
+        outcome.download_error = error
         outcome.fail(ChildError("error", "fetch", str(error), ""))
     return outcome

@@ -62,6 +62,8 @@ class Gate:
     cases: list[Case]
     zoo: str | None
     notes: tuple[str, ...] = ()
+    # False where the head's own settings had to stand in.
+    is_the_bases: bool = True
 
 
 def read_gate(selection: Selection, root: Path, base: Path, head: Path) -> Gate:
@@ -71,6 +73,7 @@ def read_gate(selection: Selection, root: Path, base: Path, head: Path) -> Gate:
     """
     unfiltered = dataclasses.replace(selection, pattern=None)
     after = _gate_in(unfiltered, root, head)
+    after = after and dataclasses.replace(after, is_the_bases=False)
     try:
         before = _gate_in(unfiltered, root, base)
     except InputError as error:

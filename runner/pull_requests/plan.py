@@ -18,7 +18,9 @@ from fusewatch.runner.builds.resolve import check_build_name, open_at_commit
 from fusewatch.runner.builds.steps import run_step
 from fusewatch.runner.config.schema import find_variant
 from fusewatch.runner.measure.plan import (
+    CasePair,
     Plan,
+    PlannedRow,
     Request,
     listed_variants,
     pair_cases,
@@ -26,6 +28,7 @@ from fusewatch.runner.measure.plan import (
     unlisted_notes,
 )
 from fusewatch.runner.pull_requests.gate import read_gate
+from fusewatch.runner.zoo.cases import Case, HubSource
 from fusewatch.runner.zoo.selection import exact_patterns
 
 log = logging.getLogger(__name__)
@@ -146,11 +149,12 @@ def plan_pull_request(
         words = ["pr", "--base", base.commit[:12], "--head", head.commit[:12]]
         words += ["--old", old.name, "--new", new.name] if prebuilt else []
         words += ["--zoo", selection.zoo] if selection.zoo else []
+        pairs = pair_cases(ours, (old, ours), (new, ours + selection.matching(theirs)))
         rows = [
             row_between_builds(
                 pair, variant, old, new, request.command(*words, "-k", patterns[pair.case.name])
             )
-            for pair in pair_cases(ours, (old, ours), (new, ours + selection.matching(theirs)))
+            for pair in _with_hub_sources(pairs, theirs)
             for variant in variants
         ]
         paths = _changed_paths(base.commit, head.commit)
@@ -159,7 +163,11 @@ def plan_pull_request(
         only_prose = all(map(_PROSE.search, paths))
         rows = [
             dataclasses.replace(
-                row, must_differ=must_differ, skips_identical=True, changes_only_prose=only_prose
+                row,
+                must_differ=must_differ,
+                skips_identical=True,
+                changes_only_prose=only_prose,
+                keeps_source=gate.is_the_bases and _has_one_source(row),
             )
             for row in rows
         ]
@@ -174,6 +182,20 @@ def plan_pull_request(
         yield Plan(
             "pr", rows, config, zoo, notes, proposal.accepted, {"pull_request": pull_request}, request.dims
         )
+
+
+def _with_hub_sources(pairs: list[CasePair], of_head: list[Case]) -> Iterator[CasePair]:
+    """Gives the new side the head's source where either is on the hub, as no checkout holds that change."""
+    sources = {case.key: case.source for case in of_head}
+    for pair in pairs:
+        source = sources.get(pair.case.key)
+        if pair.new and source and any(isinstance(each, HubSource) for each in (source, pair.new.source)):
+            pair = dataclasses.replace(pair, new=dataclasses.replace(pair.new, source=source))
+        yield pair
+
+
+def _has_one_source(row: PlannedRow) -> bool:
+    return bool(row.old.case and row.new.case and row.old.case.source == row.new.case.source)
 
 
 def _changed_paths(base: str, head: str) -> list[str]:

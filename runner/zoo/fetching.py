@@ -29,6 +29,10 @@ class DownloadError(JobError):
     """A model cannot be had. In a run, this costs its own row only."""
 
 
+class OutageError(DownloadError):
+    """The download failed, but not because the hub refused the model's name."""
+
+
 def download(source: HubSource, external_files: Callable[[Path], list[str]]) -> Path:
     model = download_file(source.repository, source.file, source.revision)
     # The cache names a snapshot after its commit. A branch might move between the two downloads.
@@ -58,7 +62,21 @@ def _ask_the_hub(repository: str, file: str, revision: str | None, again: bool =
                 f"The disk that holds the downloads, {constants.HF_HUB_CACHE}, has no room for {file} from "
                 f"{repository}. Make room, or set HF_HUB_CACHE to another folder."
             ) from error
-        raise DownloadError(f"Could not download {file} from {repository}: {cause}") from error
+        kind = DownloadError if _is_refusal(error) else OutageError
+        raise kind(f"Could not download {file} from {repository}: {cause}") from error
+
+
+def _is_refusal(error: BaseException | None) -> bool:
+    """Tells whether the name is invalid, or the hub answered that it has no such file for us."""
+    from huggingface_hub.errors import DisabledRepoError, GatedRepoError, HfHubHTTPError, HFValidationError
+
+    if isinstance(error, HFValidationError | GatedRepoError | DisabledRepoError):
+        return True
+    if isinstance(error, HfHubHTTPError):
+        # A missing repository is 401 to a stranger. Any other 403 may be a proxy's, or an expired link's.
+        return error.response.status_code in (400, 401, 404)
+    # The client wraps most errors in one that says that the cache lacks the file too.
+    return error is not None and _is_refusal(error.__cause__)
 
 
 def _is_damaged(path: Path) -> bool:

@@ -6,10 +6,15 @@ import pytest
 from fusewatch.db import InputError
 from fusewatch.runner.measure.plan import Request
 from fusewatch.runner.pull_requests.plan import Proposal, commits_to_compare, plan_pull_request
+from fusewatch.runner.zoo.cases import FileSource
 from fusewatch.runner.zoo.selection import Selection
 from support.repositories import commit, git, make_repository
 
 NET = '[[model]]\nname = "net"\nsource = "net.onnx"\n'
+
+
+def contents(source):
+    return source.path.read_text() if isinstance(source, FileSource) else str(source)
 
 
 @pytest.fixture
@@ -23,9 +28,7 @@ def plan(tmp_path, monkeypatch):
         monkeypatch.chdir(folder)
         with plan_pull_request(Request(Selection(**selection)), Proposal("main", "change"), prebuilt) as made:
             return made, {
-                row.case.name: [
-                    side.case and side.case.source.path.read_text() for side in (row.old, row.new)
-                ]
+                row.case.name: [side.case and contents(side.case.source) for side in (row.old, row.new)]
                 for row in made.rows
             }
 
@@ -66,6 +69,19 @@ def test_an_unlisted_case_is_still_measured_and_a_new_one_is_added(plan):
     made, models = plan({"fusewatch.toml": NET}, head)
     assert models == {"net": ["base net", "base net"], "other": [None, "other"]}
     assert "net is no longer listed; other is added" in made.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("base", "head", "models"),
+    [
+        ("hf:a/b/m.onnx@v1", "hf:a/b/m.onnx@v2", ["hf:a/b/m.onnx@v1", "hf:a/b/m.onnx@v2"]),
+        ("net.onnx", "hf:a/b/m.onnx", ["base net", "hf:a/b/m.onnx"]),
+        ("hf:a/b/m.onnx", "net.onnx", ["hf:a/b/m.onnx", "head net"]),
+    ],
+)
+def test_each_side_gets_its_own_source_on_the_hub(plan, base, head, models):
+    before, after = ({"fusewatch.toml": NET.replace("net.onnx", source)} for source in (base, head))
+    assert plan(before, after | {"net.onnx": "head net"})[1] == {"net": models}
 
 
 def test_a_deleted_model_is_removed(plan):
