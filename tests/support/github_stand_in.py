@@ -3,13 +3,11 @@
 Paths, parameters and status codes follow its OpenAPI description; limits and errors follow its docs.
 """
 
-import json
 import re
-import threading
-from dataclasses import dataclass, field
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
-from urllib.parse import parse_qsl, urlencode, urlsplit
+from urllib.parse import parse_qsl, urlencode
+
+from support.stand_in import StandIn
 
 REPOSITORY = "acme/compiler"
 TOKEN = "ghs_syntheticTokenForTheStandIn"
@@ -17,44 +15,23 @@ NOT_FOUND = 404, {"message": "Not Found"}
 NOT_ACCESSIBLE = 403, {"message": "Resource not accessible by integration"}
 
 
-@dataclass
-class Fault:
-    """Answers in place of the next `times` requests that match. A status of None is silence."""
+class GitHubStandIn(StandIn):
+    usual_headers = {"x-ratelimit-remaining": 999}
 
-    request: str
-    status: int | None
-    headers: dict = field(default_factory=dict)
-    message: str = "Server Error"
-    times: int = 1
-    after_write: bool = False
-
-
-class GitHubStandIn:
     def __init__(self):
+        super().__init__()
         self.login = "github-actions[bot]"
         self.permissions = {"pull-requests", "statuses"}
         self.pulls, self.commits = {}, {}
-        self.comments, self.statuses, self.requests, self.faults = [], [], [], []
+        self.comments, self.statuses, self.workflow_runs = [], [], []
         self._ids = count(2**32)
-        self._closing = threading.Event()
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
-        self._server.stand_in = self
-        self.origin = self.link_origin = f"http://127.0.0.1:{self._server.server_port}"
         # As on an enterprise server.
         self.url = f"{self.origin}/api/v3"
-
-    def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=(0.005,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self._closing.set()
-        self._server.shutdown()
-        self._server.server_close()
 
     def open_pull(self, number, head, repository=REPOSITORY, branch="feature"):
         head_fields = {"ref": branch, "repo": {"full_name": repository}}
         self.pulls[number] = {"number": number, "state": "open", "head": head_fields, "labels": []}
+        self.pulls[number]["html_url"] = f"{self.origin}/{REPOSITORY}/pull/{number}"
         self.commits[number] = []
         self.push(number, head)
 
@@ -73,29 +50,8 @@ class GitHubStandIn:
         self.comments.append({"id": id, "number": number, "body": body, "user": user, "html_url": link})
         return self.comments[-1]
 
-    def fail(self, *arguments, **how):
-        self.faults.append(Fault(*arguments, **how))
-
-    @property
-    def writes(self):
-        return [line for line in self.requests if not re.match("GET |POST /api/graphql", line)]
-
-    def serve(self, method, target, authorization, body):
-        """Status, document and headers, or None for no reply."""
-        self.requests.append(line := f"{method} {target}")
-        fault = next((each for each in self.faults if each.times and re.match(each.request, line)), None)
-        if fault is None or fault.after_write:
-            reply = (*self._route(method, urlsplit(target), authorization, body), {})[:3]
-        if fault is None:
-            return reply
-        fault.times -= 1
-        if fault.status is None:
-            self._closing.wait()
-            return None
-        return fault.status, {"message": fault.message}, fault.headers
-
-    def _route(self, method, url, authorization, body):
-        if authorization != f"Bearer {TOKEN}":
+    def route(self, method, url, headers, body):
+        if headers["Authorization"] != f"Bearer {TOKEN}":
             return 401, {"message": "Bad credentials"}
         if (method, url.path) == ("POST", "/api/graphql"):
             return 200, {"data": {"viewer": {"login": self.login}}}
@@ -120,6 +76,10 @@ class GitHubStandIn:
                 return self._page(self.commits[int(number)][:250], url)
             case ["issues", number, "comments"]:
                 return self._page([each for each in self.comments if each["number"] == int(number)], url)
+            case ["actions", "workflows", workflow, "runs"]:
+                asked = int(workflow), dict(parse_qsl(url.query))["head_sha"]
+                runs = [run for run in self.workflow_runs if (run["workflow_id"], run["head_sha"]) == asked]
+                return 200, {"total_count": len(runs), "workflow_runs": runs[::-1]}
             case ["commits", sha, "status"]:
                 latest = {each["context"].lower(): each for each in self.statuses if each["sha"] == sha}
                 return 200, {"statuses": list(latest.values())}
@@ -176,24 +136,3 @@ def _head(pull):
 
 def _invalid(message):
     return 422, {"message": "Validation Failed", "errors": [{"code": "custom", "message": message}]}
-
-
-class _Handler(BaseHTTPRequestHandler):
-    def _answer(self):
-        body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
-        reply = self.server.stand_in.serve(self.command, self.path, self.headers["Authorization"], body)
-        if reply is None:
-            return
-        status, document, headers = reply
-        content = b"" if document is None else json.dumps(document).encode()
-        self.send_response(status)
-        usual = {"Content-Type": "application/json", "x-ratelimit-remaining": 999}
-        for name, value in (usual | headers | {"Content-Length": len(content)}).items():
-            self.send_header(name, str(value))
-        self.end_headers()
-        self.wfile.write(content)
-
-    do_GET = do_POST = do_PATCH = do_DELETE = _answer
-
-    def log_message(self, *_):
-        """Requests are kept in `requests` instead."""

@@ -4,6 +4,7 @@ import pytest
 
 from fusewatch.app.cli.jobs import pr
 from fusewatch.app.forges.github_actions import Event
+from fusewatch.db.document import PullRequest
 from fusewatch.db.errors import InputError, JobError
 from fusewatch.runner.pull_requests.plan import Proposal
 from support.commands import fusewatch
@@ -12,6 +13,7 @@ from support.posting import pull_result, slower_row
 from support.repositories import commit, git, make_repository
 
 ACCEPT = {"name": "fusewatch-accept"}
+PAGE = "https://forge.example/acme/compiler/pull/7"
 
 
 @pytest.mark.integration
@@ -24,6 +26,7 @@ def test_in_actions_it_measures_the_events_commits_and_honours_a_fresh_label(tmp
     git(folder, "switch", "main")
     tip = commit(folder, {"net.onnxtxt": HEADER + busy_graph(200)})
     pull_request = {"number": 7, "base": {"sha": tip}, "head": {"sha": head}, "labels": [ACCEPT]}
+    pull_request["html_url"] = PAGE
     event, summary = tmp_path / "event.json", tmp_path / "summary.md"
     event.write_text(json.dumps({"action": "labeled", "label": ACCEPT, "pull_request": pull_request}))
     actions = {
@@ -33,7 +36,7 @@ def test_in_actions_it_measures_the_events_commits_and_honours_a_fresh_label(tmp
     }
     done = fusewatch("pr", cwd=folder, env=actions)
     result = json.loads((folder / "fusewatch-result.json").read_text())
-    assert result["pull_request"] == {"number": 7, "base": fork_point, "head": head}
+    assert result["pull_request"] == {"number": 7, "base": fork_point, "head": head, "url": PAGE}
     assert (result["verdict"], result["rows"][0]["speed"], result["rows"][0]["accepted"]) == (
         "check",
         "slower",
@@ -55,6 +58,23 @@ def test_in_actions_it_measures_the_events_commits_and_honours_a_fresh_label(tmp
 )
 def test_a_label_holds_only_for_the_head_that_it_came_with(payload, accepts):
     assert Event("pull_request", payload | {"pull_request": {"labels": [ACCEPT]}}).accepts_its_head is accepts
+
+
+@pytest.mark.parametrize(
+    ("url", "is_kept"),
+    [
+        (PAGE, True),
+        ("http://[::1]:3000/acme/compiler/-/merge_requests/7", True),
+        ("javascript:alert(1)//https://forge.example", False),
+        ("//forge.example/pull/7", False),
+        ("https://forge.example@elsewhere.example/", False),
+        (f"{PAGE}\n", False),
+        (f"{PAGE} x", False),
+        (PAGE + "7" * 2000, False),
+    ],
+)
+def test_a_pull_requests_page_is_a_web_address_or_none(url, is_kept):
+    assert PullRequest.model_validate({"url": url}).url == (url if is_kept else None)
 
 
 @pytest.mark.parametrize(

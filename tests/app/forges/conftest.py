@@ -32,7 +32,7 @@ def waits():
 
 
 @pytest.fixture
-def post(github, tmp_path, waits):
+def post(tmp_path, waits):
     def post(run, number=None, dashboard_url=None, sleep=waits.append):
         path = tmp_path / "result.json"
         path.write_text(run.model_dump_json(), encoding="utf-8")

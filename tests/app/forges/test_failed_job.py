@@ -8,19 +8,23 @@ from support.posting import FIRST, SECOND, pull_result
 LOG = "https://forge.example/acme/compiler/actions/runs/1"
 
 
+def workflow_run(id, conclusion, head=FIRST, **fields):
+    origin = {"head_sha": head, "head_branch": "feature", "head_repository": {"full_name": REPOSITORY}}
+    return origin | {"id": id, "workflow_id": 1, "conclusion": conclusion, "html_url": LOG} | fields
+
+
 @pytest.fixture
 def job_ended(github, set_event, tmp_path):
     """Posts for a measuring job that left no file."""
 
     def job_ended(head, conclusion="failure", zoo=None):
-        origin = {"head_sha": head, "head_branch": "feature", "head_repository": {"full_name": REPOSITORY}}
-        set_event("workflow_run", {"workflow_run": origin | {"conclusion": conclusion, "html_url": LOG}})
+        set_event("workflow_run", {"workflow_run": workflow_run(5, conclusion, head)})
         post_result(tmp_path / "absent.json", zoo=zoo)
 
     return job_ended
 
 
-@pytest.mark.parametrize("conclusion", ["failure", "timed_out"])
+@pytest.mark.parametrize("conclusion", ["failure", "cancelled", "timed_out", "startup_failure"])
 def test_the_status_is_an_error_that_links_to_the_log(github, job_ended, conclusion):
     job_ended(FIRST, conclusion)
     [status] = github.statuses
@@ -61,10 +65,39 @@ def test_a_first_failure_lands_on_the_status_of_the_zoo_that_is_named(github, po
     assert states == [("fusewatch/quick", "error"), ("fusewatch/quick", "success")]
 
 
-def test_the_failure_of_an_outdated_head_posts_nothing(github, job_ended):
+@pytest.mark.parametrize("conclusion", ["failure", "cancelled"])
+def test_the_end_of_an_outdated_heads_job_posts_nothing(github, job_ended, conclusion):
     github.push(7, SECOND)
-    job_ended(FIRST)
+    job_ended(FIRST, conclusion)
     assert not github.writes
+
+
+@pytest.mark.parametrize(
+    ("other", "is_replaced"),
+    [
+        (workflow_run(6, None), True),
+        (workflow_run(6, "success"), True),
+        (workflow_run(6, "cancelled"), True),
+        (workflow_run(5, None), True),
+        (workflow_run(5, "cancelled"), False),
+        (workflow_run(4, "cancelled"), False),
+        (workflow_run(6, "skipped"), False),
+        (workflow_run(6, "action_required"), False),
+        (workflow_run(6, None, head_branch="another"), False),
+        (workflow_run(6, None, head_repository={"full_name": "visitor/compiler"}), False),
+    ],
+)
+def test_a_cancelled_job_ends_the_wait_unless_a_later_run_will(github, job_ended, other, is_replaced):
+    github.workflow_runs.append(other)
+    job_ended(FIRST, "cancelled")
+    described = ["Could not measure: the measuring job timed out or was cancelled"] * (not is_replaced)
+    assert [status["description"] for status in github.statuses] == described
+
+
+def test_a_cancelled_job_ends_the_wait_if_the_runs_cannot_be_listed(github, job_ended):
+    github.fail("GET .*/actions/", 404)
+    job_ended(FIRST, "cancelled")
+    assert [status["state"] for status in github.statuses] == ["error"]
 
 
 def test_a_job_that_succeeded_must_leave_its_file(job_ended):

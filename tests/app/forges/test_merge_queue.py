@@ -15,7 +15,9 @@ def enqueue(github, set_event):
     def enqueue(conclusion="success"):
         github.commits["queue"] = [{"sha": QUEUED}]
         job = {"event": "merge_group", "head_sha": QUEUED, "head_branch": BRANCH, "html_url": PAGE}
-        set_event("workflow_run", {"workflow_run": job | {"conclusion": conclusion}})
+        set_event(
+            "workflow_run", {"workflow_run": job | {"id": 5, "workflow_id": 1, "conclusion": conclusion}}
+        )
 
     return enqueue
 
@@ -51,9 +53,10 @@ def test_the_label_holds_in_the_queue_for_the_head_that_it_accepted(
     assert last_status(github) == [QUEUED, "fusewatch", state, PAGE]
 
 
-def test_a_failed_job_ends_the_queues_wait(github, post, enqueue, tmp_path):
+@pytest.mark.parametrize("conclusion", ["failure", "cancelled"])
+def test_a_failed_job_ends_the_queues_wait(github, post, enqueue, tmp_path, conclusion):
     post(pull_result(zoo="quick"))
-    enqueue("failure")
+    enqueue(conclusion)
     post_result(tmp_path / "absent.json")
     assert last_status(github) == [QUEUED, "fusewatch/quick", "error", PAGE]
     assert "OK to merge" in github.comments[0]["body"]

@@ -1,6 +1,7 @@
 from datetime import UTC, datetime
 
 from fusewatch.app.forges.comment_text import render_night
+from fusewatch.app.forges.gitlab_ci import Pipeline
 from fusewatch.db.document.alert import Alert, Night
 from support.runs import make_row, make_run
 
@@ -34,4 +35,5 @@ def test_rows_give_way_to_alerts():
 def test_only_an_open_alert_asks_for_a_next_step():
     run = make_run([make_row()])
     assert "Run workflow" in render_night(run, [alert("opened")], 2**14)
+    assert "`fusewatch-triage`" in render_night(run, [alert("opened")], 2**14, Pipeline().next_steps)
     assert "Next step" not in render_night(run, [alert("known", triage="acknowledged")], 2**14)

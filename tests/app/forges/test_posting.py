@@ -87,7 +87,7 @@ def test_wrong_token_is_not_retried(github, post, monkeypatch):
     assert len(github.requests) == 1
 
 
-def test_dashboard_must_be_a_web_address(post):
+def test_dashboard_must_be_a_web_address(github, post):
     with pytest.raises(InputError, match="--dashboard"):
         post(pull_result(), dashboard_url="javascript:alert(1)")
 

@@ -109,6 +109,6 @@ def test_number_comes_from_a_pull_request_event(github, post, set_event):
     assert github.comments[0]["number"] == 7
 
 
-def test_head_must_be_a_hash(post):
+def test_head_must_be_a_hash(github, post):
     with pytest.raises(InputError, match="no commit hash"):
         post(make_run(pull_request=PullRequest(number=7, head="../../x")))
