@@ -68,6 +68,8 @@ class Alert(Record):
     # By a second measurement, against the last good build.
     confirmed: bool = False
     raised_at: AwareDatetime
+    # When an update last changed the keys above. Of two copies of an alert, the later one's stand.
+    revised_at: AwareDatetime | None = None
     announced_at: AwareDatetime | None = None
     # Oldest first. It is only added to, so two copies of an alert merge. The next four keys follow from it.
     log: Items[Decision] = Field(default_factory=list)
