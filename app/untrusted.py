@@ -25,6 +25,11 @@ M = TypeVar("M", bound=BaseModel)
 
 def parse_result(data: bytes, each_text: Callable[[str], str] = str) -> Run:
     """Raises ValueError with the cause. The verdict follows from the rows, whatever the document says."""
+    return checked_run(parse_json(data, each_text))
+
+
+def parse_json(data: bytes, each_text: Callable[[str], str] = str) -> Any:
+    """Parses JSON that is within the limits, or raises ValueError with the cause."""
     # Counted before parsing, since two bytes of brackets become a hundred in memory.
     if data.count(b"[") + data.count(b"{") > MAX_CONTAINERS:
         raise ValueError(f"it has more than the limit of {MAX_CONTAINERS:,} opening brackets")
@@ -35,7 +40,7 @@ def parse_result(data: bytes, each_text: Callable[[str], str] = str) -> Run:
     except ValueError as error:
         cause = _TOO_DEEP if "recursion limit" in str(error) else f"it is not JSON ({error})"
         raise ValueError(cause) from error
-    return _run(_checked(document, each_text))
+    return _checked(document, each_text)
 
 
 def _checked(value: Any, each_text: Callable[[str], str], depth: int = 1) -> Any:
@@ -57,7 +62,7 @@ def _checked(value: Any, each_text: Callable[[str], str], depth: int = 1) -> Any
     }
 
 
-def _run(document: Any) -> Run:
+def checked_run(document: Any) -> Run:
     if not isinstance(document, dict) or not isinstance(document.get("rows"), list):
         raise ValueError("it is no result document, since it has no list of `rows`")
     run = validated(Run, document | {"rows": []})
@@ -104,7 +109,14 @@ def validated(model: type[M], fields: Any, *within: str | int) -> M:
     try:
         return model.model_validate(fields)
     except ValidationError as error:
-        fault = error.errors(include_input=False)[0]
-        # Keys are the file's own text, and Actions obeys commands that it finds in a log.
-        place = re.sub(r"[^\w.]", "?", ".".join(map(str, (*within, *fault["loc"])))[:100])
-        raise ValueError(f"{place}: {fault['msg']}") from error
+        raise ValueError(describe_fault(error, *within)) from error
+
+
+def describe_fault(error: Exception, *within: str | int) -> str:
+    if not isinstance(error, ValidationError):
+        return str(error)
+    fault = error.errors(include_input=False)[0]
+    # Keys are the file's own text, and Actions obeys commands that it finds in a log.
+    place = re.sub(r"[^\w.]", "?", ".".join(map(str, (*within, *fault["loc"])))[:100])
+    cause = "it is of no known type" if fault["type"] == "union_tag_invalid" else fault["msg"]
+    return f"{place}: {cause}" if place else cause
