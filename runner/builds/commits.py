@@ -14,9 +14,18 @@ from uv import find_uv_bin
 from fusewatch.db.errors import InputError
 from fusewatch.runner.builds.build import Build, working_tree
 from fusewatch.runner.builds.environments import Environment, installed_build, own_runtime_version
-from fusewatch.runner.builds.git import ask_git, find_commit, resolve_commit
+from fusewatch.runner.builds.git import (
+    GIT_TIMEOUT_S,
+    Setting,
+    access_settings,
+    ask_git,
+    find_commit,
+    git_variables,
+    local_settings,
+    resolve_commit,
+)
 from fusewatch.runner.builds.indexes import FIRST_MATCH, extra_indexes_are_partial
-from fusewatch.runner.builds.steps import REPOSITORY_VARIABLE, installer_variables, run_step
+from fusewatch.runner.builds.steps import installer_variables, run_step
 from fusewatch.runner.cache import Recipe, open_cached
 from fusewatch.runner.config.loading import CONFIG_NAME, MAX_CONFIG_BYTES, parse_toml, validate_config
 from fusewatch.runner.config.schema import BuildSettings
@@ -24,19 +33,9 @@ from fusewatch.runner.processes.redaction import without_credentials
 
 log = logging.getLogger(__name__)
 
-GIT_TIMEOUT_S = 3600
-Setting = tuple[str, str]
-
 # Saved, so that relative submodules, Git LFS and the missing files of a partial clone can be found.
 _REMOTE = re.compile(r"remote\..+\.(url|promisor|partialclonefilter)")
-# These may hold credentials, so they are lent to our own git commands and never saved.
-_ACCESS = re.compile(r"(http|credential|url|protocol)\..+|core\.sshcommand|lfs\.(?!storage).+|.+\.lfsurl")
 _HOST_WITH_LOGIN = re.compile(r"https?://[^/]*@[^/]*/")
-_NO_SIDE_EFFECTS = [
-    ("core.hooksPath", os.devnull),
-    ("core.fsmonitor", "false"),
-    ("maintenance.auto", "false"),
-]
 _LFS = [("filter.lfs.process", "git-lfs filter-process"), ("filter.lfs.required", "true")]
 
 
@@ -70,7 +69,7 @@ def _fill_with_checkout(commit: str, folder: Path) -> None:
 
 
 def _check_out(source: Path, commit: str, target: Path) -> None:
-    settings = _settings_of(source)
+    settings = local_settings(source)
     variables = _git_variables(settings)
 
     def git(*arguments: str | Path) -> None:
@@ -108,27 +107,12 @@ def _submodules(source: Path, commit: str) -> list[tuple[str, str]]:
     return [(path, pinned) for pinned, path in links]
 
 
-def _settings_of(source: Path) -> list[Setting]:
-    listing = ask_git("config", "--local", "--includes", "--list", "-z", folder=source) or ""
-    entries = (entry.partition("\n") for entry in listing.split("\0") if entry)
-    return [(key, value if has_value else "true") for key, has_value, value in entries]
-
-
 def _git_variables(settings: list[Setting]) -> dict[str, str]:
-    lent = [(key, value) for key, value in settings if _ACCESS.fullmatch(key)]
+    lent = access_settings(settings)
     for key, value in settings:
         if _REMOTE.fullmatch(key) and (host := _HOST_WITH_LOGIN.match(value)):
             lent.append((f"url.{host[0]}.insteadOf", without_credentials(host[0])))
-    lent += _NO_SIDE_EFFECTS + (_LFS if shutil.which("git-lfs") else [])
-    variables = {name: value for name, value in os.environ.items() if not REPOSITORY_VARIABLE.fullmatch(name)}
-    first = int(variables.get("GIT_CONFIG_COUNT") or 0)
-    for number, (key, value) in enumerate(lent, first):
-        variables |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
-    return variables | {
-        "GIT_CONFIG_COUNT": str(first + len(lent)),
-        "GIT_LFS_SKIP_SMUDGE": "0",
-        "GIT_TERMINAL_PROMPT": "0",
-    }
+    return git_variables(lent + (_LFS if shutil.which("git-lfs") else [])) | {"GIT_LFS_SKIP_SMUDGE": "0"}
 
 
 def settings_for(commit: str, ours: BuildSettings) -> BuildSettings:

@@ -1,4 +1,4 @@
-"""Questions to git."""
+"""Questions to git, and the environment in which it works on a repository of our own."""
 
 import os
 import re
@@ -11,6 +11,23 @@ from fusewatch.runner.processes.redaction import without_credentials
 
 COMMITS_KEPT = 50
 TITLE_CHARS = 200
+GIT_TIMEOUT_S = 3600
+# For the remote that holds the history, and for nothing else.
+TOKEN_VARIABLE = "FUSEWATCH_GIT_TOKEN"
+# Git sets these for its hooks. They would point our commands at the user's repository.
+REPOSITORY_VARIABLE = re.compile(
+    r"GIT_(DIR|COMMON_DIR|(IMPLICIT_)?WORK_TREE|INDEX_FILE|PREFIX|NAMESPACE|SHALLOW_FILE|GRAFT_FILE"
+    r"|OBJECT_DIRECTORY|ALTERNATE_OBJECT_DIRECTORIES|QUARANTINE_PATH)"
+)
+# These may hold credentials, so they are lent to our own git commands and never saved.
+_ACCESS = re.compile(r"(http|credential|url|protocol)\..+|core\.sshcommand|lfs\.(?!storage).+|.+\.lfsurl")
+_NO_SIDE_EFFECTS = [
+    ("core.hooksPath", os.devnull),
+    ("core.fsmonitor", "false"),
+    ("maintenance.auto", "false"),
+]
+
+Setting = tuple[str, str]
 
 
 def ask_git(*arguments: str, folder: Path = Path()) -> str | None:
@@ -95,3 +112,27 @@ def origin_url(folder: Path = Path()) -> str | None:
     if not remote.startswith(("https://", "http://")):
         return None
     return remote.rstrip("/").removesuffix(".git")
+
+
+def local_settings(folder: Path) -> list[Setting]:
+    listing = ask_git("config", "--local", "--includes", "--list", "-z", folder=folder) or ""
+    entries = (entry.partition("\n") for entry in listing.split("\0") if entry)
+    return [(key, value if has_value else "true") for key, has_value, value in entries]
+
+
+def access_settings(settings: list[Setting]) -> list[Setting]:
+    """Picks those that say how to reach a remote."""
+    return [(key, value) for key, value in settings if _ACCESS.fullmatch(key)]
+
+
+def git_variables(settings: list[Setting]) -> dict[str, str]:
+    """Returns an environment in which git has these settings, runs no hook and asks nothing."""
+    variables = {
+        name: value
+        for name, value in os.environ.items()
+        if not REPOSITORY_VARIABLE.fullmatch(name) and name != TOKEN_VARIABLE
+    }
+    first, lent = int(variables.get("GIT_CONFIG_COUNT") or 0), settings + _NO_SIDE_EFFECTS
+    for number, (key, value) in enumerate(lent, first):
+        variables |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+    return variables | {"GIT_CONFIG_COUNT": str(first + len(lent)), "GIT_TERMINAL_PROMPT": "0"}

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO
 
 from fusewatch.db.errors import JobError
+from fusewatch.runner.builds.git import REPOSITORY_VARIABLE
 from fusewatch.runner.builds.indexes import index_variables
 from fusewatch.runner.processes.child import kill_when_closed, without_secrets
 from fusewatch.runner.processes.redaction import redacted_tail, secrets_in
@@ -27,11 +28,6 @@ _DIVERSION = re.compile(
     r"UV_(CONSTRAINT|OVERRIDE|EXCLUDE|PYTHON|SYSTEM_PYTHON|PROJECT\w*|WORKING_DIR\w*|REQUIRE_HASHES)"
     r"|PIP_(CONSTRAINT|REQUIREMENT|TARGET|PREFIX|ROOT|USER|PYTHON)"
     r"|PYTHON(PATH|HOME|PYCACHEPREFIX)|VIRTUAL_ENV|CONDA_PREFIX"
-)
-# Git sets these for its hooks. They would point our commands at the user's repository.
-REPOSITORY_VARIABLE = re.compile(
-    r"GIT_(DIR|COMMON_DIR|(IMPLICIT_)?WORK_TREE|INDEX_FILE|PREFIX|NAMESPACE|SHALLOW_FILE|GRAFT_FILE"
-    r"|OBJECT_DIRECTORY|ALTERNATE_OBJECT_DIRECTORIES|QUARANTINE_PATH)"
 )
 _FIXED = {
     "UV_COMPILE_BYTECODE": "1",

@@ -12,8 +12,8 @@ from pathlib import Path
 from fusewatch.db.document import PullRequest
 from fusewatch.db.errors import InputError, JobError
 from fusewatch.runner.builds.build import working_tree
-from fusewatch.runner.builds.commits import GIT_TIMEOUT_S, open_checkout
-from fusewatch.runner.builds.git import ask_git, find_commit, repository_root, resolve_commit
+from fusewatch.runner.builds.commits import open_checkout
+from fusewatch.runner.builds.git import GIT_TIMEOUT_S, ask_git, find_commit, repository_root, resolve_commit
 from fusewatch.runner.builds.resolve import check_build_name, open_at_commit
 from fusewatch.runner.builds.steps import run_step
 from fusewatch.runner.config.schema import find_variant
