@@ -1,12 +1,12 @@
 """The commands that show what is stored, and move it in and out."""
 
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from fusewatch.app.cli import options
+from fusewatch.app.cli import history, options
 from fusewatch.app.cli.alerts import Webhook, tell_of_new_alerts
 from fusewatch.app.cli.measuring import upload_run
 from fusewatch.db.errors import InputError, JobError
@@ -70,16 +70,27 @@ def serve(
             show_default="private off loopback or behind a proxy",
         ),
     ] = None,
+    follow: Annotated[
+        bool, Option("--follow", help="Keep up with the history's branch, and push triage to it.")
+    ] = False,
+    remote: history.Remote = history.DEFAULT_REMOTE,
+    branch: history.BranchName = history.DEFAULT_BRANCH,
     webhook: Webhook = None,
     db: options.Db = options.DEFAULT_DB,
 ) -> None:
     """Serve the dashboard and the API. Writes need FUSEWATCH_TOKEN, or else a token that it makes."""
+    from fusewatch.app.branch.following import following
+    from fusewatch.app.branch.remote import Branch
     from fusewatch.app.server import serving
     from fusewatch.app.server.protocol import configured_token
     from fusewatch.db import Database
     from fusewatch.runner.history.alerts import update_alerts
 
-    with Database(db) as database:
+    if not follow and (remote, branch) != (history.DEFAULT_REMOTE, history.DEFAULT_BRANCH):
+        raise InputError("--remote and --branch say what to follow. Add --follow.")
+    with Database(db) as database, ExitStack() as stack:
+        if follow:
+            stack.enter_context(following(database, Branch(remote, branch)))
         # A database that can only be read shows the alerts that it has, and the Overview says what they lack.
         with suppress(JobError):
             update_alerts(database)

@@ -64,13 +64,13 @@ def export(database: Database, format: Literal["jsonl", "csv"], path: Path | Non
         pieces = write_csv(snapshot) if format == "csv" else write_export(snapshot)
         if path is None:
             print_document(pieces)
-        elif path.is_dir() or not path.parent.is_dir():
-            raise InputError(f"-o needs a file in a folder that exists, which {path} is not.")
         else:
-            _save(pieces, path)
+            save(pieces, path)
 
 
-def _save(pieces: Iterable[str], path: Path) -> None:
+def save(pieces: Iterable[str], path: Path) -> None:
+    if path.is_dir() or not path.parent.is_dir():
+        raise InputError(f"-o needs a file in a folder that exists, which {path} is not.")
     try:
         if path.exists() and not path.is_file():
             with path.open("wb") as device:

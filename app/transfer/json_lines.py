@@ -1,7 +1,7 @@
 """Our own JSON, out and in: the export of a whole database, and a single result document."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Annotated, Literal
 
@@ -22,24 +22,26 @@ VERSION = 2
 MAX_RUN_BYTES = 256 * 2**20
 
 
-class _Header(Record):
+class Header(Record):
     type: Literal["header"] = "header"
     fusewatch_export: int
+    # Of a pack for the history branch: the key of the nights and edits that its alerts account for.
+    judged: str | None = None
 
 
-class _RunLine(Record):
+class RunLine(Record):
     type: Literal["run"] = "run"
     # Of a run that does not say when it started, and so is sorted by when it was first stored.
     stored_at: AwareDatetime | None = None
     run: Run
 
 
-class _AlertLine(Record):
+class AlertLine(Record):
     type: Literal["alert"] = "alert"
     alert: Alert
 
 
-class _EditLine(Record):
+class EditLine(Record):
     type: Literal["edit"] = "edit"
     edit: Edit
 
@@ -53,41 +55,45 @@ class _End(Record):
     edits: int = 0
 
 
-_Line = _Header | _RunLine | _EditLine | _AlertLine | _End
-_LINE: TypeAdapter[_Line] = TypeAdapter(Annotated[_Line, Field(discriminator="type")])
+Line = Header | RunLine | EditLine | AlertLine | _End
+LINE: TypeAdapter[Line] = TypeAdapter(Annotated[Line, Field(discriminator="type")])
 
 
-def write_export(snapshot: Snapshot) -> Iterator[str]:
-    return (line.model_dump_json() + "\n" for line in _export_lines(snapshot))
+def write_export(snapshot: Snapshot, judged: str | None = None) -> Iterator[str]:
+    yield Header(fusewatch_export=VERSION, judged=judged).model_dump_json(exclude_none=True) + "\n"
+    yield from (line.model_dump_json() + "\n" for line in _export_lines(snapshot))
 
 
-def _export_lines(snapshot: Snapshot) -> Iterator[_Line]:
-    yield _Header(fusewatch_export=VERSION)
+def _export_lines(snapshot: Snapshot) -> Iterator[Line]:
     end = _End(runs=0, alerts=0)
     for run, dated_at in snapshot.runs:
         end.runs += 1
-        yield _RunLine(run=run, stored_at=None if run.started_at else dated_at)
+        yield RunLine(run=run, stored_at=None if run.started_at else dated_at)
     for edit in snapshot.edits:
         end.edits += 1
-        yield _EditLine(edit=edit)
+        yield EditLine(edit=edit)
     for alert in reversed(snapshot.alerts):
         end.alerts += 1
-        yield _AlertLine(alert=alert)
+        yield AlertLine(alert=alert)
     yield end
 
 
 def is_export(opening: str) -> bool:
     with suppress(ValidationError):
-        return bool(_Header.model_validate_json(opening.partition("\n")[0]))
+        return bool(Header.model_validate_json(opening.partition("\n")[0]))
     # One that has lost its header should be refused as such.
     return bool(re.match(r'\{\s*"type":\s*"(header|run|edit|alert|end)"', opening))
 
 
 def store_export(source: Source, store: Store) -> None:
+    store_lines(source, _parsed_lines(source), store)
+
+
+def store_lines(source: Source, lines: Iterable[tuple[int, Line]], store: Store) -> None:
     """Several exports may follow one another in a file."""
     counted: _End | None = None
-    for number, line in _parsed_lines(source):
-        if isinstance(line, _Header):
+    for number, line in lines:
+        if isinstance(line, Header):
             if not 1 <= line.fusewatch_export <= VERSION:
                 raise source.error(
                     f"the export has version {line.fusewatch_export}, "
@@ -99,14 +105,14 @@ def store_export(source: Source, store: Store) -> None:
             counted = _End(runs=0, alerts=0)
         elif counted is None:
             raise source.error("an export must start with its header.", number)
-        elif isinstance(line, _RunLine):
+        elif isinstance(line, RunLine):
             counted.runs += 1
             _store_run(source, number, line, store)
-        elif isinstance(line, _AlertLine):
+        elif isinstance(line, AlertLine):
             counted.alerts += 1
             with _in_line(source, number):
                 store.tally.new_alerts += store.transaction.add_alert(line.alert)
-        elif isinstance(line, _EditLine):
+        elif isinstance(line, EditLine):
             counted.edits += 1
             with _in_line(source, number):
                 store.tally.new_edits += store.transaction.add_edit(line.edit)
@@ -122,17 +128,17 @@ def store_export(source: Source, store: Store) -> None:
         raise source.error("the export is cut short: it has no last line, of the type `end`.")
 
 
-def _parsed_lines(source: Source) -> Iterator[tuple[int, _Line]]:
+def _parsed_lines(source: Source) -> Iterator[tuple[int, Line]]:
     for number, text in enumerate(source.lines(MAX_RUN_BYTES), 1):
         try:
             if not text.isspace():
-                yield number, _LINE.validate_json(text)
+                yield number, LINE.validate_json(text)
         except ValidationError as error:
             cut = not text.endswith("\n") and error.errors()[0]["type"] == "json_invalid"
             raise source.error("the export is cut short here." if cut else error, number) from error
 
 
-def _store_run(source: Source, number: int, line: _RunLine, store: Store) -> None:
+def _store_run(source: Source, number: int, line: RunLine, store: Store) -> None:
     store.add(line.run, lambda _: source.place(number), line.stored_at)
 
 

@@ -4,14 +4,14 @@ import re
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 
-from sqlalchemy import Connection, delete, insert, select, update
+from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, update
 
 from fusewatch.db.columns import to_json
 from fusewatch.db.document.alert import Alert, Decision, Triage
 from fusewatch.db.errors import InputError
 from fusewatch.db.queries.alerts import read_alerts, read_progress
 from fusewatch.db.queries.runs import run_named
-from fusewatch.db.schema import alert_progress, alerts, series
+from fusewatch.db.schema import alert_progress, alerts, comparisons, series
 
 MAX_KEY_LENGTH = 200
 MAX_NOTE_LENGTH = 10_000
@@ -28,14 +28,16 @@ class AlertWriter:
         self._connection = connection
 
     def add(self, arriving: Iterable[Alert]) -> int:
-        """An alert that is stored already keeps its findings, and gains the decisions that it lacks."""
+        """Merges each into its stored copy: the later findings, and the decisions of both."""
         added = 0
         for alert in arriving:
-            for checked in (alert, *alert.log):
-                _check_triage(checked.note, checked.link)
+            _check_triage(alert.note, alert.link)
+            for decision in alert.log:
+                _check_triage(decision.note, decision.link)
             stored = self._stored(alert.id)
-            merged = _with_handling_of(alert, stored) if stored else alert
+            merged = _merged(stored, alert) if stored else alert
             if merged != stored:
+                self._series_id(merged)
                 self._write(merged, is_new=stored is None)
                 added += 1
         if added:
@@ -48,7 +50,10 @@ class AlertWriter:
             return False
         for alert in found:
             stored = self._stored(alert.id)
-            self._write(_with_handling_of(stored, alert) if stored else alert, is_new=stored is None)
+            if stored:
+                alert = _with_handling_of(stored, alert)
+                alert.revised_at = _now_after([_revision_time(stored)])
+            self._write(alert, is_new=stored is None)
         set_progress(self._connection, judged_up_to)
         return True
 
@@ -62,9 +67,8 @@ class AlertWriter:
     ) -> list[Alert]:
         """Adds one decision to the logs of alerts that this transaction has read."""
         _check_triage(note, link)
-        # After all that it was made in view of, even if another machine's clock is ahead.
-        earliest = (alert.log[-1].at + timedelta(microseconds=1) for alert in chosen if alert.log)
-        decision = Decision(at=max([datetime.now(UTC), *earliest]), triage=triage, note=note, link=link)
+        at = _now_after(alert.log[-1].at for alert in chosen if alert.log)
+        decision = Decision(at=at, triage=triage, note=note, link=link)
         for alert in chosen:
             alert.take([decision])
             self._write(alert)
@@ -115,7 +119,7 @@ class AlertWriter:
             self._connection.execute(update(alerts).where(alerts.c.fingerprint == alert.id), values)
 
     def _series_id(self, alert: Alert) -> int:
-        """Also checks the rest of what a new alert refers to."""
+        """Also checks the rest of what the alert refers to."""
         if not all(0 < len(key) <= MAX_KEY_LENGTH and key.isascii() for key in (alert.id, alert.group)):
             raise InputError(f"An alert's id and group must have 1 to {MAX_KEY_LENGTH} ASCII characters.")
         for night in filter(None, (alert.last_good, alert.first_bad, alert.recovered)):
@@ -134,6 +138,13 @@ def set_progress(connection: Connection, judged_up_to: int) -> None:
     connection.execute(insert(alert_progress), {"revision": revision, "judged_up_to": judged_up_to})
 
 
+def judge_again(connection: Connection, rows: ColumnElement[bool]) -> None:
+    """Has the next update of the alerts start from the first of these comparisons, if not earlier."""
+    first = connection.scalar(select(func.min(comparisons.c.id)).where(rows))
+    judged_up_to = read_progress(connection)[1]
+    set_progress(connection, judged_up_to if first is None else min(first - 1, judged_up_to))
+
+
 def _check_triage(note: str | None, link: str | None) -> None:
     if len(note or "") > MAX_NOTE_LENGTH or len(link or "") > MAX_NOTE_LENGTH:
         raise InputError(f"A note or link can have at most {MAX_NOTE_LENGTH:,} characters.")
@@ -141,8 +152,26 @@ def _check_triage(note: str | None, link: str | None) -> None:
         raise InputError(f"A link must be an http:// or https:// URL, not {link!r}.")
 
 
+def _now_after(earlier: Iterable[datetime]) -> datetime:
+    """Returns the time, but after those that a change was made in view of, in case a clock is ahead."""
+    return max([datetime.now(UTC), *(at + timedelta(microseconds=1) for at in earlier)])
+
+
+def _revision_time(alert: Alert) -> datetime:
+    return alert.revised_at or alert.raised_at
+
+
+def _merged(stored: Alert, arriving: Alert) -> Alert:
+    if _revision_time(arriving) <= _revision_time(stored):
+        return _with_handling_of(arriving, stored)
+    if arriving.series != stored.series:
+        raise InputError(f"Alert {arriving.id!r} is stored for another series.")
+    return _with_handling_of(stored, arriving)
+
+
 def _with_handling_of(other: Alert, alert: Alert) -> Alert:
     """`alert`, with the announcement and the decisions of `other`."""
-    merged = alert.model_copy(update={"announced_at": alert.announced_at or other.announced_at})
+    announced_at = min(filter(None, (alert.announced_at, other.announced_at)), default=None)
+    merged = alert.model_copy(update={"announced_at": announced_at})
     merged.take(other.log)
     return merged

@@ -1,11 +1,10 @@
 """Stores repairs of history, and has the alerts judge again what they touch."""
 
-from sqlalchemy import ColumnElement, Connection, func, insert, select
+from sqlalchemy import ColumnElement, Connection, insert, select
 
 from fusewatch.db.columns import to_json
 from fusewatch.db.document.edit import Edit, Repairs
 from fusewatch.db.errors import InputError
-from fusewatch.db.queries.alerts import read_progress
 from fusewatch.db.queries.edits import (
     REPAIRED_KINDS,
     night_with_both_names,
@@ -14,7 +13,7 @@ from fusewatch.db.queries.edits import (
     read_repairs,
 )
 from fusewatch.db.schema import comparisons, edits, runs
-from fusewatch.db.writes.alerts import set_progress
+from fusewatch.db.writes.alerts import judge_again
 
 _c = comparisons.c
 
@@ -24,17 +23,16 @@ def add_edit(connection: Connection, edit: Edit) -> bool:
     earlier = read_edits(connection)
     if edit in earlier:
         return False
-    if edit.action == "rename":
-        touched = _rows_of_rename(connection, edit, Repairs(earlier), Repairs([*earlier, edit]))
-    else:
-        touched = _rows_of_run(connection, edit.subject)
+    judge_again(connection, rows_of_edit(connection, edit, earlier))
     connection.execute(insert(edits), {"document": to_json(edit)})
-    first, judged_up_to = (
-        connection.scalar(select(func.min(_c.id)).where(touched)),
-        read_progress(connection)[1],
-    )
-    set_progress(connection, judged_up_to if first is None else min(first - 1, judged_up_to))
     return True
+
+
+def rows_of_edit(connection: Connection, edit: Edit, earlier: list[Edit]) -> ColumnElement[bool]:
+    """Selects the comparisons that it touches. Raises InputError if its run or case is not stored."""
+    if edit.action == "rename":
+        return _rows_of_rename(connection, edit, Repairs(earlier), Repairs([*earlier, edit]))
+    return _rows_of_run(connection, edit.subject)
 
 
 def _rows_of_run(connection: Connection, run: str) -> ColumnElement[bool]:

@@ -1,7 +1,9 @@
 """One import's transaction, in which what arrives can first be compared with what is stored."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
 from sqlalchemy import Connection, delete, func, select
 
@@ -9,11 +11,26 @@ from fusewatch.db.columns import from_json
 from fusewatch.db.document import Comparison, Run
 from fusewatch.db.document.alert import Alert
 from fusewatch.db.document.edit import Edit
-from fusewatch.db.queries.alerts import read_progress
-from fusewatch.db.schema import comparisons, details, runs
-from fusewatch.db.writes.alerts import AlertWriter, set_progress
-from fusewatch.db.writes.edits import add_edit
+from fusewatch.db.queries.alerts import read_alerts, read_progress
+from fusewatch.db.queries.edits import read_edits
+from fusewatch.db.queries.runs import find_run, read_run
+from fusewatch.db.schema import comparisons, details, runs, shards
+from fusewatch.db.writes.alerts import AlertWriter, judge_again, set_progress
+from fusewatch.db.writes.edits import add_edit, rows_of_edit
 from fusewatch.db.writes.runs import RowWriter, add_run, chosen_rows, stored_rows
+
+_c = comparisons.c
+
+
+class StoredPart(NamedTuple):
+    """What one shard of a run has stored so far."""
+
+    run: str
+    dated_at: datetime
+    shard: int
+    is_finished: bool
+    # The fingerprints of its rows' ids, sorted.
+    rows: list[str]
 
 
 class Importing:
@@ -31,12 +48,11 @@ class Importing:
 
     def remove_rows(self, run_id: str, row_ids: Sequence[str]) -> None:
         for chosen in chosen_rows(run_id, row_ids):
-            ids = select(comparisons.c.id).where(chosen)
+            ids = select(_c.id).where(chosen)
             self._connection.execute(delete(details).where(details.c.comparison_id.in_(ids)))
             self._connection.execute(delete(comparisons).where(chosen))
         # SQLite hands the highest ids out again, and rows that get them must not pass for judged.
-        last_id = self._connection.scalar(select(func.max(comparisons.c.id))) or 0
-        if last_id < read_progress(self._connection)[1]:
+        if (last_id := self._last_row()) < read_progress(self._connection)[1]:
             set_progress(self._connection, last_id)
 
     def add_run(self, run: Run, first_stored_at: datetime | None = None) -> bool:
@@ -44,12 +60,59 @@ class Importing:
         return add_run(self._connection, self._row_writer, run, first_stored_at)
 
     def add_alert(self, alert: Alert) -> bool:
-        """Says whether it was new, or brought a decision."""
+        """Says whether it was new, or brought later findings or a decision."""
         return bool(AlertWriter(self._connection).add([alert]))
 
     def add_edit(self, edit: Edit) -> bool:
         """Says whether it was new."""
         return add_edit(self._connection, edit)
+
+    def stored_parts(self, kinds: Collection[str]) -> list[StoredPart]:
+        """Lists the shards of the runs of these kinds, without reading a document."""
+        rows: defaultdict[int, dict[int, list[str]]] = defaultdict(dict)
+        states = {
+            (each.run_id, each.shard): each.state
+            for each in self._connection.execute(select(shards.c.run_id, shards.c.shard, shards.c.state))
+        }
+        for run_id, shard in states:
+            rows[run_id][shard] = []
+        query = select(_c.run_id, _c.shard, _c.fingerprint).where(_c.kind.in_(kinds))
+        for run_id, shard, row in self._connection.execute(query):
+            rows[run_id].setdefault(shard, []).append(row)
+        listed = select(runs.c.id, runs.c.run, runs.c.dated_at).where(runs.c.kind.in_(kinds))
+        return [
+            StoredPart(run, dated_at, shard, states.get((run_id, shard)) == "finished", sorted(own))
+            for run_id, run, dated_at in self._connection.execute(listed)
+            for shard, own in (rows[run_id] or {1: []}).items()
+        ]
+
+    def whole_run(self, run_id: str) -> Run:
+        return read_run(self._connection, find_run(self._connection, run_id))
+
+    def stored_edits(self) -> list[Edit]:
+        return read_edits(self._connection)
+
+    def stored_alerts(self) -> list[Alert]:
+        return read_alerts(self._connection)
+
+    def is_judged(self, kinds: Collection[str]) -> bool:
+        """Tells whether the alerts account for every edit, and every row of these kinds of run."""
+        later = (_c.id > read_progress(self._connection)[1]) & _c.kind.in_(kinds)
+        return self._connection.scalar(select(_c.id).where(later).limit(1)) is None
+
+    def judge_only(self, unjudged: Iterable[StoredPart | Edit]) -> None:
+        """Records that the alerts account for all that is stored, except these."""
+        set_progress(self._connection, self._last_row())
+        edits = self.stored_edits()
+        for each in unjudged:
+            if isinstance(each, Edit):
+                rows = rows_of_edit(self._connection, each, edits[: edits.index(each)])
+            else:
+                rows = _c.run_id == find_run(self._connection, each.run)
+            judge_again(self._connection, rows)
+
+    def _last_row(self) -> int:
+        return self._connection.scalar(select(func.max(_c.id))) or 0
 
     def next_moment(self, second: datetime) -> datetime:
         """A moment of that second that lies after every run of imported history in it."""
