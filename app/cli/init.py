@@ -1,7 +1,7 @@
 """`fusewatch init`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Option
 
@@ -24,8 +24,20 @@ def init(
             show_default="where it was installed from",
         ),
     ] = None,
+    forge: Annotated[
+        Literal["github", "gitlab"] | None,
+        Option(
+            "--forge",
+            help="Whose pipeline to write. Gitea runs GitHub's.",
+            show_default="by the remote `origin`, else by .gitlab-ci.yml",
+        ),
+    ] = None,
+    pages: Annotated[
+        bool, Option("--pages", help="Also publish the dashboard on the forge's Pages, which can be public.")
+    ] = False,
 ) -> None:
-    """Write fusewatch.toml and the GitHub workflows. Nothing is overwritten."""
+    """Write fusewatch.toml and the workflows for GitHub or GitLab. Nothing is overwritten."""
+    from fusewatch.app.scaffold import github, gitlab
     from fusewatch.app.scaffold.configuration import (
         MAX_LISTED_MODELS,
         check_transform,
@@ -35,7 +47,6 @@ def init(
         setup_command,
     )
     from fusewatch.app.scaffold.files import write_new
-    from fusewatch.app.scaffold.github import workflow_files
     from fusewatch.app.scaffold.source import check_source, own_source
     from fusewatch.app.tables.terminal import print_text
     from fusewatch.app.tables.text import log_lines
@@ -50,11 +61,13 @@ def init(
     models, projects = repository_models(root), find_projects(root)
     setup = setup_command(root, projects, transform)
     listed, workflows_source = models[:MAX_LISTED_MODELS], source or own_source()
-    workflows = workflow_files(workflows_source)
+    is_gitlab = forge == "gitlab" if forge else gitlab.is_on_gitlab(root)
+    render = gitlab.pipeline_files if is_gitlab else github.workflow_files
+    workflows = render(workflows_source, pages)
     files = {config_file: configuration_text(listed, transform, setup)} | workflows
     written = {path for path, text in files.items() if write_new(root / path, text)}
 
-    lines = [f"In {root}:"]
+    lines = [f"In {root}, for {'GitLab' if is_gitlab else 'GitHub'}{'' if forge else ' (see --forge)'}:"]
     lines += [f"  Wrote {path}" if path in written else f"  Kept {path}, which exists" for path in files]
     if config_file in written:
         lines.append(_about_models(len(listed), len(models)))
@@ -66,14 +79,19 @@ def init(
             lines.append(_NO_PROJECT)
     elif transform:
         lines.append(_unused("--transform"))
-    if written & workflows.keys():
+    if (written - {gitlab.PIPELINE}) & workflows.keys():
         lines.append(_about_source(workflows_source))
     elif source:
         lines.append(_unused("--source"))
+    if pages:
+        publishing = workflows.items() - render(workflows_source, False).items()
+        lines.append(_PAGES if written & dict(publishing).keys() else _unused("--pages"))
+    if is_gitlab and (to_include := gitlab.what_to_include(root)):
+        lines.append(to_include)
     if config_file in written and not transform and projects and not projects[0].is_onnx_runtime:
         lines.append(_STILL_TO_WRITE.format(name=projects[0].name))
     if written:
-        lines.append(_NEXT_STEPS)
+        lines += [_FIRST_STEP, gitlab.NEXT_STEPS if is_gitlab else _GITHUB_STEPS]
     print_text("".join(f"{line}\n" for line in log_lines("\n".join(lines))))
 
 
@@ -88,9 +106,13 @@ where it stands as a comment:
   transform = "MODULE:FUNCTION"   # for an optimiser: a function of two paths, from ONNX to ONNX, or else
   backend = "MODULE:CLASS"        # for a compiler: a class with version(), compile(model) and run(inputs)
 If only the models matter, delete [build] instead."""
-_NEXT_STEPS = """\
+_PAGES = """\
+Each night publishes the dashboard on Pages, in place of any site that is there. Pages can be public even if
+the repository is private. The dashboard shows models' names and commits' titles, so check who may see it."""
+_FIRST_STEP = """\
 Next:
-  1. Commit, and try it as the workflows will build it: `fusewatch run --build git:HEAD`, in that folder.
+  1. Commit, and try it as the workflows will build it: `fusewatch run --build git:HEAD`, in that folder."""
+_GITHUB_STEPS = """\
   2. Merge these files into the default branch. Pull requests get their comment from then on.
   3. To block regressions, require the commit status `fusewatch` in the branch's rules."""
 

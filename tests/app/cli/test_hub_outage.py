@@ -115,7 +115,7 @@ def test_a_night_without_its_model_fails_raises_no_alert_and_compares_as_check(h
     hub.answer = 403, {}
     done = fusewatch(*night, "--format", "json", cwd=folder, env={"HF_HOME": tmp_path / "cold"}, status=3)
     assert "2 of 2 rows not measured (net)" in done.stderr
-    assert "net" not in fusewatch("alerts", cwd=folder).stdout
+    assert "No alerts." in fusewatch("alerts", "list", cwd=folder).stderr
     for new, old in [(json.loads(done.stdout), good), (good, json.loads(done.stdout))]:
         report = fusewatch_json("report", new["run"], "--against", old["run"], cwd=folder)
         assert (report["verdict"], report["rows"][0]["unmeasured"]) == ("check", "undownloaded")

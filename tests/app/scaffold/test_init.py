@@ -12,9 +12,10 @@ from fusewatch.runner.config.loading import parse_config
 from fusewatch.runner.zoo.selection import Selection
 from support.commands import FUSEWATCH
 from support.models import HEADER, RELU
-from support.repositories import make_repository
+from support.repositories import git, make_repository
 
 MEASURE = ".github/workflows/fusewatch-measure.yml"
+JOBS = ".gitlab/fusewatch.yml"
 COMMENT = ".github/workflows/fusewatch-comment.yml"
 
 
@@ -100,6 +101,53 @@ def test_a_transform_that_comes_with_fusewatch_gets_its_package(tmp_path, init):
     (tmp_path / "pyproject.toml").write_text(PROJECT)
     assert "You must still add" not in init(transform="onnxslim")
     assert Selection(folder=tmp_path).config().build.setup == "uv pip install . onnxslim"
+
+
+@pytest.mark.parametrize(
+    ("origin", "files", "forge", "is_gitlab"),
+    [
+        ("git@gitlab.com:acme/tools/compiler.git", [], None, True),
+        ("https://me@gitlab.acme.example/compiler", [".github/workflows/ci.yml"], None, True),
+        ("https://github.com/gitlab/compiler", [".gitlab-ci.yml"], None, False),
+        ("https://git.acme.example/compiler", [".gitlab-ci.yml"], None, True),
+        (None, [".gitlab/CODEOWNERS"], None, True),
+        ("https://git.acme.example/compiler", [], None, False),
+        ("https://git.acme.example/compiler", [], "gitlab", True),
+        ("git@gitlab.com:acme/compiler.git", [], "github", False),
+    ],
+)
+def test_the_forge_is_told_by_the_flag_the_remote_or_the_files(
+    tmp_path, init, origin, files, forge, is_gitlab
+):
+    make_repository(tmp_path, dict.fromkeys(files, ""))
+    if origin:
+        git(tmp_path, "remote", "add", "origin", origin)
+    said = init(forge=forge)
+    assert ((tmp_path / JOBS).exists(), (tmp_path / MEASURE).exists()) == (is_gitlab, not is_gitlab)
+    assert ("FUSEWATCH_GITLAB_TOKEN" in said) == is_gitlab
+
+
+def test_a_pipeline_of_the_users_own_is_kept_and_told_what_to_include(tmp_path, init):
+    (own := tmp_path / ".gitlab-ci.yml").write_text("mine")
+    assert f"- local: {JOBS}" in init(source="example/fusewatch@v1") and own.read_text() == "mine"
+    assert '"git+https://github.com/example/fusewatch@v1"' in (tmp_path / JOBS).read_text()
+    own.write_text(f"include: {JOBS}")
+    assert "Nothing runs" not in init()
+    own.unlink()
+    said = init()
+    assert JOBS in own.read_text() and "Nothing runs" not in said
+
+
+@pytest.mark.parametrize("forge", ["github", "gitlab"])
+@pytest.mark.parametrize("pages", [False, True])
+def test_pages_are_written_only_if_asked_for_and_with_a_warning(tmp_path, init, forge, pages):
+    assert ("can be public" in init(forge=forge, pages=pages)) == pages
+    assert any("fusewatch publish" in file.read_text() for file in tmp_path.rglob("*.yml")) == pages
+
+
+def test_pages_that_come_too_late_for_gitlabs_jobs_are_said_to_do_nothing(init):
+    init(forge="gitlab")
+    assert "--pages had no effect" in init(forge="gitlab", pages=True)
 
 
 def test_flags_that_come_too_late_are_said_to_do_nothing(init):
