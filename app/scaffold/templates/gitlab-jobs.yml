@@ -63,8 +63,9 @@
 .fusewatch-writing:
   extends: .fusewatch
   variables:
-    GIT_STRATEGY: empty
+    GIT_STRATEGY: none
   before_script:
+    # The project's folder may still hold what an earlier job left.
     - cd "$(mktemp -d)"
     - !reference [.fusewatch-install, script]
 
@@ -155,16 +156,18 @@ fusewatch-nightly:
       }
 #% if pages
   # The site takes the place of any that the project has, and can be public even if the project is not.
-  pages: true
+  pages:
+    publish: fusewatch-site
   artifacts:
-    paths: [public]
+    paths: [fusewatch-site]
     expire_in: 1 day
 
 .fusewatch-publish:
   script:
     - on_branch pull --must-exist
+    - rm -rf "$CI_PROJECT_DIR/fusewatch-site"
     # Add `--logs` to publish the workers' logs too.
-    - fusewatch publish "$CI_PROJECT_DIR/public"
+    - fusewatch publish "$CI_PROJECT_DIR/fusewatch-site"
 #% endif
 
 fusewatch-save:

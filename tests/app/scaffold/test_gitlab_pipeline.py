@@ -142,7 +142,7 @@ def test_nights_an_alert_and_its_triage_reach_the_branch_and_the_pages(project):
     project.passes(TRIAGE, FUSEWATCH_ALERT=alert["id"], FUSEWATCH_NOTE="--db is; not a flag")
     [alert] = project.history("alerts", "list")["alerts"]
     assert (alert["state"], alert["note"]) == ("acknowledged", "--db is; not a flag")
-    assert not PAGES or "public/index.html" in project.artifacts
+    assert not PAGES or "fusewatch-site/index.html" in project.artifacts
 
 
 def test_a_night_out_of_time_is_saved_and_a_lost_history_starts_afresh_only_when_told(project):
