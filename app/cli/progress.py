@@ -39,6 +39,7 @@ class TerminalProgress(Progress):
             console=console,
             auto_refresh=False,
             transient=True,
+            redirect_stdout=False,
             expand=True,
             # FORCE_COLOR, as CI systems set it, makes Rich take a log for a terminal.
             disable=not (console.is_interactive and console.file.isatty()),
@@ -54,7 +55,7 @@ class TerminalProgress(Progress):
             self._bar.remove_task(earlier)
         log.info("Run %s: %s", run_id, count(rows, "row"))
         self._task = self._bar.add_task("", total=rows, place="")
-        if not self._bar.disable:
+        if rows and not self._bar.disable:
             self._bar.start()
             # Else a run that is killed or suspended leaves the shell without a cursor.
             self._bar.console.show_cursor()
@@ -77,6 +78,9 @@ class TerminalProgress(Progress):
         costs = "".join(f", worse in {metric_named(each).label}" for each in row.worse_costs)
         outcome = f"{'same bytes' if row.identical else row.speed}{diff}{costs}, accuracy {row.accuracy}"
         log.info("%d/%d %s: %s%s", self.done, self._rows, name, outcome, self._time_left())
+        if self.done == self._rows:
+            # A nightly prints its table before it closes this.
+            self.close()
 
     def close(self) -> None:
         if not self._bar.disable:

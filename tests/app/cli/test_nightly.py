@@ -1,6 +1,7 @@
 """Nights of a small repository. Its effects are far beyond its threshold, which is far beyond any noise."""
 
 import io
+import os
 import signal
 import subprocess
 
@@ -40,6 +41,13 @@ def net(products, last_op="Neg"):
 def repository(tmp_path):
     files = {"fusewatch.toml": CONFIG, "inputs.npz": npz(t0=X), "outputs.npz": npz(y=-X)}
     return make_repository(tmp_path / "repository", files | net(20))
+
+
+def test_a_night_prints_its_table_on_a_terminal(repository):
+    command = ["script", "--quiet", "--return", "--command", f"{FUSEWATCH} nightly", "/dev/null"]
+    variables = os.environ | {"TERM": "xterm"}
+    done = subprocess.run(command, cwd=repository, env=variables, capture_output=True, text=True)
+    assert done.returncode == 0 and "Verdict" in done.stdout, done.stdout
 
 
 def alerts(repository):
