@@ -21,7 +21,7 @@ PREINSTALLED = f"""
 
 
 class Pipelines:
-    """Each job gets a fresh clone, and the stand-in gets its status and its artifacts."""
+    """Each job starts with nothing but its commit and its cache, and the stand-in gets its status and its artifacts."""
 
     def __init__(self, gitlab, folder):
         assert GITLAB_CI_LOCAL.exists() and shutil.which("rsync"), "Install the tools, as .ci/run does."
@@ -49,7 +49,9 @@ class Pipelines:
 
     def run(self, job, **variables):
         """Returns whether the job succeeded."""
-        done = self._call(job, "--manual", job, **variables)
+        # For a job with an image it would be under /builds, even with the shell executor.
+        folder = self._clone / ".gitlab-ci-local/builds" / job
+        done = self._call(job, "--manual", job, CI_PROJECT_DIR=folder, **variables)
         self.log = done.stdout + done.stderr
         # The exit status is 0 for a job that may fail.
         succeeded = f" PASS  {job}" in self.log
@@ -62,10 +64,13 @@ class Pipelines:
 
     def _call(self, *arguments, **variables):
         remote = f"{self._gitlab.project_url}.git".replace("://", f"://gitlab-ci-token:{JOB_TOKEN}@")
-        shutil.rmtree(self._clone, ignore_errors=True)
-        git(self._folder, "clone", self.repository, self._clone)
+        if not self._clone.exists():
+            git(self._folder, "clone", self.repository, self._clone)
+            git(self._clone, "remote", "set-url", "origin", remote)
+        git(self._clone, "fetch", self.repository, self.variables["CI_COMMIT_SHA"])
         git(self._clone, "checkout", "--detach", self.variables["CI_COMMIT_SHA"])
-        git(self._clone, "remote", "set-url", "origin", remote)
+        for name in ("artifacts", "builds"):
+            shutil.rmtree(self._clone / ".gitlab-ci-local" / name, ignore_errors=True)
         (self._clone / ".gitlab-ci-local-variables.yml").write_text(json.dumps(self.settings))
         usual = {
             "CI_PROJECT_URL": self._gitlab.project_url,

@@ -129,12 +129,13 @@ def test_only_our_schedule_measures_a_night(project):
 
 
 def test_nights_an_alert_and_its_triage_reach_the_branch_and_the_pages(project):
-    project.set_up(pages=PAGES)
+    project.set_up(pages=True)
     project.for_main()
     project.passes(NIGHTLY, SAVE)
     project.push(SLOW, "main")
     project.for_main()
     project.fails(NIGHTLY, "New in group")
+    assert "imported cache" in project.log and f"Checking out {project.base[:12]}" not in project.log
     assert b"`fusewatch-triage`" in project.artifacts["fusewatch-summary.md"]
     project.passes(SAVE)
     [alert] = project.history("alerts", "list")["alerts"]
@@ -142,7 +143,7 @@ def test_nights_an_alert_and_its_triage_reach_the_branch_and_the_pages(project):
     project.passes(TRIAGE, FUSEWATCH_ALERT=alert["id"], FUSEWATCH_NOTE="--db is; not a flag")
     [alert] = project.history("alerts", "list")["alerts"]
     assert (alert["state"], alert["note"]) == ("acknowledged", "--db is; not a flag")
-    assert not PAGES or "fusewatch-site/index.html" in project.artifacts
+    assert "fusewatch-site/index.html" in project.artifacts
 
 
 def test_a_night_out_of_time_is_saved_and_a_lost_history_starts_afresh_only_when_told(project):
@@ -159,6 +160,3 @@ def test_a_night_out_of_time_is_saved_and_a_lost_history_starts_afresh_only_when
     project.fails(NIGHTLY, "FUSEWATCH_AFRESH with today's date", FUSEWATCH_AFRESH="2020-01-01")
     project.fails(SAVE, "fusewatch-pack.jsonl")
     project.passes(NIGHTLY, FUSEWATCH_AFRESH=f"{datetime.now(UTC):%F}")
-
-
-PAGES = False
