@@ -93,6 +93,7 @@ def _result(history: History, stored: Stored, point: Point | None) -> dict[str, 
         # Against an old side that is well, and against one that is just as wrong.
         "accuracy": [accuracy, alike],
         "stored": [row.accuracy, row.doubt],
+        "undownloaded": row.unmeasured == "undownloaded",
         "failedStep": result.failure and (result.failed_step or "unknown"),
         "wrong": {
             fingerprint(check.name, check.fault, check.fault not in ("values", "error") and check.detail): (

@@ -105,6 +105,7 @@ function fusewatchCompare(rules, oldNight, newNight, laterNight) {
   function compareStatus(row, now) {
     if (row.accuracy === "error") return marks.speed.error;
     if (row.accuracy === "failed" && row.speed !== "error") return marks.accuracy.failed.with(1, row.speed === "slower" ? "slower, failed" : "failed");
+    if (row.isUndownloaded && !row.isAbsent) return marks.undownloaded;
     const speed = row.isAbsent ? marks.absent : row.speed === "slower" && !now.gate.includes("rate") ? marks.ungated : marks.speed[row.speed];
     const labels = (list) => list.slice(0, marks.named).map(({ label }) => label).join(" and ") + (list.length > marks.named ? " and more" : "");
     const isUnsure = row.unsure.length && !["slower", "unsure"].includes(row.speed);
@@ -120,16 +121,19 @@ function fusewatchCompare(rules, oldNight, newNight, laterNight) {
     const speed = !now ? "removed" : !old ? "added" : old.rate ? "error" : "skipped";
     const row = { old, now, speed, accuracy, rateOld: old?.rate, threshold: known.threshold, isUnmeasured: !now?.rate };
     Object.assign(row, { doubt: now?.stored[0] === accuracy ? now.stored[1] : null, reasons: [], costs: [], worse: [], unsure: [] });
+    if (now && (now.rate ? old?.undownloaded && accuracy === "fixed" : now.undownloaded)) {
+      Object.assign(row, { speed: "skipped", accuracy: "skipped", doubt: "unchecked", isUndownloaded: true, isUnmeasured: true });
+    }
     const [lacking, other] = now ? [oldNight, newNight] : [newNight, oldNight];
     if (old?.rate && now?.rate) judgeRate(row, old, now);
     else if (!(old && now) && (!lacking.complete || ![null, other.filter].includes(lacking.filter))) Object.assign(row, { speed: "skipped", isAbsent: true, isUnmeasured: true });
     if (row.diff !== undefined) judgeCosts(row, old, now);
-    row.fails = row.speed === "error" || ["failed", "error"].includes(accuracy);
+    row.fails = row.speed === "error" || ["failed", "error"].includes(row.accuracy);
     const isRed = row.fails || row.worse.length || (row.speed === "slower" && now.gate.includes("rate"));
     const isOpen = row.doubt || row.unsure.length || ["slower", "unsure", "removed", "faster"].includes(row.speed);
     row.verdict = isRed ? "regressed" : isOpen ? "check" : "ok";
     row.compare = compareStatus(row, now);
-    row.tolerance = row.doubt ? [marks.doubt[row.doubt][0], marks.accuracy[accuracy][1], "doubt"] : marks.accuracy[accuracy];
+    row.tolerance = row.doubt ? [marks.doubt[row.doubt][0], marks.accuracy[row.accuracy][1], "doubt"] : marks.accuracy[row.accuracy];
     return row;
   }
 

@@ -45,7 +45,13 @@ def marks_by_name() -> dict[str, object]:
         "doubt": marks.DOUBT,
         "verdict": marks.VERDICT,
     }
-    return {**statuses, "ungated": marks.UNGATED, "absent": marks.NOT_MEASURED, "named": marks.COSTS_NAMED}
+    return {
+        **statuses,
+        "ungated": marks.UNGATED,
+        "absent": marks.NOT_MEASURED,
+        "undownloaded": marks.NOT_DOWNLOADED,
+        "named": marks.COSTS_NAMED,
+    }
 
 
 def summary(site: Site, run: Run, tests: dict[str, str]) -> dict[str, object]:

@@ -191,6 +191,10 @@ def generate(nights, chance):
         yardstick += event in ("move", "untied")
         cpu = {"X": "Y", "Y": "X"}[cpu] if event == "machine" else cpu
         rows = [row(case, event != "alone") for case in ("ab" if event in ("gap", "gone") else "abc")]
+        if len(runs) % 9 == 4:
+            outage = {"speed": "skipped", "accuracy": "skipped", "doubt": "unchecked", "rate_old": None}
+            failure = {"failure": "no download", "failed_step": "preparing"}
+            rows[1] = nightly_row(None, "b", new=failure, unmeasured="undownloaded", **outage)
         rows[0] = rows[0].model_copy(update={"id": "resnet/fused", "case": "resnet"})
         runs.append(nights.store(*rows, cpu=cpu, complete=event != "gap").run)
         if event == "dip":
@@ -229,3 +233,4 @@ def test_the_browser_compares_any_two_nights_as_the_server_does(browser, tmp_pat
                 assert page.evaluate(READ_TABLE, [old, new]) == [verdict, lines], (old, new)
                 seen |= {word for line in lines for word in " ".join(line[-2:]).split()}
     assert {"slower", "faster", "same", "unsure", "worse", "failed", "error", "skipped", "FIXED"} <= seen
+    assert "downloaded" in seen
