@@ -1,31 +1,45 @@
-"""The workflows for GitHub and Gitea."""
+"""The workflows for GitHub Actions."""
 
 import json
-import textwrap
+import re
 from pathlib import Path
+from urllib.parse import urlsplit
+
+from jinja2 import Environment, FunctionLoader, StrictUndefined
 
 from fusewatch.app.scaffold.files import read_template
 from fusewatch.app.scaffold.source import is_action
+from fusewatch.runner.builds.git import origin_url
 
 WORKFLOWS = ("fusewatch-measure.yml", "fusewatch-comment.yml", "fusewatch-nightly.yml")
-_STEP_INDENT = " " * 6
+PAGES_WORKFLOW = "fusewatch-pages.yml"
+# A name without a dot is an alias in somebody's SSH settings.
+_CLOUD = re.compile(r"(.+\.)?github\.com(-.+)?|.+\.ghe\.com|[\w-]*")
+
+# Jinja's usual braces belong to GitHub's expressions and to the shell.
+_TEMPLATES = Environment(
+    loader=FunctionLoader(read_template),
+    line_statement_prefix="#%",
+    variable_start_string="<%",
+    variable_end_string="%>",
+    keep_trailing_newline=True,
+    undefined=StrictUndefined,
+)
 
 
-def workflow_files(source: str | None) -> dict[Path, str]:
+def workflow_files(source: str | None, pages: bool = False) -> dict[Path, str]:
     """Renders the workflows. With no source, they read the repository variable FUSEWATCH_SOURCE."""
-    steps = textwrap.indent(_install_steps(source), _STEP_INDENT)
-    return {
-        Path(".github/workflows", name): read_template(name).replace(f"{_STEP_INDENT}# __INSTALL__\n", steps)
-        for name in WORKFLOWS
+    action = source if source and is_action(source) else None
+    values = {
+        "action": action,
+        # `uses` takes neither a URL nor a variable, so for those action.yml's steps are written out.
+        "url": json.dumps(source) if source and not action else None,
+        "enterprise": is_enterprise_server(),
     }
+    names = (*WORKFLOWS, PAGES_WORKFLOW) if pages else WORKFLOWS
+    return {Path(".github/workflows", name): _TEMPLATES.get_template(name).render(values) for name in names}
 
 
-def _install_steps(source: str | None) -> str:
-    if source and is_action(source):
-        return f"- uses: {source}\n"
-    # `uses` takes neither a URL nor a variable, so these are action.yml's steps, written out.
-    steps = read_template("install-steps.yml")
-    if source:
-        return steps.replace("__SOURCE__", json.dumps(source))
-    steps = steps.replace("__SOURCE__", "${{ vars.FUSEWATCH_SOURCE }}")
-    return read_template("require-variable-step.yml") + steps
+def is_enterprise_server() -> bool:
+    """Tells by `origin`. Such a server runs only the artifact actions that github.com refuses to load."""
+    return not _CLOUD.fullmatch(urlsplit(origin_url() or "").netloc.lower())

@@ -25,7 +25,7 @@ from fusewatch.runner.builds.git import (
     resolve_commit,
 )
 from fusewatch.runner.builds.indexes import FIRST_MATCH, extra_indexes_are_partial
-from fusewatch.runner.builds.steps import installer_variables, run_step
+from fusewatch.runner.builds.steps import StepError, installer_variables, run_step
 from fusewatch.runner.cache import Recipe, open_cached
 from fusewatch.runner.config.loading import CONFIG_NAME, MAX_CONFIG_BYTES, parse_toml, validate_config
 from fusewatch.runner.config.schema import BuildSettings
@@ -88,7 +88,15 @@ def _check_out(source: Path, commit: str, target: Path) -> None:
             git("config", "--", key, without_credentials(absolute))
     # Many packages take their version from `git describe`.
     git("fetch", "--quiet", "--no-recurse-submodules", source, "refs/tags/*:refs/tags/*", commit)
-    git("checkout", "--quiet", "--detach", "--no-recurse-submodules", commit)
+    try:
+        git("checkout", "--quiet", "--detach", "--no-recurse-submodules", commit)
+    except StepError as error:
+        # A pointer in a model's place would make that side fail, and the other pass as a repair.
+        if "smudge filter lfs failed" not in error.log:
+            raise
+        cause = f"A file of {commit[:12]} in Git LFS could not be fetched"
+        remedy = f"Run `git lfs fetch origin {commit}` first, in a step that may read the repository"
+        raise StepError(f"{cause}. {remedy}", error.log) from error
     if (target / ".gitmodules").exists():
         # The user's own copy of a submodule needs no network, and may hold commits that were never pushed.
         for path, pinned in _submodules(source, commit):

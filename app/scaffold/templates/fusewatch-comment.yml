@@ -20,15 +20,32 @@ concurrency:
 
 jobs:
   comment:
-    # After a job that failed there is no result, and the status says so rather than stay missing.
+    # After a job that failed or timed out there is no result, and the status says so rather than stay missing.
     if: >-
       contains(fromJSON('["pull_request", "merge_group"]'), github.event.workflow_run.event) &&
-      contains(fromJSON('["success", "failure", "timed_out"]'), github.event.workflow_run.conclusion)
+      contains(fromJSON('["success", "failure", "cancelled", "timed_out", "startup_failure"]'),
+      github.event.workflow_run.conclusion)
     runs-on: ubuntu-latest
     timeout-minutes: 30
     steps:
-      # __INSTALL__
+#% include "install-steps.yml"
       # The pull request decides what the artifact holds, so it gets a folder from which nothing is run.
+#% if enterprise
+      - name: Download the result
+        if: github.event.workflow_run.conclusion == 'success'
+        shell: bash
+        env:
+          TOKEN: ${{ github.token }}
+          RUN: ${{ github.event.workflow_run.id }}
+        run: |
+          get() { curl --fail --silent --show-error --location --retry 3 --header @- "$@" <<< "Authorization: Bearer $TOKEN"; }
+          archive=$(get "$GITHUB_API_URL/repos/$GITHUB_REPOSITORY/actions/runs/$RUN/artifacts?name=fusewatch-result" |
+            jq --exit-status --raw-output '.artifacts | max_by(.id).archive_download_url')
+          mkdir "$RUNNER_TEMP/untrusted-artifact" && cd "$RUNNER_TEMP/untrusted-artifact"
+          ulimit -f 65536 # KiB
+          get "$archive" --output result.zip
+          unzip -p result.zip '*.json' > fusewatch-result.json
+#% else
       - uses: actions/download-artifact@v7
         if: github.event.workflow_run.conclusion == 'success'
         with:
@@ -36,6 +53,7 @@ jobs:
           path: ${{ runner.temp }}/untrusted-artifact
           run-id: ${{ github.event.workflow_run.id }}
           github-token: ${{ github.token }}
+#% endif
       # Add `--dashboard URL` for a link to your dashboard, and the `--zoo` of `fusewatch pr` if it has one.
       - name: Post
         env:

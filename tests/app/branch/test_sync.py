@@ -2,7 +2,6 @@
 
 import lzma
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime
 
 import pytest
 
@@ -10,36 +9,12 @@ from fusewatch.app.branch import sync
 from fusewatch.app.branch.packs import push_pack, write_pack
 from fusewatch.app.branch.remote import Branch, RemoteError
 from fusewatch.db.document import Pin, Shard
-from fusewatch.db.document.edit import Edit
 from fusewatch.db.errors import InputError
 from fusewatch.runner.history.alerts import update_alerts
+from support.histories import BROKEN, contents, repair, triage, with_an_alert
 from support.nights import Nights, nightly_row
 from support.repositories import commit, git
 from support.runs import MACHINE, make_row, make_run
-
-BROKEN = {"speed": "error", "accuracy": "error"}
-
-
-def contents(database):
-    with database.snapshot() as snapshot:
-        return list(snapshot.runs), sorted(snapshot.edits, key=lambda edit: edit.at), snapshot.alerts
-
-
-def triage(database, state, note=None):
-    with database.writing_alerts() as writer:
-        writer.triage(database.alerts()[-1].id, state, note, None)
-
-
-def repair(database, action, subject, new_name=None):
-    database.edit_history([Edit(action=action, subject=subject, new_name=new_name, at=datetime.now(UTC))])
-    update_alerts(database)
-
-
-def with_an_alert(database):
-    nights = Nights(database)
-    nights.play(2, nightly_row())
-    nights.play(1, nightly_row(None, **BROKEN))
-    return nights
 
 
 def story(nights, between):

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from fusewatch.db.errors import InputError
+from fusewatch.db.errors import InputError, JobError
 from fusewatch.runner.builds.commits import open_checkout
 from fusewatch.runner.builds.git import is_tracked
 from support.repositories import commit, git, make_repository
@@ -107,6 +107,16 @@ def test_large_files_are_real_and_not_pointers(repository, tmp_path, monkeypatch
         assert (checkout.folder / "a.onnx").read_text() == "weights"
         assert git(checkout.folder, "ls-files", "--others") == ""
     assert contents(Path.cwd()) == before
+
+
+@pytest.mark.skipif(not shutil.which("git-lfs"), reason="Git LFS is not installed")
+def test_a_large_file_that_cannot_be_had_is_an_error_that_says_how_to_fetch_it(repository, tmp_path):
+    git(repository, "lfs", "install", "--local")
+    head = commit(repository, {".gitattributes": "*.onnx filter=lfs -text\n", "a.onnx": "weights"})
+    git(repository, "remote", "add", "origin", tmp_path / "gone")
+    shutil.rmtree(repository / ".git/lfs/objects")
+    with pytest.raises(JobError, match=f"Run `git lfs fetch origin {head}` first"), open_checkout("HEAD"):
+        pass
 
 
 def test_no_credentials_are_saved(repository):
