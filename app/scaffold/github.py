@@ -5,9 +5,7 @@ import re
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from jinja2 import Environment, FunctionLoader, StrictUndefined
-
-from fusewatch.app.scaffold.files import read_template
+from fusewatch.app.scaffold.files import render_template
 from fusewatch.app.scaffold.source import is_action
 from fusewatch.runner.builds.git import origin_url
 
@@ -15,16 +13,6 @@ WORKFLOWS = ("fusewatch-measure.yml", "fusewatch-comment.yml", "fusewatch-nightl
 PAGES_WORKFLOW = "fusewatch-pages.yml"
 # A name without a dot is an alias in somebody's SSH settings.
 _CLOUD = re.compile(r"(.+\.)?github\.com(-.+)?|.+\.ghe\.com|[\w-]*")
-
-# Jinja's usual braces belong to GitHub's expressions and to the shell.
-_TEMPLATES = Environment(
-    loader=FunctionLoader(read_template),
-    line_statement_prefix="#%",
-    variable_start_string="<%",
-    variable_end_string="%>",
-    keep_trailing_newline=True,
-    undefined=StrictUndefined,
-)
 
 
 def workflow_files(source: str | None, pages: bool = False) -> dict[Path, str]:
@@ -37,7 +25,7 @@ def workflow_files(source: str | None, pages: bool = False) -> dict[Path, str]:
         "enterprise": is_enterprise_server(),
     }
     names = (*WORKFLOWS, PAGES_WORKFLOW) if pages else WORKFLOWS
-    return {Path(".github/workflows", name): _TEMPLATES.get_template(name).render(values) for name in names}
+    return {Path(".github/workflows", name): render_template(name, **values) for name in names}
 
 
 def is_enterprise_server() -> bool:
