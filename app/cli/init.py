@@ -28,7 +28,7 @@ def init(
         Literal["github", "gitlab"] | None,
         Option(
             "--forge",
-            help="Whose pipeline to write. Gitea runs GitHub's.",
+            help="Whose pipeline to write.",
             show_default="by the remote `origin`, else by .gitlab-ci.yml",
         ),
     ] = None,
@@ -92,6 +92,8 @@ def init(
         lines.append(_STILL_TO_WRITE.format(name=projects[0].name))
     if written:
         lines += [_FIRST_STEP, gitlab.NEXT_STEPS if is_gitlab else _GITHUB_STEPS]
+        if pages and not is_gitlab:
+            lines.append("  4. In Settings, Pages, choose GitHub Actions as the source.")
     print_text("".join(f"{line}\n" for line in log_lines("\n".join(lines))))
 
 
