@@ -7,6 +7,8 @@ import subprocess
 from datetime import UTC, datetime
 from pathlib import Path
 
+import yaml
+
 from support.commands import FUSEWATCH
 from support.gitlab_stand_in import JOB_TOKEN, PROJECT, TOKEN
 from support.repositories import git
@@ -21,7 +23,7 @@ PREINSTALLED = f"""
 
 
 class Pipelines:
-    """Each job starts with nothing but its commit and its cache, and the stand-in gets its status and its artifacts."""
+    """Each job starts with only its commit and its cache. The stand-in gets its status and artifacts."""
 
     def __init__(self, gitlab, folder):
         assert GITLAB_CI_LOCAL.exists() and shutil.which("rsync"), "Install the tools, as .ci/run does."
@@ -46,6 +48,12 @@ class Pipelines:
         done = self._call("--list-json")
         assert done.returncode == 0, done.stdout + done.stderr
         return {job["name"]: job["when"] for job in json.loads(done.stdout) if job["when"] != "never"}
+
+    def configuration(self):
+        """The pipeline with its includes, defaults and `extends` worked in."""
+        done = self._call("--preview")
+        assert done.returncode == 0, done.stdout + done.stderr
+        return yaml.safe_load(done.stdout)
 
     def run(self, job, **variables):
         """Returns whether the job succeeded."""

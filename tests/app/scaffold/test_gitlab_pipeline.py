@@ -103,6 +103,16 @@ def test_nothing_is_built_while_every_job_gets_the_token(project):
     project.fails(NIGHTLY, "environment scope")
 
 
+def test_nothing_of_a_build_reaches_a_job_with_the_token(project):
+    project.set_up(pages=True, own_lines="default:\n  cache: {paths: [built]}\n")
+    project.for_main()
+    jobs = project.configuration()
+    assert {name for name, job in jobs.items() if "environment" in job} == {COMMENT, SAVE, TRIAGE}
+    for job in map(jobs.get, (COMMENT, SAVE, TRIAGE)):
+        assert job["variables"]["GIT_STRATEGY"] == "none" and not job.get("cache")
+        assert not any(need["artifacts"] for need in job["needs"])
+
+
 def test_a_job_installs_fusewatch_from_its_source(project, tmp_path):
     wheel, about = tmp_path / "fusewatch-0-py3-none-any.whl", "fusewatch-0.dist-info"
     with zipfile.ZipFile(wheel, "w") as archive:
