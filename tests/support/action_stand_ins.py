@@ -44,19 +44,16 @@ def download():
 
 
 def restore():
-    exact, prefix = STORE / "caches" / given("key"), given("restore-keys", given("key"))
-    found = [exact] if exact.exists() else sorted(STORE.glob(f"caches/{prefix}*"), key=os.path.getmtime)
-    if found:
-        shutil.copytree(found[-1], given("path").split("\n")[0], symlinks=True)
-    output("cache-hit", str(exact.exists()).lower())
+    """Builds know their own path, which act changes for each job, so all jobs share one folder of them."""
+    if (path := Path(given("path").split("\n")[0])).name == "builds":
+        (STORE / "fusewatch-cache").mkdir(exist_ok=True)
+        path.parent.symlink_to(STORE / "fusewatch-cache")
+    output("cache-hit", str((STORE / "caches" / given("key")).exists()).lower())
     output("cache-primary-key", given("key"))
 
 
 def save():
-    """An entry is never replaced. Only the names of its folders are kept, since each job has other paths."""
-    if not (entry := STORE / "caches" / given("key")).exists():
-        for folder in Path(given("path").split("\n")[0]).glob("*/"):
-            (entry / folder.name).mkdir(parents=True)
+    (STORE / "caches" / given("key")).mkdir(parents=True, exist_ok=True)
 
 
 match sys.argv[1:]:
