@@ -48,7 +48,12 @@ def shared_files(site: Site, nights: list[Run]) -> dict[str, object]:
         "doubt": marks.DOUBT,
         "verdict": marks.VERDICT,
     }
-    others = {"ungated": marks.UNGATED, "absent": marks.NOT_MEASURED, "named": marks.COSTS_NAMED}
+    others = {
+        "ungated": marks.UNGATED,
+        "absent": marks.NOT_MEASURED,
+        "undownloaded": marks.NOT_DOWNLOADED,
+        "named": marks.COSTS_NAMED,
+    }
     commits = {
         run.run: {
             "zoo": run.zoo,
