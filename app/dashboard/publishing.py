@@ -31,14 +31,17 @@ from fusewatch.app.dashboard.pages import cases, compare, nights
 from fusewatch.app.dashboard.routes import ROUTES, page_at, route_at, section_of
 from fusewatch.app.dashboard.site import Page, Query, Site, collect_garbage_seldom, query_string
 from fusewatch.db import Database
-from fusewatch.db.document import Run
+from fusewatch.db.document import Comparison, Run
 from fusewatch.db.document.base import fingerprint
+from fusewatch.db.document.run import HISTORY_KINDS
 from fusewatch.db.errors import InputError, JobError
 from fusewatch.runner.history.frame import History
 
 # Lists what was written, so that the next time can remove what no longer belongs, and nothing else.
 MANIFEST = "fusewatch-files.txt"
 MOST_PROCESSES = 8
+# A quotation may be cut short, so it is known by this many characters.
+QUOTE_START = 40
 # In characters. A longer one is compressed, to a tenth.
 LONGEST_TABLE = 40_000
 _SCRIPTS = ("compare", "dashboard", "overview", "nights", "published")
@@ -91,7 +94,7 @@ class StaticSite(Site):
     def read_run(self, name: str) -> Run:
         run = super().read_run(name)
         for row in () if self._with_logs else run.rows:
-            row.old.log = row.new.log = None
+            _remove_logs(row)
         return run
 
     def address(self, path: str, **query: object) -> str:
@@ -105,6 +108,10 @@ class StaticSite(Site):
     def file_address(self, name: str) -> str:
         return name.removeprefix("assets/")
 
+    def can_compare(self, run: Run) -> bool:
+        is_excluded = run.run in self._history.reader.repairs.excluded
+        return run.kind in HISTORY_KINDS and run.state != "running" and not is_excluded
+
     def chooser_address(self, **query: object) -> str:
         return _NIGHTS_PAGE + query_string(query)
 
@@ -117,6 +124,17 @@ class StaticSite(Site):
 
     def summary_address(self, run: str) -> str:
         return f"night-{fingerprint(run)}.data"
+
+
+def _remove_logs(row: Comparison) -> None:
+    for side in (row.old, row.new):
+        # The failure of a process that died quotes its last words.
+        for line in (side.log or "").strip().splitlines()[-1:]:
+            quoted = re.compile(re.escape(line.strip()[:QUOTE_START]) + ".*", re.DOTALL)
+            side.failure, row.message = (
+                each and quoted.sub("see its log", each) for each in (side.failure, row.message)
+            )
+        side.log = None
 
 
 class _Writer:

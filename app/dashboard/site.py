@@ -116,6 +116,10 @@ class Site:
         """Where the page of a comparison gets each of the parts that it leaves out at first."""
         return {part: self.address(f"/compare/{part}", **sides) for part in parts}
 
+    def can_compare(self, run: Run) -> bool:
+        """Whether the page at `chooser_address` takes the run as a side."""
+        return True
+
     def chooser_address(self, **query: object) -> str:
         """The page that compares whichever two runs the browser adds to the address."""
         return self.address("/compare", **query)

@@ -280,6 +280,12 @@ class HistoryReader:
             query = query.where(tuple_(runs.c.dated_at, runs.c.id) <= _place(last))
         return self._found(query.order_by(*NEWEST_FIRST).limit(count))[::-1]
 
+    def spanned(self, earlier: DatedRun, later: DatedRun, count: int) -> list[DatedRun]:
+        """The last runs of the later one's kind and zoo since the earlier, newest first, excluded or not."""
+        own = (runs.c.kind == later.document.kind, runs.c.zoo == later.document.zoo)
+        within = (runs.c.dated_at > earlier.at, tuple_(runs.c.dated_at, runs.c.id) <= _place(later))
+        return self._found(select(runs.c.id).where(*own, *within).order_by(*NEWEST_FIRST).limit(count))
+
     def after(self, kinds: Collection[str], last: DatedRun, count: int) -> list[DatedRun]:
         later = tuple_(runs.c.dated_at, runs.c.id) > _place(last)
         query = select(runs.c.id).where(*self._counted(kinds), runs.c.zoo == last.document.zoo, later)

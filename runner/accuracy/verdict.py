@@ -57,9 +57,12 @@ def _is_worse(new: OutputCheck, old: OutputCheck | None) -> bool:
         return True
     if new.fault == "error":
         return False
-    # Beside a fault that both sides have, errors within the limits are no news.
-    values_are_out = new.fault == "values" or (new.element_error or 0) > 1 or _rms(new) > (new.rms_limit or 0)
-    return values_are_out and _rms(new) > WORSE_FACTOR * _rms(old)
+    return values_are_out(new) and _rms(new) > WORSE_FACTOR * _rms(old)
+
+
+def values_are_out(check: OutputCheck) -> bool:
+    """Beside another fault, such as a shape, the errors may be within their limits."""
+    return check.fault == "values" or (check.element_error or 0) > 1 or _rms(check) > (check.rms_limit or 0)
 
 
 def _rms(check: OutputCheck) -> float:

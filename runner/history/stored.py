@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from fusewatch.db.document import Accuracy, Comparison, Machine, OutputCheck, Result, Run, Speed
 from fusewatch.db.document.comparison import NO_BUILD, is_failure
-from fusewatch.db.document.run import Pin
+from fusewatch.db.document.run import NIGHTLY_KINDS, Pin
 from fusewatch.db.errors import InputError
 from fusewatch.runner.accuracy.verdict import judge_outputs
 from fusewatch.runner.history.frame import UNFUSED
@@ -73,6 +73,15 @@ def explain_command(row: Comparison, run: Run, old_run: Run | None = None) -> st
     else:
         old_pin = old_run.rebuild if old_run else run.yardstick
         old, new = _build_names((row.old, old_pin), (row.new, run.rebuild))
+        if (
+            run.kind in NIGHTLY_KINDS
+            and not old_run
+            and row.old.commit
+            and row.old.runtime == row.new.runtime
+        ):
+            # One release, so it is the commits' models that differ.
+            old = f"git:{row.old.commit:.12}"
+            new = f"git:{run.rebuild.commit:.12}" if run.rebuild and run.rebuild.commit else new
         sides = ["--old", old, "--new", new, "--variant", row.new.variant]
     by_cost = costs and not is_failure(row.speed, row.accuracy) and row.speed != "slower"
     return command_for(row, "explain", *sides, *(["--metric", costs[0]] if by_cost else []))

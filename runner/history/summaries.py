@@ -12,7 +12,7 @@ from dataclasses import asdict
 from fusewatch.db.document import Run
 from fusewatch.db.document.base import fingerprint
 from fusewatch.db.document.metrics import COSTS, METRICS, MODEL_SIZE, RATE
-from fusewatch.runner.accuracy.verdict import WORSE_FACTOR
+from fusewatch.runner.accuracy.verdict import WORSE_FACTOR, values_are_out
 from fusewatch.runner.history.compare import (
     DEFAULT_RATE_DRIFT,
     DEFAULT_RATIO_DRIFT,
@@ -81,6 +81,14 @@ def _result(history: History, stored: Stored, point: Point | None) -> dict[str, 
     summary: dict[str, object] = {
         "row": fingerprint(row.id),
         "name": [history.reader.repairs.name_of(row.case), row.batch or 1, result.variant],
+        "batch": row.batch,
+        # What tells it from a namesake.
+        "spelt": " ".join(
+            [
+                row.precision or "",
+                *(f"{name}={'x'.join(map(str, shape))}" for name, shape in row.shapes.items()),
+            ]
+        ),
         "workload": fingerprint(row.precision, row.shapes),
         "model": fingerprint(result.model_id, result.free_dims),
         "machine": [stored.machine.kind, stored.machine.cpu],
@@ -96,9 +104,12 @@ def _result(history: History, stored: Stored, point: Point | None) -> dict[str, 
         "undownloaded": row.unmeasured == "undownloaded",
         "failedStep": result.failure and (result.failed_step or "unknown"),
         "wrong": {
-            fingerprint(check.name, check.fault, check.fault not in ("values", "error") and check.detail): (
-                check.rms_error
-            )
+            fingerprint(check.name): {
+                "fault": check.fault,
+                "detail": fingerprint(check.detail),
+                "error": check.rms_error,
+                "valuesAreOut": values_are_out(check),
+            }
             for check in stored.outputs
             if not (check.passed or check.unstable)
         },

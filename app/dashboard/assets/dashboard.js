@@ -95,7 +95,7 @@ const fusewatch = (() => {
 
   function pointClicked({ customdata, curveNumber, pointNumber }) {
     if (page.figure.layout.meta.click === "open") return go(customdata);
-    if (customdata) go(afterChoosing(customdata, page.figure.data[curveNumber].x[pointNumber])[1]);
+    if (customdata && one("#chooser")) go(afterChoosing(customdata, page.figure.data[curveNumber].x[pointNumber])[1]);
   }
 
   function loadPlotly() {
@@ -133,7 +133,7 @@ const fusewatch = (() => {
     life = new AbortController();
     document.title = `${page.title} · Fusewatch`;
     for (const link of all("#sections a")) link.ariaCurrent = link.dataset.section === page.section ? "page" : null;
-    if (Object.keys(page.pinned ?? {}).length) history.replaceState(null, "", withKeys(location.href, page.pinned));
+    if (Object.keys(page.pinned ?? {}).length) go(withKeys(location.href, page.pinned), "replaceState");
     one("#chart").hidden = !page.figure;
     // Plotly loads late. Without its room kept, what is below would jump from under the pointer.
     one("#chart").style.height = `${page.figure?.layout.height}px`;
@@ -174,11 +174,12 @@ const fusewatch = (() => {
     if (!link || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
     event.preventDefault();
     if (self.isServed && link.pathname !== location.pathname) scrollTo(0, 0);
-    go(link.href);
+    if (link.href !== location.href) go(link.href);
+    else self.refresh();
   });
   watchSearch(one("#find-case"));
 
-  // `redraw` is for whoever holds the chart to set.
-  const self = { isServed: false, redraw() {}, one, all, withKeys, go, show, adjusted, pointClicked, loadPlotly };
+  // `redraw` and `refresh` are for whoever holds the chart and the page to set.
+  const self = { isServed: false, redraw() {}, refresh: () => location.reload(), one, all, withKeys, go, show, adjusted, pointClicked, loadPlotly };
   return self;
 })();

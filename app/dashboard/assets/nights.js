@@ -98,7 +98,11 @@ function fusewatchCompare(rules, oldNight, newNight, laterNight) {
     if (now.failedStep) return old?.failedStep === now.failedStep ? again : fresh;
     if (fresh === "passed") return old && (old.failedStep || Object.keys(old.wrong).length) ? "fixed" : fresh;
     const wrong = Object.entries(now.wrong);
-    const isAlike = ([key, error]) => key in old.wrong && !((error ?? Infinity) > rules.worseFactor * (old.wrong[key] ?? Infinity));
+    const isAlike = ([name, { fault, detail, error, valuesAreOut }]) => {
+      const before = old.wrong[name];
+      if (!before || (fault !== "values" && (fault !== before.fault || (fault !== "error" && detail !== before.detail)))) return false;
+      return fault === "error" || !valuesAreOut || !((error ?? Infinity) > rules.worseFactor * (before.error ?? Infinity));
+    };
     return old && (wrong.length ? wrong.every(isAlike) : ["failed", "known"].includes(old.stored[0])) ? again : fresh;
   }
 
@@ -156,7 +160,7 @@ async function fusewatchNights(page, readData) {
   const copyOf = (id) => one(id).content.firstElementChild.cloneNode(true);
   const element = (tag, textContent) => Object.assign(document.createElement(tag), { textContent });
   let shown = null;
-  // The options of the nights from the later side back to the earlier.
+  // The options of the later night and of the earlier.
   let range = [];
 
   function interval(ends, threshold) {
@@ -171,17 +175,17 @@ async function fusewatchNights(page, readData) {
     cell.classList.add(tone);
   }
 
-  function lineOf(row, tests, hasPairs) {
+  function lineOf(row, test, hasPairs) {
     const [line, known] = [copyOf("#row"), row.now ?? row.old];
-    const [name, batch, variant] = known.name;
+    const [[name, , variant], batch] = [known.name, known.batch ?? ""];
     const [head, ...cells] = line.rows[0].cells;
     const filters = [row.speed, row.verdict !== "ok" && "flagged", (row.doubt || !["passed", "skipped"].includes(row.accuracy)) && "tolerance"];
     const figures = { new: row.now?.rate ?? "", old: row.rateOld ?? "", diff: row.diff ?? "" };
     Object.assign(line.dataset, { key: known.row, case: name, batch, variant, pair: variant, filters: filters.filter(Boolean).join(" "), ...figures });
     head.firstChild.id = `row-${known.row}`;
-    head.firstChild.prepend(tests[known.row]);
+    head.firstChild.prepend(test);
     head.querySelector("span").textContent = hasPairs ? variant : "";
-    const texts = [batch, rate(row.now?.rate), rate(row.rateOld), row.diff === undefined ? "-" : `${signed(row.diff, 2)}%`, interval(row.interval, row.threshold)];
+    const texts = [known.batch ?? "-", rate(row.now?.rate), rate(row.rateOld), row.diff === undefined ? "-" : `${signed(row.diff, 2)}%`, interval(row.interval, row.threshold)];
     texts.forEach((words, index) => (cells[index].textContent = words));
     const places = { from: -row.threshold, zero: 0, to: row.threshold, diff: row.diff, low: row.interval?.[0] ?? row.diff, high: row.interval?.[1] ?? row.diff };
     for (const [key, percent] of Object.entries(places)) cells[5].style.setProperty(`--${key}`, place(percent ?? 0));
@@ -216,7 +220,9 @@ async function fusewatchNights(page, readData) {
     const variants = [...new Set(rows.map((row) => (row.now ?? row.old).name[2]))].sort();
     const rank = (row) => [["regressed", "check", "ok"].indexOf(row.verdict), row.verdict === "ok" ? 0 : row.fails ? -100 : (row.diff ?? 0)];
     const ordered = rows.toSorted((a, b) => rank(a)[0] - rank(b)[0] || rank(a)[1] - rank(b)[1]);
-    const lines = ordered.map((row) => lineOf(row, (row.now ? newNight : oldNight).tests, variants.length > 1));
+    const namesakes = Map.groupBy(rows, (row) => JSON.stringify((row.now ?? row.old).name));
+    const testOf = (known, night) => (namesakes.get(JSON.stringify(known.name)).length > 1 ? `${known.name[0]} ${known.spelt}` : night.tests[known.row]);
+    const lines = ordered.map((row) => lineOf(row, testOf(row.now ?? row.old, row.now ? newNight : oldNight), variants.length > 1));
     table.querySelector("table").append(...lines);
     for (const button of table.querySelectorAll("[data-show]")) {
       const count = lines.filter((line) => !button.dataset.show || line.dataset.filters.split(" ").includes(button.dataset.show)).length;
@@ -243,13 +249,17 @@ async function fusewatchNights(page, readData) {
   async function listCommits({ target }) {
     if (!target.open) return;
     const nights = await readData(target.dataset.commits);
-    const [later, earlier] = [range[0], range.at(-1)].map((option) => nights[option.value]);
+    const [first, last] = range.map((option) => nights.findIndex(({ run }) => run === option.value));
+    const [later, earlier] = [nights[first], nights[last]];
     const [repository, hash] = range[0].dataset.commit.split("/commit/");
     const titles = new Map();
-    for (const night of range.slice(0, -1).map((option) => nights[option.value]).filter(({ zoo }) => zoo === later.zoo)) {
+    let isCut = false;
+    for (const night of nights.slice(first, last).filter(({ zoo, kind }) => zoo === later.zoo && kind === later.kind)) {
       const end = night.titles.findIndex(([commit]) => commit === earlier.commit);
       for (const [commit, title] of end < 0 ? night.titles : night.titles.slice(0, end)) titles.set(commit, title);
+      isCut ||= end < 0 && night.isCut;
     }
+    one("#commits-cut").hidden = !isCut;
     const lines = [...titles].map(([commit, title]) => {
       const [line, link] = [element("li", ` ${title}`), element(hash ? "a" : "span")];
       link.append(element("code", commit.slice(0, 10)));
@@ -267,20 +277,19 @@ async function fusewatchNights(page, readData) {
     const named = (side) => options.find((each) => each.value === params.get(side));
     const newOption = params.has("new") ? named("new") : options[0];
     const earlier = options.slice(newOption?.index + 1);
-    const oldOption = params.has("old") ? named("old") : (earlier.find((each) => each.dataset.setting === newOption?.dataset.setting) ?? earlier[0] ?? options[0]);
+    const oldOption = params.has("old") ? named("old") : (earlier.find((each) => each.dataset.setting === newOption?.dataset.setting) ?? newOption);
     one("#compared").replaceChildren();
     shown = null;
     if (!oldOption || !newOption) throw new Error("The address names a run that is no night of this site. Choose two above.");
     const pinned = { old: (oldBox.value = oldOption.value), new: (newBox.value = newOption.value) };
-    if (oldOption === newOption) throw new Error("Both sides are the same night. Choose another above.");
+    if (oldOption === newOption) throw new Error(params.has("old") ? "Both sides are the same night. Choose another above." : "No earlier night is like this one. Choose one above.");
     const asked = (shown = `${pinned.old} ${pinned.new}`);
     const [rules, oldNight, newNight] = await Promise.all([form.dataset.rules, oldOption.dataset.summary, newOption.dataset.summary].map(readData));
     if (shown !== asked) return;
     const isForward = oldOption.index > newOption.index;
     const compared = fusewatchCompare(rules, oldNight, newNight, isForward ? newNight : oldNight);
     const title = oldNight.commit && newNight.commit && oldNight.commit !== newNight.commit ? `${newNight.commit} against ${oldNight.commit}` : `${pinned.new} against ${pinned.old}`;
-    const ends = [oldOption.index, newOption.index].sort((a, b) => a - b);
-    range = options.slice(ends[0], ends[1] + 1);
+    range = isForward ? [newOption, oldOption] : [oldOption, newOption];
     Object.assign(one("#commits"), { hidden: !(oldNight.commit && newNight.commit) || oldNight.commit === newNight.commit, open: false });
     [one("h1").textContent, one("#see-old").href, one("#see-new").href] = [title, oldOption.dataset.page, newOption.dataset.page];
     one("#compared").replaceChildren(tableOf(compared, rules, oldNight, newNight));

@@ -62,9 +62,9 @@
   function waited(isWaiting) {
     if (isWaiting !== false) return;
     setTimeout(async () => {
-      if (!shown || view() === shownView) return;
+      if (view() === shownView) return;
       const reply = await fetch(one("#find-case").dataset.cases, { method: "HEAD" }).catch(() => null);
-      if (!reply?.ok) location.reload();
+      if (reply?.status === 401 || (shown && !reply?.ok)) location.reload();
     }, 300);
   }
 

@@ -71,13 +71,17 @@ def titles_of(night: Run) -> dict[str, str]:
     return {each.commit: each.title for each in night.commits} or own
 
 
+def lacks_titles(night: Run) -> bool:
+    return night.commit_count is None or night.commit_count > len(night.commits)
+
+
 def read_range(reader: HistoryReader, earlier: DatedRun, later: DatedRun) -> Range | None:
     start, end = earlier.document.commit, later.document.commit
     if not (start and end) or start == end or earlier.at >= later.at:
         return None
-    nights = reader.up_to([later.document.kind], later.document.zoo, later, COMMITS_LISTED)
-    titles, is_cut = {}, nights[0].at > earlier.at if nights else True
-    for night in (each.document for each in reversed(nights) if each.at > earlier.at):
+    nights = reader.spanned(earlier, later, COMMITS_LISTED)
+    titles, is_cut = {}, len(nights) == COMMITS_LISTED
+    for night in (each.document for each in nights):
         listed = titles_of(night)
         # A night that found no new commit, or ran beside another, lists some from before the range.
         for commit, title in listed.items():
@@ -85,7 +89,7 @@ def read_range(reader: HistoryReader, earlier: DatedRun, later: DatedRun) -> Ran
                 break
             titles[commit] = title
         else:
-            is_cut |= night.commit_count is None or night.commit_count > len(listed)
+            is_cut |= lacks_titles(night)
     shown = dict(list(titles.items())[:COMMITS_LISTED])
     address = forge_address(later.document, start, end)
     return Range(later.document, address, shown, is_cut or len(shown) < len(titles))

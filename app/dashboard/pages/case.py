@@ -1,6 +1,5 @@
 """One case over time: how each metric stands, its alerts and steps, and choosing two runs to compare."""
 
-import statistics
 from collections import defaultdict
 from dataclasses import dataclass
 from datetime import datetime
@@ -26,8 +25,6 @@ from fusewatch.runner.history.tracks import lines_of, percent, tracks_of
 
 MAX_EVENTS = 12
 NIGHTS_LISTED = 10
-# A change is counted from the median of so many first runs, so that no single one decides it.
-FIRST_RUNS = 5
 
 WINDOWS = (30, 120, 365, 1000)
 DEFAULT_NIGHTS = 120
@@ -154,7 +151,7 @@ def _read_points(
 
 
 def _standings(points: list[Point], metric: Metric) -> dict[str, Standing]:
-    """Holds each variant's latest run against its first ones. A change of machine counts as no change."""
+    """Holds each variant's latest run against its first, as the Overview does."""
     found, newest = {}, points[-1].run
     for line in sorted(lines_of(points), key=lambda line: next(reversed(line.points)).at):
         last, levels = next(reversed(line.points.values())), list(line.levels.values())
@@ -166,7 +163,7 @@ def _standings(points: list[Point], metric: Metric) -> dict[str, Standing]:
         elif last.run not in line.changes:
             change = "not confirmed" if last.is_refuted else "nothing to compare"
         else:
-            diff = percent(levels[-1] - statistics.median(levels[:-1][:FIRST_RUNS]))
+            diff = percent(levels[-1] - levels[0])
             moved = f"{'up' if diff > 0 else 'down'} {abs(diff):,.1f}%"
             change = f"{moved}, within the threshold" if abs(diff) >= 0.05 else "unchanged"
             if abs(diff) > threshold_of(last, metric):

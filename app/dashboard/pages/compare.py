@@ -11,7 +11,6 @@ from fusewatch.app.tables import text
 from fusewatch.app.tables.formats import render_csv, render_markdown
 from fusewatch.app.tables.report import build_report
 from fusewatch.db.document import Run
-from fusewatch.db.document.run import HISTORY_KINDS
 from fusewatch.db.errors import InputError
 from fusewatch.runner.history.compare import compare_runs, sides_note
 from fusewatch.runner.history.stored import explain_command, variants_of
@@ -122,10 +121,7 @@ def page(site: Site, query: Query) -> Page:
     with site.history() as history:
         reader = history.reader
         commits = read_range(reader, *sorted(map(reader.find, (old.run, new.run)), key=lambda run: run.at))
-        excluded = reader.repairs.excluded
     before = None if sides.old else site.database.run_before(new)
-    if site.is_static and before and (new.kind not in HISTORY_KINDS or {new.run, before.run} & excluded):
-        before = None
     drawn = site.page(
         "compare",
         sides.title,
@@ -141,7 +137,7 @@ def page(site: Site, query: Query) -> Page:
         # The pickers say so already.
         unsaid=text.one_line(sides_note(new, old)),
         commits=commits,
-        before=before,
+        before=before if before and site.can_compare(before) and site.can_compare(new) else None,
         parts=site.parts_addresses(PARTS, sides.query),
     )
     is_live = "running" in (old.state, new.state)

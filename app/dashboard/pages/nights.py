@@ -1,7 +1,7 @@
 """Any two nights side by side, on a site with no server. assets/nights.js fills the table in."""
 
 from fusewatch.app.dashboard.markup.comparison import FILTERS, LINEAR_PCT, Scale
-from fusewatch.app.dashboard.markup.rendering import titles_of
+from fusewatch.app.dashboard.markup.rendering import lacks_titles, titles_of
 from fusewatch.app.dashboard.pages.compare import about
 from fusewatch.app.dashboard.site import Page, Site
 from fusewatch.app.tables import marks, text
@@ -20,7 +20,7 @@ def read_nights(site: Site) -> list[Run]:
     with site.database.reading_history() as reader:
         found = [night for kind in HISTORY_KINDS for night in reader.between(kind)]
     found.sort(key=lambda night: (night.at, night.id), reverse=True)
-    return [night.document for night in found if night.document.state != "running"]
+    return [night.document for night in found if site.can_compare(night.document)]
 
 
 def page(site: Site, nights: list[Run]) -> Page:
@@ -54,14 +54,20 @@ def shared_files(site: Site, nights: list[Run]) -> dict[str, object]:
         "undownloaded": marks.NOT_DOWNLOADED,
         "named": marks.COSTS_NAMED,
     }
-    commits = {
-        run.run: {
-            "zoo": run.zoo,
-            "commit": run.commit,
+    with site.history() as history:
+        # A commit stays in a range when its night is excluded.
+        excluded = map(history.reader.find, history.reader.repairs.excluded)
+        every = {*excluded, *(history.reader.find(run.run) for run in nights)}
+    commits = [
+        {
+            **run.model_dump(include={"run", "kind", "zoo", "commit"}),
             "titles": [(commit, text.one_line(title)) for commit, title in titles_of(run).items()],
+            "isCut": lacks_titles(run),
         }
-        for run in nights
-    }
+        for run in (
+            each.document for each in sorted(every, key=lambda each: (each.at, each.id), reverse=True)
+        )
+    ]
     return {
         RULES_FILE: rules([counts.get(run.run, 0) for run in nights]) | {"marks": statuses | others},
         COMMITS_FILE: commits,

@@ -8,7 +8,6 @@ from fusewatch.app.dashboard.site import Page, Query, Site
 from fusewatch.app.tables import text
 from fusewatch.app.tables.marks import VERDICT, Status
 from fusewatch.db.document import Run, run_verdict
-from fusewatch.db.document.run import HISTORY_KINDS
 from fusewatch.db.errors import InputError
 from fusewatch.db.queries.runs import RunFilter, RunLine
 
@@ -34,7 +33,6 @@ class Entry(NamedTuple):
     machines: str
     rows: str
     shortfall: str
-    can_be_chosen: bool
 
 
 def page(site: Site, query: Query) -> Page:
@@ -57,13 +55,13 @@ def page(site: Site, query: Query) -> Page:
         total=total,
         kind=kind,
         kinds={key: label for key, (label, _) in _FILTERS.items()},
-        entries=[_entry(site, line) for line in lines],
+        entries=[_entry(line) for line in lines],
         shown=shown,
     )
     return replace(drawn, is_live=any(line.run.state == "running" for line in lines))
 
 
-def _entry(site: Site, line: RunLine) -> Entry:
+def _entry(line: RunLine) -> Entry:
     run = line.run
     return Entry(
         line=line,
@@ -72,8 +70,6 @@ def _entry(site: Site, line: RunLine) -> Entry:
         machines=_machines(line),
         rows=_rows(line),
         shortfall=_shortfall(run),
-        can_be_chosen=not site.is_static
-        or (run.kind in HISTORY_KINDS and run.state != "running" and not line.is_excluded),
     )
 
 

@@ -3,8 +3,10 @@ import pytest
 from fusewatch.app.dashboard.pages import alerts
 from fusewatch.app.dashboard.site import Site
 from fusewatch.db import Database
+from fusewatch.db.document.edit import Edit
 from fusewatch.db.document.run import Commit
 from support.nights import Nights, nightly_row
+from support.runs import STARTED_AT
 from support.serving import BEARER, TOKEN, site
 from support.trees import drawn, find, links, parsed, words
 
@@ -131,6 +133,7 @@ def test_a_range_lists_the_commits_of_all_its_nights_and_links_to_the_forge(tmp_
         night(1, nightly_row())
         night(2, nightly_row(case="other"), filter="other")
         night(3, nightly_row(accuracy="failed"))
+        database.edit_history([Edit(action="exclude", subject="night-1", at=STARTED_AT)])
         [card] = find(shown(database), "section")
     assert words(find(card, "summary")[0]) == summary
     assert [words(each)[11:] for each in find(find(card, "ol")[0], "li")] == [

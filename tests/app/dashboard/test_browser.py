@@ -197,6 +197,9 @@ def test_a_case_is_found_by_name_from_any_page(browser, tmp_path):
 
 def test_a_shared_address_of_compare_keeps_its_runs(browser, path):
     with Database(path) as database, dashboard(path) as address, visit(browser, address, "/compare") as page:
+        page.evaluate("document.querySelector('h1').id = 'before'")
+        page.get_by_role("link", name="Compare", exact=True).click()
+        expect(page.locator("#before")).to_have_count(0)
         page.get_by_role("button", name="flagged").click()
         database.add_runs([make_run(run="later", kind="nightly", started_at=STARTED_AT + timedelta(days=9))])
         page.goto(page.url)

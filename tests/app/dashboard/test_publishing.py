@@ -18,6 +18,7 @@ from fusewatch.db.document.metrics import METRICS, MetricChange
 from support.browser import accessibility_faults, chromium, file_server, visit
 from support.commands import fusewatch
 from support.nights import Nights, nightly_row
+from support.runs import make_run
 from support.showcase import awkward_text, every_verdict
 from support.trees import drawn, find, words
 from synthetic_history import nightly_id, write_history
@@ -38,7 +39,9 @@ def contents(folder):
 @pytest.fixture
 def db(tmp_path):
     with Database(tmp_path / "results.db") as database:
-        database.add_runs([every_verdict()])
+        died = {"failure": f"exited with status 1: y {LOG_LINE}", "log": f"starting\ny {LOG_LINE}\n"}
+        row = nightly_row(None, new=died, speed="error", accuracy="error", message=died["failure"])
+        database.add_runs([every_verdict(), make_run([row])])
     return tmp_path / "results.db"
 
 
@@ -180,6 +183,7 @@ def generate(nights, chance):
             spread = {"low_pct": diff - 3, "high_pct": diff + 3, "threshold_pct": METRICS[name].threshold_pct}
             costs[name] = MetricChange(old=200, new=200 + 2 * diff, diff_pct=diff, verdict="same", **spread)
         error = {"wrong": 0.1, "worse": 0.5}.get(event)
+        fault = chance.choice(["values", "values", "nan", "shape"])
         pace, margin = chance.uniform(0.8, 1.2), chance.choice([0.5, 1, 4])
         made = nightly_row(
             None if event == "error" else own["rate"] * pace,
@@ -189,7 +193,9 @@ def generate(nights, chance):
             if event == "error"
             else {"round_rates": [99, 101]},
             accuracy="error" if event == "error" else "failed" if error else "passed",
-            outputs=[OutputCheck(name="y", passed=not error, fault=error and "values", rms_error=error)],
+            outputs=[
+                OutputCheck(name="y", passed=not error, fault=error and fault, rms_error=error, rms_limit=0.3)
+            ],
             gate=[name for name, metric in METRICS.items() if metric.gates],
             metrics=costs,
             shapes={"x": [1 + (event == "model")]},
