@@ -38,6 +38,8 @@ Files are only ever added here. To look at them, run this in a clone of the repo
 
     fusewatch serve --follow
 """
+# Git compresses what it stores, but a checkout of plain JSON would be several times the size.
+_XZ = {"id": lzma.FILTER_LZMA2, "preset": 6, "dict_size": 2**20, "pb": 0}
 _NO_TRIAGE: dict[str, object] = {"log": [], "triage": "open", "note": None, "link": None, "triaged_at": None}
 
 R = TypeVar("R", bound=Record)
@@ -99,12 +101,9 @@ def file_of(item: Alert | AlertDecision | Edit) -> dict[str, bytes]:
 def run_file(part: StoredPart, line: RunLine) -> dict[str, bytes]:
     # With the count of rows, a resumed shard sorts after its first attempt, whose rows therefore stand.
     path = _path("runs", part, f"{part.shard}-{len(part.rows):06}-")
-    # Plain JSON would make a checkout eight times as large, and the repository half as large again.
-    packed = lzma.compress(line.model_dump_json().encode(), filters=[_XZ])
-    return {f"{path}.xz": packed}
-
-
-_XZ = {"id": lzma.FILTER_LZMA2, "preset": 6, "dict_size": 2**20, "pb": 0}
+    if len(document := line.model_dump_json().encode()) > MAX_RUN_BYTES:
+        raise InputError(f"Run {part.run!r} is larger than the limit of {MAX_RUN_BYTES >> 20} MiB.")
+    return {f"{path}.xz": lzma.compress(document, filters=[_XZ])}
 
 
 def judged_file(key: str) -> dict[str, bytes]:

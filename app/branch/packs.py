@@ -77,6 +77,8 @@ def _checked_lines(source: Source) -> Iterator[tuple[int, Line]]:
                 checked_run(fields["run"])
                 if line.run.kind not in layout.SHARED_KINDS:
                     raise ValueError(f"a run of the kind {line.run.kind} is no part of history")
+                if len(line.run.shards) > 1:
+                    raise ValueError("it holds several shards, and a pack has a line for each")
             if isinstance(line, Header) and line.judged and not re.fullmatch(layout.KEY, line.judged):
                 raise ValueError("its `judged` is no key")
             if any(at and not datetime.fromtimestamp(0, UTC) <= at <= latest for at in _times(line)):

@@ -6,12 +6,12 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import accumulate, count, groupby
+from itertools import accumulate, groupby
 
 from fusewatch.app.branch import layout
 from fusewatch.app.branch.layout import SHARED_KINDS, AlertDecision, Item, Listing, key_of, time_of
 from fusewatch.app.branch.remote import Branch, RemoteError
-from fusewatch.app.tables import text
+from fusewatch.app.tables.text import count
 from fusewatch.app.transfer.json_lines import RunLine
 from fusewatch.db import Database
 from fusewatch.db.document.alert import Alert, Decision
@@ -49,9 +49,7 @@ class Items:
             "alert": len({alert.id for alert in self.alerts}),
             "triage decision": len(self.decisions),
         }
-        return (
-            ", ".join(text.count(number, noun) for noun, number in counts.items() if number) or "nothing new"
-        )
+        return ", ".join(count(number, noun) for noun, number in counts.items() if number) or "nothing new"
 
     def without(self, is_known: Callable[[str], bool]) -> "Items":
         return Items(
@@ -77,7 +75,9 @@ def stored_items(transaction: Importing) -> Items:
     parts, alerts = transaction.stored_parts(SHARED_KINDS), transaction.stored_alerts()
     runs = {part.run for part in parts}
     edits = [edit for edit in transaction.stored_edits() if edit.action == "rename" or edit.subject in runs]
-    items = Items(sorted(parts, key=lambda part: part[1::-1]), edits, alerts, decisions_of(alerts))
+    items = Items(
+        sorted(parts, key=lambda part: (part.dated_at, part.run)), edits, alerts, decisions_of(alerts)
+    )
     if parts and transaction.is_judged(SHARED_KINDS):
         items.judged = items.timeline()[1][-1]
     return items
@@ -133,7 +133,7 @@ def _take_decisions(transaction: Importing, arriving: Iterable[AlertDecision]) -
 def push(database: Database, branch: Branch, choose: Callable[[Items], Items] = lambda news: news) -> Items:
     """Pulls, then appends what `choose` keeps of the database's news. Returns what it appended."""
     failures = Counter[str | None]()
-    for attempt in count(1):
+    while True:
         tip = None
         try:
             listing = fetch(branch)
@@ -148,10 +148,9 @@ def push(database: Database, branch: Branch, choose: Callable[[Items], Items] = 
             return news
         except RemoteError:
             failures[tip] += 1
-            if failures[tip] == MAX_FAILURES or attempt == MAX_ATTEMPTS:
+            if failures[tip] == MAX_FAILURES or failures.total() == MAX_ATTEMPTS:
                 raise
-            time.sleep(random.uniform(0.5, 1) * min(2 ** (attempt - 1), MAX_WAIT_S))
-    raise AssertionError
+            time.sleep(random.uniform(0.5, 1) * min(2 ** (failures.total() - 1), MAX_WAIT_S))
 
 
 def _files(transaction: Importing, news: Items) -> dict[str, bytes]:

@@ -38,6 +38,7 @@ def push(forge, lines):
         ((RUN, "run", "started_at"), "2999-01-01T00:00:00Z", "in the future"),
         ((RUN, "run", "rows", 0, "rate_new"), 1e300, "has a rate outside"),
         ((RUN, "run", "rows", 0, "notes"), [""] * 10_001, "the limit is 10,000"),
+        ((RUN, "run", "shards"), [{"state": "finished", "planned_rows": 1}] * 2, "several shards"),
         ((RUN, "type"), "::error::", "line 2: it is of no known type"),
         ((ALERT, "alert", "revised_at"), "2999-01-01T00:00:00Z", "in the future"),
         ((ALERT, "alert", "recovered", "run"), "nowhere", "about run 'nowhere', which is not stored"),

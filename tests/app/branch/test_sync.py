@@ -82,6 +82,13 @@ def test_pushing_again_adds_nothing(forge):
     assert forge.tip() == tip
 
 
+def test_a_run_that_could_not_be_pulled_again_is_not_pushed(forge, monkeypatch):
+    monkeypatch.setattr("fusewatch.app.branch.layout.MAX_RUN_BYTES", 100)
+    with pytest.raises(InputError, match="Run 'night-0' is larger than the limit"):
+        forge.push(with_an_alert(forge.database()).database)
+    assert not forge.tip()
+
+
 def test_experiments_stay_on_their_machine(forge):
     database = with_an_alert(forge.database()).database
     database.add_runs([make_run([make_row(case="secret")], run=kind, kind=kind) for kind in ("run", "pr")])
