@@ -105,6 +105,7 @@ function fusewatchCompare(rules, oldNight, newNight, laterNight) {
   function compareStatus(row, now) {
     if (row.accuracy === "error") return marks.speed.error;
     if (row.accuracy === "failed" && row.speed !== "error") return marks.accuracy.failed.with(1, row.speed === "slower" ? "slower, failed" : "failed");
+    if (row.isUndownloaded && !row.isAbsent) return marks.undownloaded;
     const speed = row.isAbsent ? marks.absent : row.speed === "slower" && !now.gate.includes("rate") ? marks.ungated : marks.speed[row.speed];
     const labels = (list) => list.slice(0, marks.named).map(({ label }) => label).join(" and ") + (list.length > marks.named ? " and more" : "");
     const isUnsure = row.unsure.length && !["slower", "unsure"].includes(row.speed);
@@ -120,16 +121,19 @@ function fusewatchCompare(rules, oldNight, newNight, laterNight) {
     const speed = !now ? "removed" : !old ? "added" : old.rate ? "error" : "skipped";
     const row = { old, now, speed, accuracy, rateOld: old?.rate, threshold: known.threshold, isUnmeasured: !now?.rate };
     Object.assign(row, { doubt: now?.stored[0] === accuracy ? now.stored[1] : null, reasons: [], costs: [], worse: [], unsure: [] });
+    if (now && (now.rate ? old?.undownloaded && accuracy === "fixed" : now.undownloaded)) {
+      Object.assign(row, { speed: "skipped", accuracy: "skipped", doubt: "unchecked", isUndownloaded: true, isUnmeasured: true });
+    }
     const [lacking, other] = now ? [oldNight, newNight] : [newNight, oldNight];
     if (old?.rate && now?.rate) judgeRate(row, old, now);
     else if (!(old && now) && (!lacking.complete || ![null, other.filter].includes(lacking.filter))) Object.assign(row, { speed: "skipped", isAbsent: true, isUnmeasured: true });
     if (row.diff !== undefined) judgeCosts(row, old, now);
-    row.fails = row.speed === "error" || ["failed", "error"].includes(accuracy);
+    row.fails = row.speed === "error" || ["failed", "error"].includes(row.accuracy);
     const isRed = row.fails || row.worse.length || (row.speed === "slower" && now.gate.includes("rate"));
     const isOpen = row.doubt || row.unsure.length || ["slower", "unsure", "removed", "faster"].includes(row.speed);
     row.verdict = isRed ? "regressed" : isOpen ? "check" : "ok";
     row.compare = compareStatus(row, now);
-    row.tolerance = row.doubt ? [marks.doubt[row.doubt][0], marks.accuracy[accuracy][1], "doubt"] : marks.accuracy[accuracy];
+    row.tolerance = row.doubt ? [marks.doubt[row.doubt][0], marks.accuracy[row.accuracy][1], "doubt"] : marks.accuracy[row.accuracy];
     return row;
   }
 
@@ -152,6 +156,8 @@ async function fusewatchNights(page, readData) {
   const copyOf = (id) => one(id).content.firstElementChild.cloneNode(true);
   const element = (tag, textContent) => Object.assign(document.createElement(tag), { textContent });
   let shown = null;
+  // The options of the nights from the later side back to the earlier.
+  let range = [];
 
   function interval(ends, threshold) {
     if (!ends) return "-";
@@ -234,6 +240,26 @@ async function fusewatchNights(page, readData) {
     return table;
   }
 
+  async function listCommits({ target }) {
+    if (!target.open) return;
+    const nights = await readData(target.dataset.commits);
+    const [later, earlier] = [range[0], range.at(-1)].map((option) => nights[option.value]);
+    const [repository, hash] = range[0].dataset.commit.split("/commit/");
+    const titles = new Map();
+    for (const night of range.slice(0, -1).map((option) => nights[option.value]).filter(({ zoo }) => zoo === later.zoo)) {
+      const end = night.titles.findIndex(([commit]) => commit === earlier.commit);
+      for (const [commit, title] of end < 0 ? night.titles : night.titles.slice(0, end)) titles.set(commit, title);
+    }
+    const lines = [...titles].map(([commit, title]) => {
+      const [line, link] = [element("li", ` ${title}`), element(hash ? "a" : "span")];
+      link.append(element("code", commit.slice(0, 10)));
+      line.prepend(Object.assign(link, { href: `${repository}/commit/${encodeURIComponent(commit)}`, rel: "external noreferrer" }));
+      return line;
+    });
+    target.querySelector("ol").replaceChildren(...lines);
+    Object.assign(one("#range"), { hidden: !hash, href: `${repository}/compare/${encodeURIComponent(earlier.commit)}...${hash}` });
+  }
+
   async function compare() {
     const params = new URLSearchParams(location.search);
     if (shown === `${params.get("old")} ${params.get("new")}`) return;
@@ -253,8 +279,9 @@ async function fusewatchNights(page, readData) {
     const isForward = oldOption.index > newOption.index;
     const compared = fusewatchCompare(rules, oldNight, newNight, isForward ? newNight : oldNight);
     const title = oldNight.commit && newNight.commit && oldNight.commit !== newNight.commit ? `${newNight.commit} against ${oldNight.commit}` : `${pinned.new} against ${pinned.old}`;
-    const [from, to] = (isForward ? [oldOption, newOption] : [newOption, oldOption]).map((each) => each.dataset.commit.split("/commit/"));
-    Object.assign(one("#range"), { hidden: !(from[1] && to[1]) || from[1] === to[1], href: `${to[0]}/compare/${from[1]}...${to[1]}` });
+    const ends = [oldOption.index, newOption.index].sort((a, b) => a - b);
+    range = options.slice(ends[0], ends[1] + 1);
+    Object.assign(one("#commits"), { hidden: !(oldNight.commit && newNight.commit) || oldNight.commit === newNight.commit, open: false });
     [one("h1").textContent, one("#see-old").href, one("#see-new").href] = [title, oldOption.dataset.page, newOption.dataset.page];
     one("#compared").replaceChildren(tableOf(compared, rules, oldNight, newNight));
     const readPart = (address, part, key) => detail(compared.rows.find((row) => (row.now ?? row.old).row === key), oldOption, newOption);
@@ -270,6 +297,7 @@ async function fusewatchNights(page, readData) {
   oldBox.append(...[...newBox.options].map((each) => new Option(each.text, each.value)));
   form.addEventListener("change", () => choose(oldBox, newBox));
   form.addEventListener("submit", (event) => (event.preventDefault(), choose(newBox, oldBox)));
+  one("#commits").addEventListener("toggle", listCommits);
   addEventListener("popstate", follow);
   await follow();
 }

@@ -8,7 +8,7 @@ on:
     types: [completed]
 
 permissions:
-  actions: read # To download the other run's artifact.
+  actions: read # To download the other run's artifact, and to see whether a later run replaced it.
   pull-requests: write
   statuses: write
 
@@ -20,7 +20,8 @@ concurrency:
 
 jobs:
   comment:
-    # After a job that failed or timed out there is no result, and the status says so rather than stay missing.
+    # After a job that failed there is no result, and the status says so rather than stay missing. One that
+    # timed out is `cancelled`, like one that a later run replaced: Fusewatch tells the two apart.
     if: >-
       contains(fromJSON('["pull_request", "merge_group"]'), github.event.workflow_run.event) &&
       contains(fromJSON('["success", "failure", "cancelled", "timed_out", "startup_failure"]'),
