@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from mimetypes import guess_type
 from typing import Any
 from urllib.parse import quote
 
@@ -13,7 +14,7 @@ from flask import Flask, Response, jsonify, request
 from markupsafe import Markup
 
 from fusewatch.app.dashboard.charts import plotly_script
-from fusewatch.app.dashboard.markup.rendering import render
+from fusewatch.app.dashboard.markup.rendering import bundles, render
 from fusewatch.app.dashboard.pages import cases, compare, triage
 from fusewatch.app.dashboard.routes import ROUTES, page_at, route_at, section_of
 from fusewatch.app.dashboard.site import Kept, Site
@@ -39,7 +40,7 @@ def create_app(database: Database, prefix: str = "/", kept: Kept | None = None) 
         routes_pathname_prefix="/",
         # The chart exists only while a page that has one is shown.
         suppress_callback_exceptions=True,
-        assets_ignore=r"^(nights|published)\.js$",
+        include_assets_files=False,
         enable_mcp=False,
     )
     slots = ("metas", "title", "css", "app_entry", "config", "scripts", "renderer")
@@ -91,8 +92,9 @@ def create_app(database: Database, prefix: str = "/", kept: Kept | None = None) 
             "section": section_of(path),
             "browserKeys": route_at(path)[0].browser_keys,
             "mayWrite": own.may_write,
-            "figure": page.chart,
-            "graph": page.chart and dcc.Graph(id="graph", config={"displayModeBar": False}, responsive=True),
+            "figure": page.chart and page.chart.figure(),
+            "graph": page.chart
+            and dcc.Graph(id="graph", config={"displayModeBar": False, "responsive": True}),
         }
         return shown, version, not goes_on
 
@@ -145,10 +147,16 @@ def _add_parts(app: Dash, site: Callable[[], Site]) -> None:
     def case_addresses() -> Response:
         return jsonify(cases.addresses(site()))
 
-    @server.get("/plotly.js")
-    def plotly() -> Response:
-        response = Response(plotly_script(), mimetype="text/javascript")
-        response.cache_control.private, response.cache_control.max_age = True, 3600
+    files, started_at = bundles("served", "triage"), time.time_ns()
+
+    @server.get("/<any('fusewatch.js', 'fusewatch.css', 'plotly.js'):name>")
+    def file(name: str) -> Response:
+        content = files.get(name) or plotly_script()
+        response = Response(
+            content, mimetype=guess_type(name)[0], headers={"Cache-Control": "private, no-cache"}
+        )
+        response.set_etag(str(started_at))
+        response.make_conditional(request)
         return response
 
     @server.post("/triage")

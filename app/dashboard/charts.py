@@ -10,18 +10,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import plotly.graph_objects as go
 from plotly.offline import get_plotlyjs
 
 from fusewatch.app.dashboard.markup.rendering import run_name
-from fusewatch.app.dashboard.site import Site
+from fusewatch.app.dashboard.site import Chart, Site
 from fusewatch.db.queries.history import DatedRun
 
 # All colours here stand out from the light and the dark background alike.
 BAD_COLOUR, PLAIN_COLOUR = "#e5484d", "#808894"
 # Plotly's name for each, and its look in a key.
 DASHES = {"solid": "───", "dot": "·····", "dash": "– – –", "dashdot": "–·–·"}
-TIME_AXIS = {"type": "date", "showgrid": False, "automargin": True}
+TIME_AXIS = {"type": "date", "showgrid": False}
 
 # The axis spans at least this share of the metric, so that noise looks like noise.
 LEAST_SPAN = 0.04
@@ -57,19 +56,20 @@ def time_of(at: datetime) -> str:
     return at.isoformat(timespec="seconds")[:19]
 
 
-def figure(traces: Sequence[dict[str, Any]], height: int, **layout: Any) -> go.Figure:
-    """Makes a figure of scatter traces. The style sheet colours its text and rules for either theme."""
+def chart(traces: Sequence[dict[str, Any]], height: int, **layout: Any) -> Chart:
+    """Makes a chart of scatter traces. The style sheet colours its text and rules for either theme."""
     shared = {
         "template": {},
         "height": height,
         "paper_bgcolor": "rgba(0,0,0,0)",
         "plot_bgcolor": "rgba(0,0,0,0)",
         "font": {"family": "system-ui, sans-serif", "size": 12},
-        "margin": {"l": 0, "r": 12, "t": 22, "b": 24, "pad": 4},
+        # Margins that fit themselves to the labels would have the chart drawn several times.
+        "margin": {"l": 64, "r": 20, "t": 22, "b": 40, "pad": 4},
         "showlegend": False,
         "hovermode": "closest",
     }
-    return go.Figure(list(traces), shared | layout)
+    return Chart(traces, shared | layout)
 
 
 class Axis(NamedTuple):
@@ -85,7 +85,7 @@ class Axis(NamedTuple):
 AS_CHANGE, AS_TIMES, AS_AMOUNT = Axis(1, "+.1%"), Axis(0, ",.2f", "×"), Axis(0, ",.4~r")
 
 
-def trend(site: Site, runs: Sequence[DatedRun], values: Sequence[float | None], axis: Axis) -> go.Figure:
+def trend(site: Site, runs: Sequence[DatedRun], values: Sequence[float | None], axis: Axis) -> Chart:
     """Draws positive values, of which at least one is known. A click on a point opens its run."""
     frame = pd.DataFrame({"run": runs, "value": np.array(values, dtype=float)}).dropna()
     low, high = frame["value"].min(), frame["value"].max()
@@ -104,8 +104,8 @@ def trend(site: Site, runs: Sequence[DatedRun], values: Sequence[float | None], 
         "tickformat": axis.format,
         "ticksuffix": axis.suffix,
     }
-    shared = {"fixedrange": True, "automargin": True}
-    return figure(
+    shared = {"fixedrange": True}
+    return chart(
         [line], TREND_HEIGHT, xaxis=TIME_AXIS | shared, yaxis=heights | shared, meta={"click": "open"}
     )
 
@@ -121,6 +121,6 @@ def sparkline(logs: Sequence[float | None]) -> str:
 
 
 @cache
-def plotly_script() -> str:
+def plotly_script() -> bytes:
     """Returns plotly.js without the line that sets up its 50 other kinds of trace, half of its start-up."""
-    return re.sub(r"\.register\(\[(?:[\w$]+\(\),?){40,}\]\)", ".register([])", get_plotlyjs())
+    return re.sub(r"\.register\(\[(?:[\w$]+\(\),?){40,}\]\)", ".register([])", get_plotlyjs()).encode()

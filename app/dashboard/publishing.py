@@ -26,7 +26,7 @@ from markupsafe import Markup
 from pydantic_core import to_json
 
 from fusewatch.app.dashboard.charts import plotly_script
-from fusewatch.app.dashboard.markup.rendering import ASSETS, render
+from fusewatch.app.dashboard.markup.rendering import ASSETS, bundles, render
 from fusewatch.app.dashboard.pages import cases, compare, nights
 from fusewatch.app.dashboard.routes import ROUTES, page_at, route_at, section_of
 from fusewatch.app.dashboard.site import Page, Query, Site, collect_garbage_seldom, query_string
@@ -44,7 +44,6 @@ MOST_PROCESSES = 8
 QUOTE_START = 40
 # In characters. A longer one is compressed, to a tenth.
 LONGEST_TABLE = 40_000
-_SCRIPTS = ("compare", "dashboard", "overview", "nights", "published")
 _NIGHTS_PAGE = "compare.html"
 
 
@@ -182,7 +181,7 @@ class _Writer:
         if page.chart or len(markup["below"]) > LONGEST_TABLE:
             rest = about["rest"] = name.replace(".html", ".data")
             self._write_data(
-                rest, {"figure": page.chart and page.chart.to_dict(), "below": markup.pop("below")}
+                rest, {"figure": page.chart and page.chart._asdict(), "below": markup.pop("below")}
             )
         values = {
             "routes": ROUTES,
@@ -254,11 +253,10 @@ def _refuse_to_overwrite(folder: Path, names: set[str]) -> None:
 
 
 def _write_site(db: str, folder: Path, with_logs: bool) -> None:
-    (folder / "plotly.js").write_text(plotly_script(), encoding="utf-8")
+    (folder / "plotly.js").write_bytes(plotly_script())
     shutil.copyfile(ASSETS / "icon.svg", folder / "icon.svg")
-    sources = {"js": [ASSETS / f"{name}.js" for name in _SCRIPTS], "css": sorted(ASSETS.glob("*.css"))}
-    for suffix, paths in sources.items():
-        (folder / f"fusewatch.{suffix}").write_bytes(b"\n".join(map(Path.read_bytes, paths)))
+    for name, content in bundles("nights", "published").items():
+        (folder / name).write_bytes(content)
     write = partial(_write_family, (db, folder, with_logs, datetime.now(UTC)))
     seen = waiting = {View(path, ()) for path, route in ROUTES.items() if route.label}
     processes = min(MOST_PROCESSES, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 2)

@@ -3,20 +3,19 @@
 import gc
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote, urlencode
+
+from plotly.graph_objects import Figure
 
 from fusewatch.app.dashboard.markup.rendering import render
 from fusewatch.db import Database
 from fusewatch.db.document import Run
 from fusewatch.runner.history.frame import History
-
-if TYPE_CHECKING:
-    from plotly.graph_objects import Figure
 
 Query = Mapping[str, str]
 T = TypeVar("T")
@@ -26,11 +25,21 @@ T = TypeVar("T")
 FOLD = "<!-- fold -->"
 
 
+class Chart(NamedTuple):
+    """The parts of a Plotly figure. `publish` writes them as they are, since it has a thousand to write."""
+
+    data: Sequence[dict[str, Any]]
+    layout: dict[str, Any]
+
+    def figure(self) -> Figure:
+        return Figure(list(self.data), self.layout)
+
+
 @dataclass(frozen=True)
 class Page:
     title: str
     markup: str
-    chart: "Figure | None" = None
+    chart: Chart | None = None
     # What the address left to defaults that change, such as the latest run. The browser adds it there.
     pinned: Query = field(default_factory=dict)
     # It shows a run in progress.
@@ -49,10 +58,15 @@ class Kept:
 
     def __init__(self) -> None:
         self._values: OrderedDict[Hashable, Any] = OrderedDict()
+        self._version: str | None = None
         self._lock = threading.Lock()
 
-    def get(self, key: Hashable, make: Callable[[], T]) -> T:
+    def get(self, version: str, key: Hashable, make: Callable[[], T]) -> T:
+        key = version, key
         with self._lock:
+            if version != self._version:
+                self._values.clear()
+                self._version = version
             found = [self._values.pop(key)] if key in self._values else []
             self._values.update((key, each) for each in found)
         value: T = found[0] if found else make()
@@ -80,7 +94,7 @@ class Site:
 
     def kept(self, key: Hashable, make: Callable[[], T]) -> T:
         """Reuses a value until results or their repairs change. Triage is no such change."""
-        return self._kept.get((self.version, key), make)
+        return self._kept.get(self.version, key, make)
 
     @contextmanager
     def history(self) -> Iterator[History]:
@@ -94,7 +108,7 @@ class Site:
     def read_run(self, name: str) -> Run:
         return self.database.run_or_commit(name)
 
-    def page(self, template: str, title: str, chart: "Figure | None" = None, **values: object) -> Page:
+    def page(self, template: str, title: str, chart: Chart | None = None, **values: object) -> Page:
         return Page(title, render(template, site=self, title=title, **values), chart)
 
     def address(self, path: str, **query: object) -> str:

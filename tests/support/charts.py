@@ -5,7 +5,7 @@ from fusewatch.app.dashboard.site import Site
 
 
 def traces(database, query):
-    return case.page(Site(database), query).chart.data
+    return case.page(Site(database), query).chart.figure().data
 
 
 def drawn_lines(database, query, variant):

@@ -25,6 +25,13 @@ def render(template: str, /, **values: object) -> str:
     return _TEMPLATES.get_template(f"{template}.html").render(values)
 
 
+def bundles(*scripts: str) -> dict[str, bytes]:
+    """Joins all style sheets, and the scripts of every page with these, since each request delays a page."""
+    names = ("compare", "dashboard", "overview", *scripts)
+    sources = {"js": [ASSETS / f"{name}.js" for name in names], "css": sorted(ASSETS.glob("*.css"))}
+    return {f"fusewatch.{suffix}": b"\n".join(map(Path.read_bytes, own)) for suffix, own in sources.items()}
+
+
 def case_name(of: Comparison | Series) -> str:
     return text.inert(of.case) + ("" if of.batch in (None, 1) else f" (batch {of.batch})")
 

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from plotly.graph_objects import Figure
 
 from fusewatch.app.dashboard.charts import (
     BAD_COLOUR,
@@ -14,10 +13,11 @@ from fusewatch.app.dashboard.charts import (
     PLAIN_COLOUR,
     TIME_AXIS,
     Style,
-    figure,
+    chart,
     plain,
     time_of,
 )
+from fusewatch.app.dashboard.site import Chart
 from fusewatch.app.tables import text
 from fusewatch.db.document.alert import Alert
 from fusewatch.db.document.metrics import COSTS, RATE, Metric
@@ -56,7 +56,7 @@ def machine_dashes(view: "CaseView") -> dict[str, str]:
 
 def case_chart(
     view: "CaseView", metric: Metric, styles: dict[str, Style], ratios: bool, alerts: list[Alert]
-) -> Figure:
+) -> Chart:
     frame, drawing = view.frame, _Drawing(view, styles)
     label, new = text.capitalised(metric.label), frame[f"{metric.name}_new"].to_numpy()
     scales = frame[f"{metric.name}_track"].map(view.scales[metric]).to_numpy(float)
@@ -92,7 +92,7 @@ def case_chart(
         errors = frame["tolerance_used"].clip(_LEAST_ERROR, _MOST_ERROR).to_numpy()
         drawing.panel(_ERROR, _ERROR_AXIS, "series", errors, "%{y:.3~r} of the limit")
     _mark_events(drawing, view, metric, alerts)
-    return drawing.figure(_breaks(view, ratios))
+    return drawing.chart(_breaks(view, ratios))
 
 
 def _mark_events(drawing: "_Drawing", view: "CaseView", metric: Metric, alerts: list[Alert]) -> None:
@@ -165,7 +165,7 @@ class _Drawing:
                 "mode": "lines+markers" if has_markers or len(at) <= FEW_POINTS else "lines",
                 # As arrays, which Plotly takes whole, where it would check a list item by item.
                 "x": np.array([self._times[run] for run in ids], dtype=object),
-                "y": heights[at].astype(np.float32),
+                "y": _rounded(heights[at]),
                 "hovertemplate": f"{shown}, %{{x|%Y-%m-%d}}<br>{plain(about)}<extra></extra>",
                 "line": {"color": style.colour, "width": 1.25, "dash": self._dashes[series.cpu or ""]},
                 "marker": {"symbol": style.symbol, "size": 5},
@@ -175,7 +175,7 @@ class _Drawing:
                 trace |= {"customdata": self._ids[at], "text": self._commits[at]}
                 trace["hovertemplate"] = "%{text}: " + trace["hovertemplate"]
             if bars is not None:
-                below, above = bars[:, at].astype(np.float32)
+                below, above = bars[:, at].round(2)
                 faint = f"rgba{(*bytes.fromhex(style.colour[1:]), 0.5 if has_markers else 0.12)}"
                 trace["error_y"] = {
                     "array": above,
@@ -205,13 +205,13 @@ class _Drawing:
             for axis, own in by_axis.items()
         )
 
-    def figure(self, breaks: dict[DatedRun, str]) -> Figure:
+    def chart(self, breaks: dict[DatedRun, str]) -> Chart:
         heights = [MAIN_HEIGHT] + [PANEL_HEIGHT] * (len(self._panels) - 1)
         total, top = sum(heights) + TITLE_HEIGHT * (len(heights) - 1), 1.0
         layout: dict[str, Any] = {"shapes": [], "annotations": []}
         for number, (title, settings) in enumerate(self._panels.items()):
             axis, domain = _axis(number), [max(top - heights[number] / total, 0), top]
-            shared = {"domain": domain, "automargin": True, "fixedrange": True, "zeroline": False}
+            shared = {"domain": domain, "fixedrange": True, "zeroline": False}
             layout[axis.replace("y", "yaxis")], layout["xaxis"] = (
                 shared | settings,
                 TIME_AXIS | {"anchor": axis},
@@ -231,7 +231,7 @@ class _Drawing:
         if len(runs := self._view.runs) == 1:
             # Around a lone point Plotly would count fractions of a millisecond.
             layout["xaxis"] |= {"tickvals": [time_of(runs[0].at)], "ticktext": [text.moment(runs[0].at)]}
-        return figure(self._traces, total + 50, meta={"click": "choose"}, **layout)
+        return chart(self._traces, total + 62, meta={"click": "choose"}, **layout)
 
 
 def _axis(index: int) -> str:
@@ -244,3 +244,9 @@ def _rule(colour: str, dash: str, **place: Any) -> dict[str, Any]:
 
 def _label(words: str, **place: Any) -> dict[str, Any]:
     return {"text": words, "showarrow": False, "yref": "paper", **place}
+
+
+def _rounded(values: Any) -> Any:
+    """Keeps six digits, since the rest would be half of the page's data."""
+    units = 10 ** (5 - np.floor(np.log10(np.maximum(np.abs(values), 1e-9))))
+    return np.round(values * units) / units

@@ -88,4 +88,4 @@ def test_behind_a_prefix_every_address_has_it(database):
 
 
 def test_plotly_still_has_the_line_that_is_left_out_of_it():
-    assert plotly_script().count(".register([])") == 1
+    assert plotly_script().count(b".register([])") == 1

@@ -162,7 +162,7 @@ def test_absurd_rates_and_nights_without_rows_are_drawn(nights):
     nights.store()
     assert "no results to judge" in headline(nights.database)
     assert "no result for absent" in words(shown(nights.database, variant="absent"))
-    assert len(fusion.page(Site(nights.database), {"run": "night-1"}).chart.data[0].y) == 2
+    assert len(fusion.page(Site(nights.database), {"run": "night-1"}).chart.figure().data[0].y) == 2
     assert find(drawn(fusion, nights.database, run="night-2"), "table")
 
 
@@ -246,7 +246,7 @@ def test_any_metric_has_its_trend_its_map_and_its_change_in_words(nights):
         ("leaner·▼-20.0%", "better1"),
     ]
     assert links(rows[0])["hungry"] == "/case?name=hungry&batch=1&metric=peak_memory&variant=fused&at=night-1"
-    chart = overview.page(Site(nights.database), {"metric": "peak_memory"}).chart
+    chart = overview.page(Site(nights.database), {"metric": "peak_memory"}).chart.figure()
     assert chart.data[0].y == pytest.approx([0, 0.1735], abs=1e-4)
     # Twice 2 ms is no change that matters.
     assert "none ended much changed" in words(shown(nights.database, metric="compile_time"))
