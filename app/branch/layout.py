@@ -100,7 +100,7 @@ def file_of(item: Alert | AlertDecision | Edit) -> dict[str, bytes]:
 
 def run_file(part: StoredPart, line: RunLine) -> dict[str, bytes]:
     # With the count of rows, a resumed shard sorts after its first attempt, whose rows therefore stand.
-    path = _path("runs", part, f"{part.shard}-{len(part.rows):06}-")
+    path = _path("runs", part, f"{part.shard}-{len(part.rows):06}-{part.digest}-")
     if len(document := line.model_dump_json().encode()) > MAX_RUN_BYTES:
         raise InputError(f"Run {part.run!r} is larger than the limit of {MAX_RUN_BYTES >> 20} MiB.")
     return {f"{path}.xz": lzma.compress(document, filters=[_XZ])}
@@ -140,6 +140,11 @@ class Listing:
 
     def __contains__(self, key: str) -> bool:
         return any(key in own for own in self.files.values())
+
+    def contradicts(self, part: StoredPart) -> bool:
+        """Tells whether the branch has the same rows of that run with other values."""
+        found = self.files["runs"].get(key_of(part))
+        return found is not None and part.digest not in found[0]
 
     def records(self, folder: str, model: type[R], known: set[str]) -> Iterator[R]:
         """Reads the folder's files whose keys are not among `known`, oldest first."""

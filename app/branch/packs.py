@@ -44,10 +44,12 @@ def write_pack(database: Database, branch: Branch, path: Path) -> Items:
     with database.importing() as transaction:
         stored = sync.stored_items(transaction)
         news = stored.without(listing.__contains__)
+        # Pushing the pack then refuses it, where leaving them out would lose them unseen.
+        news.parts += filter(listing.contradicts, stored.parts)
         changed = {alert.id for alert in news.alerts} | {each.alert for each in news.decisions}
         runs = ((line.run, part.dated_at) for part, line in sync.run_lines(transaction, news.parts))
         snapshot = Snapshot(runs, news.edits, [alert for alert in stored.alerts if alert.id in changed])
-        save(json_lines.write_export(snapshot, news.judged), path)
+        save(json_lines.write_export(snapshot, news.judged, commit), path)
     return news
 
 
@@ -56,15 +58,22 @@ def push_pack(path: Path, branch: Branch) -> Items:
     source.check_size(MAX_PACK_BYTES, "a pack")
     source.check_lines(MAX_LINES)
     # Before the branch is fetched, so that a bad pack is refused at once.
-    judged = [line.judged for _, line in _checked_lines(source) if isinstance(line, Header)]
-    if len(judged) != 1:
+    headers = [line for _, line in _checked_lines(source) if isinstance(line, Header)]
+    if len(headers) != 1:
         raise source.error("it is not one pack, as `fusewatch history pack` writes it.")
+    judged, base, listing = headers[0].judged, headers[0].base, sync.fetch(branch)
+    if base and not branch.contains(base):
+        # Else one night would pass for the whole history, and its rates for the usual ones.
+        raise InputError(
+            f"The branch {branch.name} has lost the nights that this pack goes on from, in commit {base:.12}. "
+            "Nothing was pushed. Restore the branch from a clone, and push the pack again."
+        )
     with scratch_folder() as folder, Database(folder / "history.db") as database:
-        sync.pull(database, sync.fetch(branch))
+        sync.pull(database, listing)
         with database.importing() as transaction:
             store = Store(transaction, keep_stored=False, remedy="What the branch holds is never changed.")
             json_lines.store_lines(source, _checked_lines(source), store)
-        return sync.push(database, branch, lambda stored: dataclasses.replace(stored, judged=judged[0]))
+        return sync.push(database, branch, lambda stored: dataclasses.replace(stored, judged=judged))
 
 
 def _checked_lines(source: Source) -> Iterator[tuple[int, Line]]:

@@ -4,6 +4,7 @@ The user's own repository only says where the remote is and how to reach it. Not
 """
 
 import fcntl
+import logging
 import os
 import re
 import subprocess
@@ -25,6 +26,8 @@ from fusewatch.runner.builds.git import (
 )
 from fusewatch.runner.processes.folders import cache_folder, locked
 from fusewatch.runner.processes.redaction import redacted, secrets_in, without_credentials
+
+log = logging.getLogger(__name__)
 
 # Git asks it only once the remote's own host wants a login, and so not after a redirect to another.
 _HELPER = """!f() { printf 'username=%s\\npassword=%s\\n' "$FUSEWATCH_USER" "$FUSEWATCH_PASSWORD"; }; f"""
@@ -65,12 +68,19 @@ class Branch:
         with locked(self._folder, fcntl.LOCK_EX):
             listed = self._git("ls-remote", "origin", self.ref, fault=f"Cannot fetch the branch {self.name}")
             tips = {ref: commit for commit, ref in map(str.split, listed.splitlines())}
+            before = self.last_fetched()
             if self.ref not in tips:
                 self._git("update-ref", "-d", _FETCHED)
-            elif tips[self.ref] != self.last_fetched():
+            elif tips[self.ref] != before:
                 arguments = ("--quiet", "--no-tags", "origin", f"+{self.ref}:{_FETCHED}")
                 self._git("fetch", *arguments, fault=f"Cannot fetch the branch {self.name}")
+            if before and not self.contains(before):
+                log.warning("The branch %s has lost nights that it had when it was last fetched.", self.name)
             return self.last_fetched()
+
+    def contains(self, commit: str) -> bool:
+        """Tells whether the branch, as last fetched, has that commit."""
+        return self.last_fetched() is not None and commit in self._git("rev-list", _FETCHED).split()
 
     def last_fetched(self) -> str | None:
         return self._git("for-each-ref", "--format=%(objectname)", _FETCHED) or None

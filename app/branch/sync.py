@@ -140,7 +140,13 @@ def push(database: Database, branch: Branch, choose: Callable[[Items], Items] = 
             tip = listing.commit
             pull(database, listing)
             with database.importing() as transaction:
-                news = choose(stored_items(transaction)).without(listing.__contains__)
+                chosen = choose(stored_items(transaction))
+                for part in filter(listing.contradicts, chosen.parts):
+                    raise InputError(
+                        f"Run {part.run} is on the branch {branch.name} with other values, and what the branch "
+                        "holds is never changed. Nothing was pushed. Pull into a new database to go on."
+                    )
+                news = chosen.without(listing.__contains__)
                 files = _files(transaction, news)
             if files:
                 first = {} if tip else layout.first_files()

@@ -27,6 +27,8 @@ class Header(Record):
     fusewatch_export: int
     # Of a pack for the history branch: the key of the nights and edits that its alerts account for.
     judged: str | None = None
+    # And the commit of the branch that it goes on from.
+    base: str | None = Field(default=None, pattern="^[0-9a-f]{40,64}$")
 
 
 class RunLine(Record):
@@ -59,8 +61,8 @@ Line = Header | RunLine | EditLine | AlertLine | _End
 LINE: TypeAdapter[Line] = TypeAdapter(Annotated[Line, Field(discriminator="type")])
 
 
-def write_export(snapshot: Snapshot, judged: str | None = None) -> Iterator[str]:
-    yield Header(fusewatch_export=VERSION, judged=judged).model_dump_json(exclude_none=True) + "\n"
+def write_export(snapshot: Snapshot, judged: str | None = None, base: str | None = None) -> Iterator[str]:
+    yield Header(fusewatch_export=VERSION, judged=judged, base=base).model_dump_json(exclude_none=True) + "\n"
     yield from (line.model_dump_json() + "\n" for line in _export_lines(snapshot))
 
 

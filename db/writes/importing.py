@@ -3,13 +3,14 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime, timedelta
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, delete, func, select
 
 from fusewatch.db.columns import from_json
 from fusewatch.db.document import Comparison, Run
 from fusewatch.db.document.alert import Alert
+from fusewatch.db.document.base import fingerprint
 from fusewatch.db.document.edit import Edit
 from fusewatch.db.queries.alerts import read_alerts, read_progress
 from fusewatch.db.queries.edits import read_edits
@@ -31,6 +32,8 @@ class StoredPart(NamedTuple):
     is_finished: bool
     # The fingerprints of its rows' ids, sorted.
     rows: list[str]
+    # A fingerprint of their rates and verdicts, which differs if the same rows were measured twice.
+    digest: str
 
 
 class Importing:
@@ -69,19 +72,27 @@ class Importing:
 
     def stored_parts(self, kinds: Collection[str]) -> list[StoredPart]:
         """Lists the shards of the runs of these kinds, without reading a document."""
-        rows: defaultdict[int, dict[int, list[str]]] = defaultdict(dict)
+        rows: defaultdict[int, dict[int, list[tuple[Any, ...]]]] = defaultdict(dict)
         states = {
             (each.run_id, each.shard): each.state
             for each in self._connection.execute(select(shards.c.run_id, shards.c.shard, shards.c.state))
         }
         for run_id, shard in states:
             rows[run_id][shard] = []
-        query = select(_c.run_id, _c.shard, _c.fingerprint).where(_c.kind.in_(kinds))
-        for run_id, shard, row in self._connection.execute(query):
-            rows[run_id].setdefault(shard, []).append(row)
+        values = (_c.rate_old, _c.rate_new, _c.threshold_pct, _c.speed, _c.accuracy)
+        query = select(_c.run_id, _c.shard, _c.fingerprint, *values).where(_c.kind.in_(kinds))
+        for run_id, shard, *row in self._connection.execute(query):
+            rows[run_id].setdefault(shard, []).append(tuple(row))
         listed = select(runs.c.id, runs.c.run, runs.c.dated_at).where(runs.c.kind.in_(kinds))
         return [
-            StoredPart(run, dated_at, shard, states.get((run_id, shard)) == "finished", sorted(own))
+            StoredPart(
+                run,
+                dated_at,
+                shard,
+                states.get((run_id, shard)) == "finished",
+                sorted(row[0] for row in own),
+                fingerprint(sorted(own)),
+            )
             for run_id, run, dated_at in self._connection.execute(listed)
             for shard, own in (rows[run_id] or {1: []}).items()
         ]

@@ -9,7 +9,8 @@ from fusewatch.app.branch.packs import push_pack, write_pack
 from fusewatch.db.errors import InputError
 from support.commands import fusewatch
 from support.histories import contents, triage, with_an_alert
-from support.nights import nightly_row
+from support.nights import Nights, nightly_row
+from support.repositories import git
 
 HEADER, RUN, ALERT, END = range(4)
 
@@ -97,3 +98,33 @@ def test_a_night_is_packed_while_the_remote_is_away_and_can_be_imported(forge, c
     assert "when it was last fetched" in caplog.text
     fusewatch("import", "pack", "--db", "2.db", cwd=forge.folder)
     assert contents(behind) == contents(nights.database)
+
+
+@pytest.mark.parametrize("loss", ["deleted", "rewound"])
+def test_a_pack_does_not_pass_for_a_history_that_was_lost_meanwhile(forge, lines, loss, caplog):
+    push(forge, lines)
+    nights = Nights(forge.pull())
+    nights.count = 9
+    nights.play(1, nightly_row())
+    write_pack(nights.database, forge.branch, forge.folder / "pack")
+    ref = "refs/heads/fusewatch-history"
+    git(forge.remote, "update-ref", *(["-d", ref] if loss == "deleted" else [ref, f"{ref}~"]))
+    tip = forge.tip()
+    with pytest.raises(InputError, match="has lost the nights that this pack goes on from"):
+        push_pack(forge.folder / "pack", forge.branch)
+    assert forge.tip() == tip
+    assert "has lost nights that it had" in caplog.text
+
+
+def test_a_night_that_was_measured_twice_under_one_id_is_not_dropped_unseen(forge):
+    first, second = forge.database(), forge.database()
+    Nights(first).play(1, nightly_row())
+    Nights(second).play(1, nightly_row(accuracy="failed"))
+    forge.push(first)
+    tip = forge.tip()
+    with pytest.raises(InputError, match=r"night-0 is on the branch .* with other values"):
+        forge.push(second)
+    write_pack(second, forge.branch, forge.folder / "pack")
+    with pytest.raises(InputError, match="What the branch holds is never changed"):
+        push_pack(forge.folder / "pack", forge.branch)
+    assert forge.tip() == tip
