@@ -1,10 +1,10 @@
 """Times the bare matrix product beside the runtime's MatMul, at the zoo's shapes and the rule's limits.
 
-Usage: python benchmarks/products.py [--threads N] [--level N] [-k TEXT]
+Usage: python benchmarks/products.py [--threads N] [--form FORM] [-k TEXT]
 
 The rule that leaves products to the runtime is switched off, and the last column says what it would choose.
 The two sessions take turns in this process, and the ratio is the median over the turns. Above 1, ours is
-faster. `--level 1` compiles ours for AVX2 and `--level 3` in its portable form, while the runtime keeps its
+faster. `--form avx2` or `--form portable` compiles ours in that form, while the runtime keeps its
 best.
 """
 
@@ -25,7 +25,7 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 from fusewatch.runner.fusion.inference import read
-from fusewatch.runner.fusion.kernels.library import LEVELS, find_compiler
+from fusewatch.runner.fusion.kernels.library import FORMS, find_compiler
 from fusewatch.runner.fusion.passes import products as products_pass
 from fusewatch.runner.fusion.pipeline import run_passes
 from support.fusing import compiled, session
@@ -105,12 +105,12 @@ def seconds_per_call(runner, feed):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--level", type=int, choices=range(len(LEVELS)))
+    parser.add_argument("--form", choices=FORMS)
     parser.add_argument("-k", default="")
     options = parser.parse_args()
     compiler = find_compiler()
-    if options.level is not None:
-        compiler = dataclasses.replace(compiler, features=LEVELS[options.level])
+    if options.form:
+        compiler = dataclasses.replace(compiler, forms=(options.form,))
     print(
         "| Product | Batch × rows × depth × columns | Runtime, GFLOP/s | Ours | Ratio | Choice |\n"
         + "|---" * 6

@@ -98,12 +98,11 @@ def _describe_fused(fused: "FusedModel", verbose: bool) -> str:
     loading = [
         "import onnxruntime",
         "options = onnxruntime.SessionOptions()",
-        "options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL",
         f"options.register_custom_ops_library({str(fused.library.absolute())!r})",
         f"session = onnxruntime.InferenceSession({str(fused.model.absolute())!r}, options)",
     ]
     table = aligned([["Op", "fused", "fused-plus"], *counts, totals])
-    return "\n".join([table, *passes, "", "Load it, on this kind of CPU, with:", "", *loading, ""])
+    return "\n".join([table, *passes, "", "Load it with:", "", *loading, ""])
 
 
 def _pass_lines(report: "PassReport", verbose: bool) -> list[str]:

@@ -4,11 +4,11 @@ import os
 import shutil
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from numbers import Integral
 from pathlib import Path
-from typing import Any
 
 import onnx
 import onnx_ir as ir
@@ -17,9 +17,11 @@ from onnx_ir.passes.common import NameFixPass
 
 from fusewatch.db.errors import InputError
 from fusewatch.runner.config.fields import suggest
+from fusewatch.runner.config.schema import VariantSettings
 from fusewatch.runner.fusion.graph import DOMAIN
 from fusewatch.runner.fusion.inference import RuntimeTypes, read
 from fusewatch.runner.fusion.kernels.library import (
+    Compiler,
     Source,
     build_library,
     compile_library,
@@ -45,6 +47,7 @@ from fusewatch.runner.models.files import expose_tensors, read_model, stage
 from fusewatch.runner.models.ir_models import save_in_one_file, save_with_external_data
 from fusewatch.runner.processes.folders import scratch_folder
 from fusewatch.runner.worker.onnx_runtime_internals import plain_cause
+from fusewatch.runner.worker.shipped import LAID_OUT
 
 PASSES: list[type[Rewrite]] = [
     FoldUnitDims,
@@ -98,20 +101,21 @@ def fuse(
     # Before the slow part.
     _check_call(path, Path(folder), name, pinned)
     require_passes(disabled_passes)
-    find_compiler()
+    compiler = find_compiler(for_any_cpu=True)
     proto = read_model(path)
     free = {dim.dim_param for value in proto.graph.input for dim in value.type.tensor_type.shape.dim} - {""}
     for symbol in pinned.keys() - free:
         raise InputError(f"No input has a dimension named {symbol!r}. {suggest(symbol, free)}")
     with scratch_folder() as scratch:
         source = stage(path, proto, scratch)
+        if pinned:
+            source = _write_pinned(proto, pinned, scratch / "fusewatch-pinned.onnx")
         del proto
         optimised = scratch / "fusewatch-optimised" / "model.onnx"
-        types = _optimise(source, optimised, pinned)
+        types = _optimise(source, optimised)
         Path(folder).mkdir(parents=True, exist_ok=True)
-        return fuse_optimised(
-            optimised, types, Path(folder, f"{name or path.stem}.fused.onnx"), disabled_passes
-        )
+        fused = Path(folder, f"{name or path.stem}.fused.onnx")
+        return fuse_optimised(optimised, types, fused, disabled_passes, compiler=compiler)
 
 
 def _check_call(model: Path, folder: Path, name: str | None, dims: Mapping[str, int]) -> None:
@@ -126,42 +130,48 @@ def _check_call(model: Path, folder: Path, name: str | None, dims: Mapping[str, 
             raise InputError(f"The size of {symbol!r} must be a whole number from 0 up, not {size!r}.")
 
 
-def _optimise(source: Path, optimised: Path, dims: Mapping[str, int]) -> RuntimeTypes:
+def _write_pinned(model: onnx.ModelProto, dims: Mapping[str, int], path: Path) -> Path:
+    for value in model.graph.input:
+        for dim in value.type.tensor_type.shape.dim:
+            if dim.dim_param in dims:
+                dim.dim_value = int(dims[dim.dim_param])
+    path.write_bytes(model.SerializeToString())
+    return path
+
+
+def _optimise(source: Path, optimised: Path) -> RuntimeTypes:
+    """Does in this process what a run has its worker do."""
     # The runtime reads this as it is imported.
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    import onnxruntime
+    from fusewatch.runner.worker.onnx_runtime import OnnxRuntime
 
-    from fusewatch.runner.worker.onnx_runtime import only_load, output_types, save_while_loading
-
-    def load(model: Path, options: Any) -> Any:
-        # It would warn that the saved graph is for this CPU, as the kernels are too.
-        options.log_severity_level = 4
-        try:
-            return onnxruntime.InferenceSession(
-                model, options, providers=["CPUExecutionProvider"], enable_fallback=0
-            )
-        except Exception as error:  # The runtime's errors share no other base.
-            raise InputError(f"ONNX Runtime cannot load the model: {plain_cause(error)}") from error
-
-    saving, asking = onnxruntime.SessionOptions(), onnxruntime.SessionOptions()
-    for symbol, size in dims.items():
-        saving.add_free_dimension_override_by_name(symbol, size)
-    optimised.parent.mkdir()
-    save_while_loading(saving, str(optimised))
-    load(source, saving)
-    exposed = optimised.with_name("exposed.onnx")
-    expose_tensors(optimised, exposed)
-    only_load(asking)
-    return output_types(load(exposed, asking))
+    runtime, exposed = (
+        OnnxRuntime(VariantSettings().model_dump(), threads=1),
+        optimised.with_name("exposed.onnx"),
+    )
+    try:
+        runtime.save_for_passes(str(source), str(optimised))
+        expose_tensors(optimised, exposed)
+        return runtime.output_types(str(exposed))
+    except (OSError, MemoryError):
+        raise
+    except Exception as error:  # The runtime's errors share no other base.
+        raise InputError(f"ONNX Runtime cannot load the model: {plain_cause(error)}") from error
 
 
 def fuse_optimised(
-    optimised: Path, types: RuntimeTypes, fused: Path, disabled_passes: Collection[str], cached: bool = True
+    optimised: Path,
+    types: RuntimeTypes,
+    fused: Path,
+    disabled_passes: Collection[str],
+    cached: bool = True,
+    compiler: Compiler | None = None,
 ) -> FusedModel:
-    compiler, start = find_compiler(), time.perf_counter()
+    compiler, start = compiler or find_compiler(), time.perf_counter()
     model = read(onnx.load(optimised, load_external_data=False), types, optimised.parent)
     before = _count_ops(model)
-    reports = run_passes(model, compiler.features, disabled_passes)
+    with _leaving_to_the_runtime(model, optimised.parent / LAID_OUT / optimised.name):
+        reports = run_passes(model, compiler.features, disabled_passes)
     source, library = Source(), fused.with_suffix(".so")
     lower(model, source)
     passes_s = time.perf_counter() - start
@@ -172,6 +182,28 @@ def fuse_optimised(
     shutil.copyfile(built, library)
     _save(model, fused)
     return FusedModel(fused, library, before, _count_ops(model), reports, passes_s + compile_seconds(built))
+
+
+@contextmanager
+def _leaving_to_the_runtime(model: ir.Model, laid_out: Path) -> Iterator[None]:
+    """Hides from the passes the ops that the runtime joins to a convolution, or runs in its layout.
+
+    A kernel of ours among them would have the runtime lay its tensors out plainly, and back again.
+    """
+    domains = {}
+    if laid_out.exists():
+        graph = onnx.load(laid_out, load_external_data=False).graph
+        untouched = {(node.op_type, *node.output) for node in graph.node}
+        domains = {
+            node: node.domain
+            for node in model.graph
+            if (node.op_type, *(value.name for value in node.outputs)) not in untouched
+        }
+    for node, domain in domains.items():
+        node.domain = f"{domain}.hidden"
+    yield
+    for node, domain in domains.items():
+        node.domain = domain
 
 
 def require_passes(names: Collection[str]) -> None:
@@ -231,6 +263,8 @@ def _count_ops(model: ir.Model) -> dict[str, int]:
 
 def _save(model: ir.Model, path: Path) -> None:
     NameFixPass()(model)
+    # The runtime imports every domain that it knows, and earlier releases refuse the later versions.
+    common.RemoveUnusedOpsetsPass()(model)
     weights = [value.const_value for graph in model.graphs() for value in graph.initializers.values()]
     if sum(tensor.nbytes for tensor in weights if tensor is not None) > MAX_INLINE_BYTES:
         save_with_external_data(model, path)

@@ -130,14 +130,15 @@ class Derivation:
         launch = earlier.launch
         optimised, fused = self._new_folder() / "model.onnx", self._new_folder() / "model.onnx"
         with launch.start() as worker:
-            optimising_s = launch.save_graph(worker, optimised)
+            launch.set_up(worker)
+            optimising_s = worker.call("save_for_passes", model=launch.model, path=optimised)
             types = worker.call("output_types", model=self._preparer.expose(optimised, optimised.parent)[0])
         library, seconds = self._preparer.fuse(
             optimised, types, fused, launch.variant.disabled_passes, cached
         )
         shutil.rmtree(optimised.parent)
         libraries = [*launch.variant.custom_op_libraries, str(library)]
-        variant = launch.variant.model_copy(update={"optimization": "off", "custom_op_libraries": libraries})
+        variant = launch.variant.model_copy(update={"custom_op_libraries": libraries})
         return dataclasses.replace(
             earlier,
             launch=dataclasses.replace(launch, model=fused, variant=variant),

@@ -29,6 +29,7 @@ _STEPS: dict[str, FailedStep] = {
     "transform": "transforming",
     "compile": "compiling",
     "save_graph": "compiling",
+    "save_for_passes": "compiling",
     "output_types": "fusing",
     "fuse": "fusing",
 }

@@ -160,6 +160,10 @@ class Worker:
         """Returns the seconds that it took."""
         return meters.time_once(lambda: self._backend.own.save_graph(model, path))[1]
 
+    def save_for_passes(self, model: str, path: str) -> float:
+        """Returns the seconds that it took."""
+        return meters.time_once(lambda: self._backend.own.save_for_passes(model, path))[1]
+
     def output_types(self, model: str) -> dict[str, Any]:
         return dict(self._backend.own.output_types(model))
 

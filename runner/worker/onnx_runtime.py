@@ -12,7 +12,7 @@ import onnxruntime
 
 from . import onnx_runtime_internals as internals
 from .channel import CannotStartError
-from .shipped import AMD_PROVIDERS, NVIDIA_PROVIDERS
+from .shipped import AMD_PROVIDERS, LAID_OUT, NVIDIA_PROVIDERS
 from .tensors import Tensors, unflattened
 
 CPU, CUDA, TENSORRT = "CPUExecutionProvider", "CUDAExecutionProvider", "TensorrtExecutionProvider"
@@ -28,6 +28,8 @@ _TENSORRT_SWITCH = re.compile(
     r"|detailed_build_log|engine_hw_compatible|load_user_initializer)"
 )
 _FIRST_WITH_USE_TF32 = (1, 18)
+# A graph without these words has nothing to lay out, and is spared a second loading.
+_LAID_OUT_OPS = re.compile(rb"Conv|Pool")
 
 # y = Relu(x), on one float, at opset 13. A build need not have the onnx package that could write it.
 TRIVIAL_MODEL = (
@@ -123,15 +125,10 @@ def rule_names() -> list[str]:
     return internals.possible_rule_names(Path(onnxruntime.__file__).parent)
 
 
-def save_while_loading(options: Any, path: str) -> None:
+def _save_while_loading(options: Any, path: str) -> None:
     options.optimized_model_filepath = path
     # Weights go beside the graph, which then stays under protobuf's 2 GB and is quick to read.
     options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "weights")
-    options.add_session_config_entry("session.disable_prepacking", "1")
-
-
-def only_load(options: Any) -> None:
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.add_session_config_entry("session.disable_prepacking", "1")
 
 
@@ -207,12 +204,33 @@ class OnnxRuntime:
         """Writes the graph as compiled. Saving costs time, so it gets a session of its own."""
         self._session = self._binding = None
         options = self._options()
-        save_while_loading(options, path)
+        _save_while_loading(options, path)
+        self._open(model, options)
+
+    def save_for_passes(self, model: str, path: str) -> None:
+        """Writes the graph as compiled, but without the last level, which lays tensors out for this CPU.
+
+        The runtime does that level when the fused model is loaded. So that the passes keep out of its way,
+        what it would make of the graph is written too, under the same name in the folder LAID_OUT.
+        """
+        self._session = self._binding = None
+        level = self._variant["optimization"]
+        self._save_at("extended" if level == "all" else level, model, Path(path))
+        if level == "all" and _LAID_OUT_OPS.search(Path(path).read_bytes()):
+            self._save_at(level, path, Path(path).parent / LAID_OUT / Path(path).name)
+
+    def _save_at(self, level: str, model: str, path: Path) -> None:
+        path.parent.mkdir(exist_ok=True)
+        options = _session_options({**self._variant, "optimization": level}, self._threads)
+        # It would warn that the saved graph is for this CPU.
+        options.log_severity_level = 4
+        _save_while_loading(options, str(path))
         self._open(model, options)
 
     def output_types(self, model: str) -> dict[str, Any]:
         options = self._options()
-        only_load(options)
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.add_session_config_entry("session.disable_prepacking", "1")
         return output_types(self._open(model, options))
 
     def op_times_ms(self) -> dict[str, float]:

@@ -1,6 +1,7 @@
 """Runs graphs through the passes, without the runtime's own optimisation, and through the runtime."""
 
 import copy
+import dataclasses
 
 import numpy as np
 import onnx
@@ -8,14 +9,14 @@ import onnx_ir as ir
 import onnxruntime
 
 from fusewatch.runner.fusion.inference import read
-from fusewatch.runner.fusion.kernels.library import LEVELS, Source, build_library, find_compiler
+from fusewatch.runner.fusion.kernels.library import FORMS, Source, build_library, find_compiler
 from fusewatch.runner.fusion.pipeline import PASSES, lower, run_passes
 from fusewatch.runner.models.graphs import forget_declared_shapes
 from fusewatch.runner.worker.onnx_runtime import output_types
 
 HEADER = '<ir_version: 10, opset_import: ["" : 21, "com.microsoft" : 1]>\n'
 # Instruction sets with which the passes choose as they do on a server, whatever runs the tests.
-TUNED = LEVELS[0]
+TUNED = FORMS["avx512"]
 
 
 def parse(text):
@@ -76,9 +77,12 @@ def session(model, library=None, threads=1, arena=True):
     return onnxruntime.InferenceSession(model.SerializeToString(), options)
 
 
-def usable_levels():
-    best = find_compiler().features
-    return LEVELS[LEVELS.index(best) :]
+def usable_forms():
+    return [*FORMS][[*FORMS].index(find_compiler().forms[0]) :]
+
+
+def compiler_for(form):
+    return dataclasses.replace(find_compiler(), forms=(form,))
 
 
 def compiled(models, compiler=None):

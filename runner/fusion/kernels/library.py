@@ -1,4 +1,4 @@
-"""Writes a C file of kernels, compiles it for this machine, and caches the library.
+"""Writes a C file of kernels, compiles it for this CPU or for any, and caches the library.
 
 Nothing of a model reaches the file but numbers. In a statement, array N is `rowN` and step N is `vN`.
 """
@@ -9,6 +9,7 @@ import shlex
 import subprocess
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,11 +28,14 @@ _NAME = "@"
 FLAGS = (
     *("-std=gnu11", "-O2", "-fpeel-loops", "-fopenmp-simd", "-fwrapv"),
     *("-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"),
-    *("-shared", "-fPIC", "-fvisibility=hidden"),
+    *("-fPIC", "-fvisibility=hidden"),
 )
-# The x86 instruction sets that kernels use, best first. A short list, unlike -march=native, is one that the
-# library can check when it is loaded.
-LEVELS = (("avx2", "fma", "avx512f", "avx512vl", "avx512bw", "avx512dq"), ("avx2", "fma"), ("sse4.1",), ())
+# The forms of the kernels, best first, with the instruction sets of each. c/entry.h chooses among them.
+FORMS = {
+    "avx512": ("avx2", "fma", "avx512f", "avx512vl", "avx512bw", "avx512dq"),
+    "avx2": ("avx2", "fma"),
+    "portable": (),
+}
 KEEP_FOR_S = 30 * DAY_S
 _SECONDS = "seconds"
 
@@ -62,11 +66,14 @@ class Source:
         return f"fusewatch.{name}"
 
     def text(self) -> str:
-        headers = [(Path(__file__).with_name("c") / name).read_text(encoding="utf-8") for name in _HEADERS]
         listed = "".join(f"&{name}, " for name in self._kernels)
-        return "\n\n".join(
-            [*headers, *self._definitions.values(), f"Kernel *const kernels[] = {{{listed}NULL}};\n"]
-        )
+        table = f"static Kernel *const all[] = {{{listed}NULL}};"
+        ending = f"static Kernel *const *kernels(void) {{ {table} return all; }}"
+        return "\n\n".join([*map(_header, _HEADERS), *self._definitions.values(), f"{ending}\n"])
+
+
+def _header(name: str) -> str:
+    return (Path(__file__).with_name("c") / name).read_text(encoding="utf-8")
 
 
 def c_array(element: str, items: Iterable[object]) -> str:
@@ -121,37 +128,60 @@ class Compiler:
     command: tuple[str, ...]
     # Its predefined macros for this CPU, which tell both its version and the CPU.
     identity: str
-    features: tuple[str, ...]
+    # The names of those that it compiles, best first.
+    forms: tuple[str, ...]
 
-    def flags(self) -> list[str]:
-        checks = "".join(f'REQUIRE("{feature}")' for feature in self.features)
+    @property
+    def features(self) -> tuple[str, ...]:
+        return FORMS[self.forms[0]]
+
+    def flags(self, form: str | None) -> list[str]:
+        # A distribution's compiler may assume more than the first x86-64 had.
+        baseline = ["-march=x86-64"] * ("__x86_64__ " in self.identity)
         # Compilers avoid the widest vectors for the sake of the code around a loop. Here all is loops.
-        widest = ["-mprefer-vector-width=512"] if "avx512f" in self.features else []
-        return [
-            *FLAGS,
-            *(f"-m{feature}" for feature in self.features),
-            *widest,
-            f"-DREQUIRED_FEATURES={checks}",
-        ]
+        widest = ["-mprefer-vector-width=512"] * (form == "avx512")
+        own = [f"-DREGISTER=register_{form}", *(f"-m{feature}" for feature in FORMS[form])] if form else []
+        return [*FLAGS, *baseline, *own, *widest]
 
 
-def find_compiler() -> Compiler:
+def find_compiler(for_any_cpu: bool = False) -> Compiler:
+    """By default it compiles only the form that this CPU would choose, which takes a third of the time."""
     command = tuple(shlex.split(os.environ.get("CC") or "cc"))
     macros = _run([*command, "-march=native", "-dM", "-E", "-x", "c", os.devnull])
-    present = (
-        level for level in LEVELS if all(f"__{each.upper().replace('.', '_')}__ " in macros for each in level)
+    if for_any_cpu and "__x86_64__ " in macros:
+        return Compiler(command, macros, tuple(FORMS))
+    usable = (
+        form for form, features in FORMS.items() if all(f"__{each.upper()}__ " in macros for each in features)
     )
-    return Compiler(command, macros, next(present))
+    return Compiler(command, macros, (next(usable),))
 
 
 def compile_library(source: str, compiler: Compiler, folder: Path) -> Path:
     """Compiles the kernels in `folder`, and notes there how long that took."""
-    code, built = folder / "kernels.c", folder / "kernels.so"
+    code, entry, built = (folder / name for name in ("kernels.c", "entry.c", "kernels.so"))
+    objects = [folder / f"{form}.o" for form in compiler.forms]
     code.write_text(source, encoding="utf-8")
+    entry.write_text(_header("entry.h"), encoding="utf-8")
     start = time.perf_counter()
-    _run([*compiler.command, *compiler.flags(), str(code), "-o", str(built), "-lm"])
+    commands = [
+        [*compiler.command, *compiler.flags(each.stem), "-c", str(code), "-o", str(each)] for each in objects
+    ]
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(_run, commands))
+    _run(
+        [
+            *compiler.command,
+            *compiler.flags(None),
+            "-shared",
+            *map(str, (entry, *objects)),
+            "-o",
+            str(built),
+            "-lm",
+        ]
+    )
     (folder / _SECONDS).write_text(f"{time.perf_counter() - start:.3f}")
-    code.unlink()
+    for file in (code, entry, *objects):
+        file.unlink()
     return built.rename(folder / _name_by_contents(built))
 
 
@@ -165,7 +195,7 @@ def build_library(source: str, compiler: Compiler) -> Path:
         remove_unused("kernels", KEEP_FOR_S)
         compile_library(source, compiler, folder)
 
-    identity = repr((source, compiler, compiler.flags()))
+    identity = repr((source, _header("entry.h"), compiler, [*map(compiler.flags, compiler.forms)]))
     name = f"kernels {hashlib.sha256(identity.encode()).hexdigest()[:8]}"
     with open_cached(Recipe(name, "kernels", identity, fill, _sound_library, category="kernels")) as library:
         return library

@@ -16,6 +16,9 @@ TRANSFORMS = {"onnxslim": ".onnx_slim:slim"}
 NVIDIA_PROVIDERS = ("CUDAExecutionProvider", "TensorrtExecutionProvider", "NvTensorRTRTXExecutionProvider")
 AMD_PROVIDERS = ("MIGraphXExecutionProvider", "ROCMExecutionProvider")
 
+# The folder, beside a graph that is saved for the passes, that holds it as laid out for this CPU.
+LAID_OUT = "laid-out"
+
 _KINDS = {bool: "true or false", str: "text", list: "a list", dict: "a table"}
 
 

@@ -1,12 +1,16 @@
 """`fusewatch fuse`, and the variants that use the same passes."""
 
+import platform
 import re
+import subprocess
+import sys
 
 import numpy as np
+import onnx
 import pytest
 
 from fusewatch.runner.config.schema import OWN_PASSES
-from fusewatch.runner.fusion.pipeline import PASSES, TIDYING
+from fusewatch.runner.fusion.pipeline import PASSES, TIDYING, fuse
 from support.commands import fusewatch, fusewatch_json
 from support.models import write_model
 
@@ -94,3 +98,70 @@ def test_the_kernels_run_on_earlier_releases(tmp_path, release):
         "passed",
         {"FusedProduct": 1, "Softmax": 1, "FusedPointwise": 1},
     )
+
+
+# Prints the largest error of the fused model, against the model as given.
+CHECK = """
+import os; os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+import numpy as np, onnxruntime
+options = onnxruntime.SessionOptions()
+options.register_custom_ops_library("./net.fused.so")
+feed = {"x": np.random.default_rng(0).standard_normal((1, 16, 8, 8), "f")}
+ours = onnxruntime.InferenceSession("net.fused.onnx", options).run(None, feed)[0]
+print(abs(ours - onnxruntime.InferenceSession("net.onnx").run(None, feed)[0]).max())
+"""
+NET = """<ir_version: 8, opset_import: ["" : 17]>
+net (float[1,16,8,8] x) => (float[16,64] y) <int64[2] flat = {16, 64}> {
+  a = Conv<pads = [1, 1, 1, 1]>(x, w)
+  b = Relu(a)
+  c = Conv<pads = [1, 1, 1, 1]>(b, w)
+  d = Add(c, b)
+  e = Relu(d)
+  f = Reshape(e, flat)
+  g = MatMul(f, v)
+  h = Sin(g)
+  y = Mul(h, h)
+}"""
+
+
+@pytest.fixture
+def net(tmp_path):
+    """Convolutions with a residual sum, and then a product."""
+    model, random = onnx.parser.parse_model(NET), np.random.default_rng(0)
+    for name, shape in (("w", (16, 16, 3, 3)), ("v", (64, 64))):
+        model.graph.initializer.append(
+            onnx.numpy_helper.from_array(random.standard_normal(shape, "f") / 12, name)
+        )
+    onnx.save(model, tmp_path / "net.onnx")
+    return tmp_path
+
+
+def largest_error(folder, *python):
+    done = subprocess.run([*python, "-c", CHECK], cwd=folder, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    return float(done.stdout)
+
+
+def test_the_graph_holds_no_layout_and_leaves_the_runtime_what_it_joins_to_a_convolution(net):
+    fused = fuse(net / "net.onnx", net)
+    assert fused.ops_after == {"FusedConv": 1, "Conv": 1, "Add": 1, "Relu": 1, "FusedProduct": 1}
+    assert largest_error(net, sys.executable) < 1e-4
+
+
+@pytest.mark.integration
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the forms are those of x86-64")
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+def test_one_fused_model_is_right_on_other_cpus(net, compiler, monkeypatch):
+    monkeypatch.setenv("CC", compiler)
+    fuse(net / "net.onnx", net)
+    for emulator in ([], ["qemu-x86_64", "-cpu", "Haswell"], ["qemu-x86_64", "-cpu", "SandyBridge"]):
+        assert largest_error(net, *emulator, sys.executable) < 1e-4, emulator
+
+
+@pytest.mark.integration
+def test_a_fused_model_loads_in_the_first_release_that_is_promised(net):
+    fuse(net / "net.onnx", net)
+    subprocess.run([sys.executable, "-m", "venv", "old"], cwd=net, check=True)
+    python = str(net / "old/bin/python")
+    subprocess.run([python, "-m", "pip", "install", "-q", "onnxruntime==1.17.3", "numpy<2"], check=True)
+    assert largest_error(net, python) < 1e-4

@@ -1,5 +1,4 @@
 import dataclasses
-import platform
 
 import numpy as np
 import onnx
@@ -10,7 +9,16 @@ from fusewatch.db.errors import JobError
 from fusewatch.runner.fusion.inference import read
 from fusewatch.runner.fusion.kernels.library import Source, build_library, find_compiler
 from fusewatch.runner.fusion.pipeline import lower, run_passes
-from support.fusing import TUNED, after, assert_same_results, fused_session, outline, parse, usable_levels
+from support.fusing import (
+    TUNED,
+    after,
+    assert_same_results,
+    compiler_for,
+    fused_session,
+    outline,
+    parse,
+    usable_forms,
+)
 
 CHAIN = "g (float[a,b] x, float[c,d] v) => (float[?,?] y) { sum = Add(x, v) y = Abs(sum) }"
 FUNCTIONS = {
@@ -25,12 +33,12 @@ FUNCTIONS = {
 }
 
 
-@pytest.mark.parametrize("features", usable_levels(), ids=lambda level: level[-1] if level else "portable")
-def test_functions_are_within_a_few_ulps_over_all_magnitudes(features):
+@pytest.mark.parametrize("form", usable_forms())
+def test_functions_are_within_a_few_ulps_over_all_magnitudes(form):
     nodes = " ".join(f"{op}_ = {op}(x) minus_{op} = Neg({op}_)" for op in FUNCTIONS)
     text = f"g (float[n] x) => ({', '.join(f'float[n] minus_{op}' for op in FUNCTIONS)}) {{ {nodes} }}"
     assert outline(after(text)[0]) == [f"{{{op} Neg}}(x)" for op in FUNCTIONS]
-    kernels = fused_session(text, compiler=dataclasses.replace(find_compiler(), features=features))
+    kernels = fused_session(text, compiler=compiler_for(form))
     every_exponent = np.arange(0, 2**32, 2**32 // 200_003, dtype=np.int64).astype(np.uint32).view(np.float32)
     edges = np.array([0.0, -0.0, np.inf, -np.inf, np.nan, 88.7, 88.8, -103.9, 9, 3.92], np.float32)
     for x in (
@@ -100,12 +108,21 @@ def test_no_name_reaches_the_source():
     assert source_with('*/ "@{0}" #error /*') == source_with("plain_")
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86 has optional instructions in use")
-def test_a_cpu_without_the_instructions_gets_an_error():
-    # No CPU has both.
-    foreign = dataclasses.replace(find_compiler(), features=("xop", "avx512f"))
-    with pytest.raises(Exception, match=r"use (xop|avx512f), which this CPU lacks"):
-        fused_session(CHAIN, compiler=foreign)
+@pytest.mark.parametrize("form", usable_forms())
+@pytest.mark.parametrize("approximate", ["none", "tanh"])
+def test_gelu_keeps_its_lower_tail(form, approximate):
+    text = f'g (float[n] x) => (float[n] y) {{ a = Gelu<approximate = "{approximate}">(x) y = Neg(a) }}'
+    x = (
+        np.append(np.linspace(-12, 12, 100_001), [np.inf, -np.inf, np.nan, 3e38, -3e38])
+        .astype("f")
+        .astype(float)
+    )
+    with np.errstate(all="ignore"):
+        shares = {"none": special.ndtr(x), "tanh": special.expit(np.sqrt(8 / np.pi) * (x + 0.044715 * x**3))}
+        expected = x * shares[approximate]
+    (y,) = fused_session(text, compiler=compiler_for(form)).run(None, {"x": x.astype("f")})
+    np.testing.assert_allclose(-y, expected, rtol=2e-4, atol=1e-9)
+    np.testing.assert_allclose(-y[x > -2], expected[x > -2], rtol=1e-6)
 
 
 def test_libraries_are_cached_by_source_and_compiler_and_a_damaged_one_is_rebuilt():

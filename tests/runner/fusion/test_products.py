@@ -1,6 +1,5 @@
 """In an outline, {sum A B} is a product with the steps A and B."""
 
-import dataclasses
 import itertools
 
 import numpy as np
@@ -8,7 +7,7 @@ import onnx
 import pytest
 
 from fusewatch.runner.fusion.inference import read
-from fusewatch.runner.fusion.kernels.library import find_compiler
+from fusewatch.runner.fusion.kernels.library import FORMS
 from fusewatch.runner.fusion.passes import products as products_pass
 from fusewatch.runner.fusion.pipeline import run_passes
 from support.fusing import (
@@ -16,11 +15,12 @@ from support.fusing import (
     after,
     assert_same_results,
     compiled,
+    compiler_for,
     outline,
     parse,
     random_feed,
     session,
-    usable_levels,
+    usable_forms,
 )
 
 REWRITES = {
@@ -155,8 +155,8 @@ def with_weights(text, feed, name):
     return proto
 
 
-@pytest.mark.parametrize("features", usable_levels(), ids=lambda level: level[-1] if level else "portable")
-def test_edge_tiles_chunks_and_blocks_on_two_threads(features, monkeypatch):
+@pytest.mark.parametrize("form", usable_forms())
+def test_edge_tiles_chunks_and_blocks_on_two_threads(form, monkeypatch):
     monkeypatch.setattr(products_pass, "why_leave", lambda *_: None)
     sizes = [(1, 1, 1), (7, 17, 65), (295, 33, 48), (11, 785, 150)]
     models, feeds, expected = [], [], []
@@ -170,8 +170,8 @@ def test_edge_tiles_chunks_and_blocks_on_two_threads(features, monkeypatch):
         with np.errstate(invalid="ignore"):
             expected.append(feed["a"].astype(float) @ (2 * feed["w"].mT if flipped else feed["w"]))
         models.append(read(with_weights(text, feed, "w") if constant else parse(text)))
-        run_passes(models[-1], features)
-    protos, library = compiled(models, dataclasses.replace(find_compiler(), features=features))
+        run_passes(models[-1], FORMS[form])
+    protos, library = compiled(models, compiler_for(form))
     for proto, feed, exact in zip(protos, feeds, expected, strict=True):
         assert [node.op_type for node in proto.graph.node] == ["FusedProduct"]
         (result,) = session(proto, library, threads=2).run(None, feed)

@@ -1,7 +1,5 @@
 /* Runs a product. A task is a block of rows times a panel of columns, taken a chunk of the depth at a time. */
 
-#include <unistd.h>
-
 #define CHUNK_DEPTH 384
 #define MAX_BLOCK_ROWS (48 * TILE_ROWS)
 #define MIN_BLOCK_ROWS (8 * TILE_ROWS)
@@ -82,11 +80,6 @@ static void run_product_task(void *given, size_t task) {
         }
     }
 }
-
-/* The runtime does not tell the size of its pool, so there are tasks enough for every processor. */
-static int64_t processors = 1;
-
-static __attribute__((constructor)) void count_processors(void) { processors = sysconf(_SC_NPROCESSORS_ONLN); }
 
 static Status *run_product(const Kernel *kernel, Context *context) {
     const Product *plan = kernel->plan;

@@ -5,6 +5,7 @@ serve every release from 1.17 on. */
 
 #include <stddef.h>
 #include <stdint.h>
+#include <unistd.h>
 
 #define API_VERSION 17
 #define MAX_RANK 12
@@ -121,10 +122,16 @@ static Status *op_create(const CustomOp *op, const void *table, const void *info
     }
 
 /* The generated code defines this: a list that ends with a null pointer. */
-extern Kernel *const kernels[];
+static Kernel *const *kernels(void);
 
-static __attribute__((noinline)) Status *register_kernels(void *options) {
-    for (Kernel *const *kernel = kernels; *kernel; kernel++) {
+/* The runtime does not tell the size of its pool, so there are tasks enough for every processor. */
+static int64_t processors = 1;
+
+/* The compiler's command line names it after the form, and entry.h calls it. Nothing else of a form may run before. */
+Status *REGISTER(void *options, void (*const *table)(void)) {
+    api = table;
+    processors = sysconf(_SC_NPROCESSORS_ONLN);
+    for (Kernel *const *kernel = kernels(); *kernel; kernel++) {
         /* A domain must outlive the sessions that use it, and no call tells when they end, so it is never freed. */
         void *domain;
         TRY(CreateCustomOpDomain((*kernel)->domain, &domain));
@@ -132,26 +139,4 @@ static __attribute__((noinline)) Status *register_kernels(void *options) {
         TRY(AddCustomOpDomain(options, domain));
     }
     return NULL;
-}
-
-typedef struct {
-    void (*const *(*table)(uint32_t version))(void);
-} ApiBase;
-
-#define REQUIRE(feature)                  \
-    if (!__builtin_cpu_supports(feature)) \
-        return FAILURE("these kernels use " feature ", which this CPU lacks. Run `fusewatch fuse` on this machine.");
-
-/* The compiler's command line gives REQUIRED_FEATURES. This one function must run on any CPU. */
-#ifdef __x86_64__
-__attribute__((target("no-sse3")))
-#endif
-__attribute__((visibility("default"))) Status *RegisterCustomOps(void *options, const ApiBase *base) {
-    api = base->table(API_VERSION);
-    if (!api) {
-        api = base->table(1);
-        return FAILURE("these kernels need onnxruntime 1.17 or later");
-    }
-    REQUIRED_FEATURES
-    return register_kernels(options);
 }

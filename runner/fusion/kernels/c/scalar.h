@@ -72,6 +72,20 @@ INLINE float fw_erff(float x) {
     return SATURATING(x, 3.92f, ratio);
 }
 
+/* The normal distribution's share below x. As (1 + erf) / 2 its lower tail would be mostly rounding error, so this
+takes the smaller of the two tails as a power of two. Beyond 6.5 that is under 1e-10, and counts as nothing. */
+INLINE float fw_normalf(float x) {
+    const float a = fabsf(x) > 6.5f ? 6.5f : fabsf(x);
+    const float high = POLY5(a, -0.000183388393f, -0.000173769129f, 4.0731417e-05f, -4.08069425e-06f, 1.60248051e-07f);
+    const float power = a * POLY5(a, -1.15110627f, -0.459196073f, -0.052539248f, 0.00712929535f, high);
+    const float rounded = power + ROUNDER, r = power - (rounded - ROUNDER);
+    const float near = POLY6(r, 1, 0.693146978f, 0.24022242f, 0.0555073375f, 0.00967151667f, 0.00132647387f);
+    const float tail = fabsf(x) > 6.5f ? 0 : near * from_bits((bits_of(rounded) + 126) << 23);
+    return x < 0 ? tail : 1 - tail;
+}
+
+INLINE double fw_normal(double x) { return 0.5 * erfc(x * -0.7071067811865476); }
+
 /* sin(x − turns × π), negated where `parity` is odd. */
 INLINE float reduced_sine(float x, float turns, uint32_t parity) {
     const float r = MUL_ADD(turns, 3.43024902e-15f, MUL_ADD(turns, 8.74227766e-08f, MUL_ADD(turns, -3.14159274f, x)));
@@ -110,10 +124,10 @@ and is then run again with `exact` set. */
 #define ACTIVATIONS(T, f)                                                                        \
     INLINE T fw_unit##f(T x) { return x < 0 ? 0 : x > 1 ? 1 : x; }                               \
     INLINE T fw_sigmoid##f(T x) { return 1 / (1 + fw_exp##f(-x)); }                              \
-    INLINE T fw_gelu##f(T x) { return (T)0.5 * x * (1 + fw_erf##f(x * (T)0.7071067811865476)); } \
+    INLINE T fw_gelu##f(T x) { return x * fw_normal##f(x); }                                     \
     INLINE T fw_tanh_gelu##f(T x) {                                                              \
-        const T inner = x * ((T)0.035677408136300125 * x * x + (T)0.7978845608028654);           \
-        return (T)0.5 * x * (1 + fw_tanh##f(inner));                                             \
+        /* (1 + tanh u) / 2 is the sigmoid of 2u, which keeps the lower tail. */                 \
+        return x * fw_sigmoid##f(x * ((T)0.07135481627260025 * x * x + (T)1.5957691216057308));  \
     }                                                                                            \
     INLINE T fw_softplus##f(T x) {                                                               \
         /* log(1 + small), corrected for what the sum rounds away. */                            \
