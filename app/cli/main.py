@@ -49,6 +49,8 @@ def _run() -> tuple[int | str | None, str | None]:
         return 2, f"Error: {error}"
     except (JobError, OSError) as error:
         return 3, f"Error: {error}"
+    except MemoryError:
+        return 3, "Error: the machine ran out of memory."
     except Exception:
         return 3, f"{traceback.format_exc()}Error: this is a fault in Fusewatch itself."
 

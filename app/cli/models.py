@@ -9,11 +9,13 @@ import typer
 from typer import Argument, Option
 
 from fusewatch.app.cli import options
+from fusewatch.app.cli.measuring import open_executor
 from fusewatch.app.cli.messages import say
 from fusewatch.app.tables.text import one_line
-from fusewatch.db.errors import InputError
+from fusewatch.db.errors import InputError, JobError
 
 if TYPE_CHECKING:
+    from fusewatch.db.document import Run
     from fusewatch.runner.cache import Entry
     from fusewatch.runner.fusion import FusedModel, PassReport
 
@@ -65,30 +67,50 @@ def fuse(
     verbose: Verbose = False,
     config: options.ConfigFile = None,
 ) -> None:
-    """Apply Fusewatch's own fusions, and write the model and its kernels for plain onnxruntime."""
+    """Apply Fusewatch's own fusions, check and time the result, and write it for plain onnxruntime."""
     from fusewatch.app.tables.terminal import print_text
-    from fusewatch.runner import fusion
-    from fusewatch.runner.prepare.client import Preparer
-    from fusewatch.runner.processes.child import ChildError
     from fusewatch.runner.processes.folders import scratch_folder
+    from fusewatch.runner.shipping import ship
     from fusewatch.runner.zoo.cases import require_files
     from fusewatch.runner.zoo.selection import Selection
 
     dims, disabled = dict(map(_pinned, dim or ())), options.split_names(disable) or ()
-    case = Selection([model], config_file=config).cases()[0]
+    selection = Selection([model], config_file=config)
+    case = selection.cases()[0]
     require_files([case])
-    with scratch_folder() as scratch:
-        try:
-            with Preparer() as preparer:
-                path = preparer.fetch(case, scratch)
-        except ChildError as error:
-            raise InputError(f"{case.name} cannot be read: {error}") from error
-        name = re.sub(r"[/\\]", "-", case.model_name)
-        fused = fusion.fuse(path, folder, name=name, dims=dims, disabled_passes=disabled)
-    print_text(_describe_fused(fused, verbose))
+    with scratch_folder() as scratch, open_executor(str(scratch / "trial.db")) as executor:
+        fused, trial = ship(case, selection.config(), folder, dims, disabled, executor)
+    if fused is None:
+        raise JobError(
+            "\n".join(["The fused model is wrong, so nothing was written.", *_describe_trial(trial)])
+            + "\n`fusewatch explain MODEL --variants fused,fused-plus` names the pass to --disable."
+        )
+    print_text(_describe_fused(fused, _describe_trial(trial), verbose))
 
 
-def _describe_fused(fused: "FusedModel", verbose: bool) -> str:
+def _describe_trial(trial: "Run") -> list[str]:
+    from fusewatch.app.tables.listing import aligned
+    from fusewatch.app.tables.report import build_report
+    from fusewatch.app.tables.sentences import setting
+
+    rows = [row for table in build_report(trial).tables for row in table.rows]
+    # A size of our own choosing may be one that the model does not take.
+    if not (tried := [row for row in rows if not row.comparison.old.failure]):
+        return [one_line(f"Not checked, because the model as given {rows[0].comparison.old.failure}")]
+    lines = [
+        [row.test, row.figures[0], *row.figures[3:], row.compare.word, row.tolerance.word] for row in tried
+    ]
+    doubts = (
+        f"{row.label}: {row.tolerance_sentence}" for row in tried if row.comparison.accuracy != "passed"
+    )
+    return [
+        f"Against the model as given. {setting(trial)[-1]}:",
+        aligned([["Case", "Batch", "Gain", "95% interval", "Rate", "Outputs"], *lines]).rstrip(),
+        *doubts,
+    ]
+
+
+def _describe_fused(fused: "FusedModel", trial: list[str], verbose: bool) -> str:
     from fusewatch.app.tables.listing import aligned
 
     before, after = fused.ops_before, fused.ops_after
@@ -102,7 +124,7 @@ def _describe_fused(fused: "FusedModel", verbose: bool) -> str:
         f"session = onnxruntime.InferenceSession({str(fused.model.absolute())!r}, options)",
     ]
     table = aligned([["Op", "fused", "fused-plus"], *counts, totals])
-    return "\n".join([table, *passes, "", "Load it with:", "", *loading, ""])
+    return "\n".join([table, *passes, "", *trial, "", "Load it with:", "", *loading, ""])
 
 
 def _pass_lines(report: "PassReport", verbose: bool) -> list[str]:

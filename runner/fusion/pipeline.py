@@ -118,11 +118,15 @@ def fuse(
         return fuse_optimised(optimised, types, fused, disabled_passes, compiler=compiler)
 
 
+def require_folder(folder: Path) -> None:
+    if file := next(filter(Path.is_file, (folder, *folder.parents)), None):
+        raise InputError(f"Cannot write into {folder}: {file} is a file.")
+
+
 def _check_call(model: Path, folder: Path, name: str | None, dims: Mapping[str, int]) -> None:
     if not model.is_file():
         raise InputError(f"There is no file {model}.")
-    if file := next(filter(Path.is_file, (folder, *folder.parents)), None):
-        raise InputError(f"Cannot write into {folder}: {file} is a file.")
+    require_folder(folder)
     if name and "/" in name:
         raise InputError(f"The name {name!r} holds a slash. Folders belong in `folder`.")
     for symbol, size in dims.items():
@@ -156,6 +160,8 @@ def _optimise(source: Path, optimised: Path) -> RuntimeTypes:
     except (OSError, MemoryError):
         raise
     except Exception as error:  # The runtime's errors share no other base.
+        if "bad_alloc" in str(error):
+            raise MemoryError from error
         raise InputError(f"ONNX Runtime cannot load the model: {plain_cause(error)}") from error
 
 

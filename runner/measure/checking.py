@@ -111,9 +111,11 @@ class Checker:
         answered = {check.name for check in self.reference_for(side).checks}
         checks = [each for each in side.model.checks if each.name in answered]
         repeats: Repeats = "long" if side.model.scatters else "short"
+        # A model may come with its dimensions pinned already.
+        has_one_size = side.is_pinned or not (side.side.case and side.side.case.settings.dynamic)
         return dataclasses.replace(
             order,
-            checks=[each for each in checks if each.kind != "size" or not side.is_pinned],
+            checks=[each for each in checks if each.kind != "size" or not has_one_size],
             repeats="none" if side.model.draws_at_random else repeats,
         )
 

@@ -173,7 +173,7 @@ def sized_rows(
         model = of_case[0].old.case or of_case[0].new.case or of_case[0].case
         outline = _outline(model, preparer) if dims else Outline()
         all_read &= outline is not None
-        free.update(outline.free_dims if outline else ())
+        free.update(outline.sizes if outline else ())
         for case in _at_flagged_sizes(of_case[0].case, dims, outline or Outline()):
             is_decoder = _has_phases(_like(model, case), preparer)
             phases = (case.in_phase("prefill"), case.in_phase("decode")) if is_decoder else (case,)
@@ -197,9 +197,7 @@ def _at_flagged_sizes(case: Case, dims: Dims, outline: Outline) -> list[Case]:
         raise InputError("--dim cannot make a batch of 0.")
     cases = [_at_batch(case, size, outline) for size in dict.fromkeys(batches)] or [case]
     others: Mapping[str, Sequence[int]] = {
-        dim: sizes
-        for dim, sizes in dims.items()
-        if dim in outline.free_dims and dim not in outline.batch_dims
+        dim: sizes for dim, sizes in dims.items() if dim in outline.sizes and dim not in outline.batch_dims
     }
     return at_sizes(cases, others) if others else cases
 

@@ -193,9 +193,13 @@ class Workspace:
         return early[1]
 
     def _launch(self, build: Build, settings: VariantSettings, model: Path, prepared: Prepared) -> Launch:
+        settings = located(settings, build)
+        if prepared.library and str(prepared.library) not in settings.custom_op_libraries:
+            libraries = [*settings.custom_op_libraries, str(prepared.library)]
+            settings = settings.model_copy(update={"custom_op_libraries": libraries})
         return Launch(
             build,
-            located(settings, build),
+            settings,
             model,
             prepared.inputs,
             prepared.batch,

@@ -63,7 +63,7 @@ class Preparation:
         feeder = _feeder(read_model(Path(model)), feeding)
         dimensions = feeder.dimensions(batch, None, {})
         return Outline(
-            free_dims=list(dimensions.sizes),
+            sizes=dimensions.sizes,
             batch_dims=sorted(dimensions.batch_dims),
             has_phases=has_phases(dimensions) and not feeder.fixes_shapes,
         ).model_dump()
@@ -85,6 +85,9 @@ class Preparation:
         graph = inlined_graph(proto)
         source, digest = stage(Path(model), proto, out), digest_of(Path(model), proto)
         files = [source, *(out / location for location in external_locations(proto))]
+        if library := _kernels_beside(Path(model), proto):
+            files.append(library)
+            digest = hashlib.sha256(digest.encode() + library.read_bytes()).hexdigest()
         stored_inputs, stored_outputs = read_stored(settings, graph)
         feeder = Feeder(graph, settings, stored_inputs)
         feed = feeder.timed(batch, phase, load_tensors(other.inputs) if other else {})
@@ -96,6 +99,7 @@ class Preparation:
         filled = ", ".join(f"{dim} = {size}" for dim, size in feed.dimensions.filled.items())
         prepared = Prepared(
             source=source,
+            library=library,
             inputs=checks[0].inputs,
             checks=checks,
             stored_outputs=out / "stored-outputs.npz" if stored_outputs else None,
@@ -163,6 +167,17 @@ def _calibration(
         return {}
     feeder = _feeder(model, feeding)
     return feeder.packed(feeder.timed(batch, None, {}).items)
+
+
+def _kernels_beside(path: Path, model: onnx.ModelProto) -> Path | None:
+    """Returns the library that `fusewatch fuse` wrote with the model, if the model has such kernels."""
+    if not any(each.domain.startswith("fusewatch.") for each in model.opset_import):
+        return None
+    if not (library := path.with_suffix(".so").absolute()).is_file():
+        raise InputError(
+            f"It has Fusewatch's own kernels, and their library {library.name} is not beside it."
+        )
+    return library
 
 
 def _feeder(model: onnx.ModelProto, feeding: dict[str, Any]) -> Feeder:

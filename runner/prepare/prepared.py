@@ -29,6 +29,8 @@ class Check(BaseModel):
 class Prepared(BaseModel):
     # The untouched graph.
     source: Path
+    # Of the kernels that a model from `fusewatch fuse` needs.
+    library: Path | None = None
     inputs: Path
     # The timed inputs come first.
     checks: list[Check]
@@ -54,7 +56,8 @@ class Prepared(BaseModel):
 class Outline(BaseModel):
     """What a plan must know of a model's inputs to choose its rows."""
 
-    free_dims: list[str] = []
+    # Each free dimension, with the size that it gets by default.
+    sizes: dict[str, int] = {}
     batch_dims: list[str] = []
     has_phases: bool = False
 

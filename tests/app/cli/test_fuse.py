@@ -40,6 +40,7 @@ def folder(tmp_path):
 def test_the_printed_lines_load_the_model_in_plain_onnxruntime(folder):
     printed = fusewatch("fuse", "chain.onnxtxt", "-o", "my café", cwd=folder).stdout
     assert re.search(r"Sin +1 +0", printed) and re.search(r"FusedPointwise +0 +1", printed)
+    assert re.findall(r"^chain +(\d+) +[-+]\S+% .* PASSED$", printed, re.MULTILINE) == ["1", "4"]
     names = {}
     exec(printed[printed.index("import onnxruntime") :], names)
     x, gain = np.full((3, 64, 1024), 0.5, "f"), np.linspace(-2, 2, 1024, dtype="f")
@@ -75,16 +76,40 @@ def test_without_a_compiler_the_other_variants_still_run(folder):
     assert theirs["accuracy"] == "passed"
 
 
-@pytest.mark.integration
-def test_explain_names_the_pass_whose_kernel_is_wrong(folder):
-    # A compiler that gets the sine wrong.
+@pytest.fixture
+def wrong_compiler(folder):
+    """The environment of a compiler that gets the sine wrong."""
     (folder / "cc").write_text(
         '#!/bin/sh\nfor f; do case "$f" in *.c) sed -i "s/= FW_SINf/= FW_COSf/" "$f";; esac; done\n'
         'exec cc "$@"'
     )
     (folder / "cc").chmod(0o755)
+    return {"CC": str(folder / "cc")}
+
+
+@pytest.mark.integration
+def test_a_pinned_model_is_checked_and_a_wrong_one_does_not_replace_it(folder, wrong_compiler):
+    write_model(folder / "chain.onnxtxt", CHAIN.replace("batch,64", "batch,length"))
+    arguments = ["fuse", "chain.onnxtxt", "-o", "out", "--dim", "batch=2", "--dim", "length=5"]
+    assert re.search(r"^chain +2 .* PASSED$", fusewatch(*arguments, cwd=folder).stdout, re.MULTILINE)
+    refused = fusewatch(*arguments, cwd=folder, env=wrong_compiler, status=3)
+    assert "The fused model is wrong, so nothing was written" in refused.stderr
+
+    def measured():
+        sides = ["--old", "chain.onnxtxt", "--new", "out/chain.fused.onnx"]
+        return fusewatch_json("compare", *sides, *QUICKLY, cwd=folder)["rows"][0]
+
+    write_model(folder / "chain.onnxtxt", CHAIN.replace("batch,64", "2,5"))
+    row = measured()
+    assert (row["accuracy"], row["ops_new"]) == ("passed", {"FusedPointwise": 1})
+    (folder / "out/chain.fused.so").unlink()
+    assert "chain.fused.so is not beside it" in measured()["message"]
+
+
+@pytest.mark.integration
+def test_explain_names_the_pass_whose_kernel_is_wrong(folder, wrong_compiler):
     arguments = ["explain", "chain.onnxtxt", "--variants", "fused,fused-plus", "--budget", "0.1"]
-    (row,) = fusewatch_json(*arguments, cwd=folder, env={"CC": str(folder / "cc")})["rows"]
+    (row,) = fusewatch_json(*arguments, cwd=folder, env=wrong_compiler)["rows"]
     assert (row["accuracy"], row["culprits"]) == ("failed", ["pointwise"])
 
 
