@@ -22,6 +22,7 @@ from fusewatch.app.transfer.storing import Store
 from fusewatch.app.untrusted import MAX_BYTES, checked_run, describe_fault, parse_json
 from fusewatch.db import Database
 from fusewatch.db.database import Snapshot
+from fusewatch.db.errors import InputError
 from fusewatch.runner.processes.folders import scratch_folder
 
 log = logging.getLogger(__name__)
@@ -65,7 +66,7 @@ def push_pack(path: Path, branch: Branch) -> Items:
     if base and not branch.contains(base):
         # Else one night would pass for the whole history, and its rates for the usual ones.
         raise InputError(
-            f"The branch {branch.name} has lost the nights that this pack goes on from, in commit {base:.12}. "
+            f"The branch {branch.name} has lost the nights that this pack goes on from ({base:.12}). "
             "Nothing was pushed. Restore the branch from a clone, and push the pack again."
         )
     with scratch_folder() as folder, Database(folder / "history.db") as database:
