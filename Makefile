@@ -12,7 +12,7 @@ demo: $(VENV)/.installed
 	$(BIN)/fusewatch serve
 
 test: $(VENV)/.installed
-	$(BIN)/pytest -q -n 2 -m "not integration"
+	$(BIN)/pytest -q -n 2 --dist worksteal -m "not integration"
 
 integration: $(VENV)/.installed
 	$(BIN)/pytest -q -m integration
