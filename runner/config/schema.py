@@ -65,11 +65,13 @@ _ONNX_RUNTIME_KEYS = (
 OWN_PASSES = (
     "unit_dims",
     "layout_chains",
+    "attention",
     "push_reshapes",
     "pointwise",
     "through_reshapes",
     "row_reductions",
     "products",
+    "joined_products",
     "canonicalise",
     "shape_queries",
 )

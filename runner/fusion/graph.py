@@ -34,11 +34,6 @@ def usable_dims(value: ir.Value) -> Dims | None:
     return None if found is None or ZERO in found or len(found) > MAX_RANK else found
 
 
-def fixed_shape(value: ir.Value) -> tuple[int, ...] | None:
-    found = usable_dims(value)
-    return None if found is None or not are_static(found) else tuple(size.factor for size in found)
-
-
 def constant_of(value: ir.Value) -> ir.TensorProtocol | None:
     """Returns the value's constant. An initializer that is also an input is only a default, and has none."""
     return None if value.is_graph_input() else value.const_value
@@ -95,6 +90,12 @@ def is_op(node: ir.Node | None, *op_types: str) -> bool:
     return node is not None and node.domain == "" and node.op_type in op_types
 
 
+def made_by(value: ir.Value | None, *op_types: str) -> ir.Node | None:
+    """Returns the value's producer, if it is one of these ops."""
+    node = value.producer() if value is not None else None
+    return node if is_op(node, *op_types) else None
+
+
 def is_reshape(node: ir.Node | None) -> bool:
     return is_op(node, *_RESHAPES)
 
@@ -114,6 +115,45 @@ def inputs_within(node: ir.Node) -> list[ir.Value]:
 
 def permutation_of(transpose: ir.Node, rank: int) -> tuple[int, ...]:
     return tuple(transpose.attributes.get_ints("perm", ()) or reversed(range(rank)))
+
+
+def part_of(value: ir.Value) -> tuple[ir.Value, int, int] | None:
+    """Returns the source, the axis and the start of a fixed stretch that Split or Slice cuts out."""
+    node, own = value.producer(), usable_dims(value)
+    if node is None or own is None or not is_op(node, "Split", "Slice"):
+        return None
+    whole = usable_dims(first_input(node))
+    if whole is None or len(whole) != len(own):
+        return None
+    if node.op_type == "Split":
+        axis = node.attributes.get_int("axis", 0) % len(whole)
+        parts = [dims_of(each) for each in node.outputs[: node.outputs.index(value) + 1]]
+        sizes = [part[axis] for part in parts if part is not None]
+        if len(sizes) < len(parts) or not are_static(sizes):
+            return None
+        start = sum(size.factor for size in sizes[:-1])
+    else:
+        cuts = cuts_of(node, len(whole))
+        if cuts is None or len(cuts) != 1:
+            return None
+        ((axis, (first, _)),) = cuts.items()
+        if first is None or not are_static((first, whole[axis], own[axis])):
+            return None
+        start = slice(first.factor, None).indices(whole[axis].factor)[0]
+    is_alike = own[:axis] + own[axis + 1 :] == whole[:axis] + whole[axis + 1 :]
+    return (first_input(node), axis, start) if is_alike else None
+
+
+def cuts_of(node: ir.Node, rank: int) -> dict[int, tuple[Size | None, Size | None]] | None:
+    """Returns a Slice's start and end for each axis that it cuts. None if it skips or reverses elements."""
+    _, starts, ends, axes, steps = [*node.inputs, None, None, None, None][:5]
+    first, last = contents_of(starts), contents_of(ends)
+    if first is None or last is None or (steps is not None and integers_of(steps) != [1] * len(first)):
+        return None
+    named = range(len(first)) if axes is None else integers_of(axes)
+    if named is None or not rank or not len(named) == len(first) == len(last):
+        return None
+    return {axis % rank: (start, end) for axis, start, end in zip(named, first, last, strict=True)}
 
 
 def is_needed(value: ir.Value) -> bool:

@@ -7,60 +7,66 @@ A reshape keeps flat indices, so a run of reshapes and transposes is a list of t
 """
 
 import itertools
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from fusewatch.runner.fusion.sizes import ONE, Dims, are_static, refine, total
+from fusewatch.runner.fusion.sizes import ONE, ZERO, Dims, Size, are_static, padded, refine, total
 
 MAX_TRACED_ELEMENTS = 1 << 22
 
 
 class StrideTerm(NamedTuple):
-    size: int
-    # 0 where the elements are broadcast.
-    stride: int
+    size: Size
+    # Zero where the elements are broadcast.
+    stride: Size
 
 
 Layout = tuple[StrideTerm, ...]
 
 
-def layout_of(terms: Iterable[tuple[int, int]]) -> Layout:
+def layout_of(terms: Iterable[tuple[Size, Size]]) -> Layout:
     """Makes a layout in its simplest form, so that equal layouts compare equal."""
     kept: list[StrideTerm] = []
     for size, stride in terms:
+        if size == ONE:
+            continue
         if kept and kept[-1].stride == size * stride:
             kept[-1] = StrideTerm(kept[-1].size * size, stride)
-        elif size > 1:
+        else:
             kept.append(StrideTerm(size, stride))
     return tuple(kept)
 
 
-def strides_of(shape: Sequence[int]) -> list[int]:
-    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+def strides_of(shape: Sequence[Size]) -> list[Size]:
+    return [total(shape[axis + 1 :]) for axis in range(len(shape))]
 
 
-def dense(count: int) -> Layout:
-    return layout_of([(count, 1)])
+def dense(count: Size) -> Layout:
+    return layout_of([(count, ONE)])
 
 
-def expanded(source: Sequence[int], shape: Sequence[int]) -> Layout:
-    """Returns where the elements of `shape` lie in a tensor that is broadcast to it."""
-    own = [1] * (len(shape) - len(source)) + [*source]
-    strides = (stride * (size > 1) for size, stride in zip(own, strides_of(own), strict=True))
+def expanded(source: Dims, shape: Dims) -> Layout | None:
+    """Returns where the elements of `shape` lie in a tensor that is broadcast to it.
+
+    None if it is not known before the model runs which of the tensor's axes are broadcast.
+    """
+    own = padded(source, len(shape))
+    if len(own) > len(shape) or any(size not in (ONE, whole) for size, whole in zip(own, shape, strict=True)):
+        return None
+    strides = (ZERO if size == ONE else stride for size, stride in zip(own, strides_of(own), strict=True))
     return layout_of(zip(shape, strides, strict=True))
 
 
-def gathered(source: Sequence[int], perm: Sequence[int]) -> Layout:
+def gathered(source: Sequence[Size], perm: Sequence[int]) -> Layout:
     """Returns where the elements of a transpose's result lie in its source."""
     strides = strides_of(source)
     return layout_of((source[axis], strides[axis]) for axis in perm)
 
 
-def scattered(source: Sequence[int], perm: Sequence[int]) -> Layout:
+def scattered(source: Dims, perm: Sequence[int]) -> Layout:
     """Returns where the elements of a transpose's source lie in its result."""
     return gathered([source[axis] for axis in perm], [perm.index(axis) for axis in range(len(perm))])
 
@@ -70,26 +76,42 @@ def chained(first: Layout, then: Layout) -> Layout | None:
     terms = []
     units = strides_of([term.size for term in then])
     for size, stride in first:
-        if not stride:
-            terms.append((size, 0))
+        if stride == ZERO:
+            terms.append((size, ZERO))
+            continue
+        # Each term spans the digits of the flat index from its stride up to its stride times its size.
+        covered = ONE
         for outer, unit in zip(then, units, strict=True):
-            low, high = max(stride, unit), min(stride * size, unit * outer.size)
-            if low >= high:
+            if unit.over(stride * size) or stride.over(unit * outer.size):
                 continue
-            if low % stride or low % unit or high % low or stride * size % high or unit * outer.size % high:
+            lows, highs = _in_order(stride, unit), _in_order(stride * size, unit * outer.size)
+            piece, step = (highs[0].over(lows[1]), lows[1].over(unit)) if lows and highs else (None, None)
+            if piece is None or step is None:
                 return None
-            terms.append((high // low, outer.stride * low // unit))
+            terms.append((piece, outer.stride * step))
+            covered *= piece
+        if covered != size:
+            return None
     return layout_of(terms)
 
 
-def by_axis(layout: Layout, shape: Sequence[int]) -> list[Layout] | None:
+def _in_order(one: Size, other: Size) -> tuple[Size, Size] | None:
+    """Returns the two with the one first that divides the other."""
+    return (one, other) if other.over(one) else (other, one) if one.over(other) else None
+
+
+def by_axis(layout: Layout, shape: Dims) -> list[Layout] | None:
     """Splits the layout's terms among the axes of `shape`."""
     axes = [chained(layout_of([term]), layout) for term in zip(shape, strides_of(shape), strict=True)]
     return None if None in axes else [axis for axis in axes if axis is not None]
 
 
 def innermost(layout: Layout) -> StrideTerm:
-    return layout[-1] if layout else StrideTerm(1, 1)
+    return layout[-1] if layout else StrideTerm(ONE, ONE)
+
+
+def sizes_in(layout: Layout) -> list[Size]:
+    return [size for term in layout for size in term]
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import os
 import shutil
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from numbers import Integral
@@ -18,7 +18,7 @@ from onnx_ir.passes.common import NameFixPass
 from fusewatch.db.errors import InputError
 from fusewatch.runner.config.fields import suggest
 from fusewatch.runner.config.schema import VariantSettings
-from fusewatch.runner.fusion.graph import DOMAIN
+from fusewatch.runner.fusion.choice import MeasuredChoice
 from fusewatch.runner.fusion.inference import RuntimeTypes, read
 from fusewatch.runner.fusion.kernels.library import (
     Compiler,
@@ -28,21 +28,20 @@ from fusewatch.runner.fusion.kernels.library import (
     compile_seconds,
     find_compiler,
 )
-from fusewatch.runner.fusion.kernels.matmul import add_matmul
-from fusewatch.runner.fusion.kernels.pointwise import add_pointwise
-from fusewatch.runner.fusion.matmul import FUSED_MATMUL
+from fusewatch.runner.fusion.kernels.lowering import lower
+from fusewatch.runner.fusion.passes.attention import FuseAttention
 from fusewatch.runner.fusion.passes.canonicalise import Canonicalise
 from fusewatch.runner.fusion.passes.equal_nodes import ShareEqualNodes
+from fusewatch.runner.fusion.passes.joined_products import JoinProducts
 from fusewatch.runner.fusion.passes.layout_chains import ComposeLayoutChains
 from fusewatch.runner.fusion.passes.pointwise import FusePointwise
-from fusewatch.runner.fusion.passes.products import FuseProducts
+from fusewatch.runner.fusion.passes.products import Chooser, FuseProducts
 from fusewatch.runner.fusion.passes.push_reshapes import PushReshapesDown
 from fusewatch.runner.fusion.passes.rewrite import PassReport, Rewrite
 from fusewatch.runner.fusion.passes.row_reductions import FuseRowReductions
 from fusewatch.runner.fusion.passes.shape_queries import ResolveShapeQueries
 from fusewatch.runner.fusion.passes.through_reshapes import FuseThroughReshapes
 from fusewatch.runner.fusion.passes.unit_dims import FoldUnitDims
-from fusewatch.runner.fusion.regions import POINTWISE
 from fusewatch.runner.models.files import expose_tensors, read_model, stage
 from fusewatch.runner.models.ir_models import save_in_one_file, save_with_external_data
 from fusewatch.runner.processes.folders import scratch_folder
@@ -52,11 +51,13 @@ from fusewatch.runner.worker.shipped import LAID_OUT
 PASSES: list[type[Rewrite]] = [
     FoldUnitDims,
     ComposeLayoutChains,
+    FuseAttention,
     PushReshapesDown,
     FusePointwise,
     FuseThroughReshapes,
     FuseRowReductions,
     FuseProducts,
+    JoinProducts,
 ]
 # After each pass that changed something, and followed by CSE and DCE.
 TIDYING: list[type[Rewrite]] = [Canonicalise, ResolveShapeQueries]
@@ -65,9 +66,6 @@ MAX_ROUNDS = 8
 OLDEST_OPSET = 7
 # Equal constants must be one value before CSE can see that their users are equal. Weights are not compared.
 MAX_SHARED_CONSTANT = 64
-
-# Each adds a node's kernel to the source, and returns the kernel's domain.
-_WRITERS: dict[str, Callable[[ir.Node, Source], str]] = {POINTWISE: add_pointwise, FUSED_MATMUL: add_matmul}
 
 # More weights than this go beside the model, where they are quicker to write and the runtime maps them.
 MAX_INLINE_BYTES = 16 << 20
@@ -175,12 +173,12 @@ def fuse_optimised(
 ) -> FusedModel:
     compiler, start = compiler or find_compiler(), time.perf_counter()
     model = read(onnx.load(optimised, load_external_data=False), types, optimised.parent)
-    before = _count_ops(model)
+    before, choice = _count_ops(model), MeasuredChoice(compiler)
     with _leaving_to_the_runtime(model, optimised.parent / LAID_OUT / optimised.name):
-        reports = run_passes(model, compiler.features, disabled_passes)
+        reports = run_passes(model, choice, disabled_passes)
     source, library = Source(), fused.with_suffix(".so")
     lower(model, source)
-    passes_s = time.perf_counter() - start
+    passes_s = time.perf_counter() - start - choice.seconds
     text = source.text()
     built = build_library(text, compiler) if cached else compile_library(text, compiler, optimised.parent)
     # A process may have an earlier library of this name loaded, and would crash if it changed in place.
@@ -220,13 +218,16 @@ def require_passes(names: Collection[str]) -> None:
         raise InputError(f"There is no pass {name!r}. {suggest(name, known)}")
 
 
-def run_passes(
-    model: ir.Model, features: Collection[str], disabled: Collection[str] = ()
-) -> list[PassReport]:
-    """Runs the passes until none changes anything. `features` are the kernels' instruction sets."""
+def run_passes(model: ir.Model, chooser: Chooser, disabled: Collection[str] = ()) -> list[PassReport]:
+    """Runs the passes until none changes anything."""
     require_passes(disabled)
     passes, tidying = (
-        [each(features) for each in group if each.name not in disabled] for group in (PASSES, TIDYING)
+        [
+            FuseProducts(chooser) if each is FuseProducts else each()
+            for each in group
+            if each.name not in disabled
+        ]
+        for group in (PASSES, TIDYING)
     )
     reports = [each.report for each in (*passes, *tidying)]
     if (opset := model.opset_imports.get("", OLDEST_OPSET)) < OLDEST_OPSET:
@@ -252,15 +253,6 @@ def _tidy(model: ir.Model, tidying: list[Rewrite]) -> None:
     common.DeduplicateInitializersPass(size_limit=MAX_SHARED_CONSTANT)(model)
     ShareEqualNodes()(model)
     common.RemoveUnusedNodesPass()(model)
-
-
-def lower(model: ir.Model, source: Source) -> None:
-    """Turns the fused nodes into custom ops, and adds their kernels to `source`."""
-    for node in model.graph:
-        if node.domain == DOMAIN:
-            node.domain = _WRITERS[node.op_type](node, source)
-            node.attributes.clear()
-            model.opset_imports[node.domain] = 1
 
 
 def _count_ops(model: ir.Model) -> dict[str, int]:

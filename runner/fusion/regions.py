@@ -248,12 +248,12 @@ def _wrap(node: ir.Node) -> Region:
             return body.literal(scalar.item(), value.dtype)
         return body.load(operands.setdefault(value, len(operands)), value.dtype)
 
-    result = _compute(node, [None if value is None else read(value) for value in node.inputs], body)
+    result = compute(node, [None if value is None else read(value) for value in node.inputs], body)
     views = tuple(Operand(value, padded(shapes[value], len(loops))) for value in operands)
     return Region(loops, views, tuple(body.steps), result, loops).with_fewest_loops().checked()
 
 
-def _compute(node: ir.Node, inputs: list[int | None], body: BodyBuilder) -> int:
+def compute(node: ir.Node, inputs: list[int | None], body: BodyBuilder) -> int:
     name, dtype = node.op_type, node.outputs[0].dtype
     assert dtype is not None
     attributes: dict[str, Any] = {key: attribute.value for key, attribute in node.attributes.items()}

@@ -1,6 +1,8 @@
 """The size of a dimension, a whole number times any symbols, and the dimensions common to two shapes."""
 
+import functools
 import math
+import operator
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -56,15 +58,10 @@ def spelled(sizes: Dims) -> str:
     return "×".join(map(str, sizes)) or "a scalar"
 
 
-def broadcast(shapes: Sequence[Dims]) -> tuple[Size | None, ...]:
-    """Broadcasts the shapes. None stands where different symbols meet, since any may turn out to be 1."""
-    rank = max(map(len, shapes))
-    result = []
-    for column in zip(*(padded(shape, rank) for shape in shapes), strict=True):
-        sizes = set(column) - {ONE} or {ONE}
-        certain = {size for size in sizes if size.is_static} or sizes
-        result.append(certain.pop() if len(certain) == 1 else None)
-    return tuple(result)
+def common_divisor(sizes: Sequence[Size]) -> Size:
+    """Returns the largest size that divides them all, whatever the symbols stand for."""
+    shared = functools.reduce(operator.and_, (Counter(size.symbols) for size in sizes))
+    return Size(math.gcd(*(size.factor for size in sizes)), tuple(sorted(shared.elements())))
 
 
 @dataclass(frozen=True)
@@ -91,6 +88,29 @@ def formulas(wanted: Dims, known: Dims) -> list[Formula] | None:
         unused = [axis for axis in unused if axis not in axes]
         found.append(Formula(tuple(axes), size.factor, total(known[axis] for axis in axes).factor))
     return found
+
+
+def formula(wanted: Size, known: Dims) -> Formula | None:
+    """Expresses one size by the axes of `known`: those with the fewest symbols, and among them the first."""
+    axes = sorted(range(len(known)), key=lambda axis: len(known[axis].symbols)) if wanted.symbols else []
+
+    @functools.cache
+    def cover(missing: tuple[str, ...]) -> tuple[int, ...] | None:
+        for axis in (axis for axis in axes if missing and missing[0] in known[axis].symbols):
+            left = _without(missing, known[axis].symbols)
+            if left is not None and (rest := cover(left)) is not None:
+                return (axis, *rest)
+        return None if missing else ()
+
+    found = cover(wanted.symbols) if wanted.symbols else ()
+    return (
+        None if found is None else Formula(found, wanted.factor, total(known[axis] for axis in found).factor)
+    )
+
+
+def tell(known: Dims, wanted: Iterable[Size]) -> bool:
+    """Tells whether the wanted sizes can be worked out from the known ones when the model runs."""
+    return all(formula(size, known) is not None for size in set(wanted) if size.symbols)
 
 
 def _without(symbols: tuple[str, ...], removed: tuple[str, ...]) -> tuple[str, ...] | None:

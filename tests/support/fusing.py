@@ -10,13 +10,17 @@ import onnxruntime
 
 from fusewatch.runner.fusion.inference import read
 from fusewatch.runner.fusion.kernels.library import FORMS, Source, build_library, find_compiler
-from fusewatch.runner.fusion.pipeline import PASSES, lower, run_passes
+from fusewatch.runner.fusion.kernels.lowering import lower
+from fusewatch.runner.fusion.pipeline import PASSES, run_passes
 from fusewatch.runner.models.graphs import forget_declared_shapes
 from fusewatch.runner.worker.onnx_runtime import output_types
 
 HEADER = '<ir_version: 10, opset_import: ["" : 21, "com.microsoft" : 1]>\n'
-# Instruction sets with which the passes choose as they do on a server, whatever runs the tests.
-TUNED = FORMS["avx512"]
+
+
+def always_ours(products):
+    """A choice that does not depend on the CPU that runs the tests."""
+    return ()
 
 
 def parse(text):
@@ -40,7 +44,7 @@ def after(text, *only):
     """The model after the named passes, or all of them, and their reports by name."""
     model = typed(parse(text))
     disabled = [each.name for each in PASSES if only and each.name not in only]
-    return model, {report.name: report for report in run_passes(model, TUNED, disabled)}
+    return model, {report.name: report for report in run_passes(model, always_ours, disabled)}
 
 
 def outline(model):
@@ -55,10 +59,11 @@ def outline(model):
         return "?" if dims is None else f"<{'×'.join(map(str, dims))}>"
 
     def name(node):
-        plan = node.meta.get("region") or node.meta.get("matmul")
-        steps = plan.steps if plan else ()
-        ops = " ".join(step.op for step in steps if step.op not in ("load", "literal"))
-        return f"{{{ops}}}" if steps else node.op_type
+        plans = node.meta.get("matmuls") or [*filter(None, [node.meta.get("region")])]
+        ops = (
+            " ".join(step.op for step in each.steps if step.op not in ("load", "literal")) for each in plans
+        )
+        return "".join(f"{{{each}}}" for each in ops) or node.op_type
 
     return [
         f"{name(node)}({', '.join(shown(value) for value in node.inputs if value)})" for node in model.graph

@@ -9,15 +9,13 @@ the tensor. Products and sums get small whole numbers, so they are exact in any 
 
 import copy
 from collections import Counter
-from unittest import mock
 
 import numpy as np
 import onnx
 from onnx import helper
 
-from fusewatch.runner.fusion.passes import products as products_pass
 from fusewatch.runner.fusion.pipeline import run_passes
-from support.fusing import TUNED, compiled, session, typed
+from support.fusing import always_ours, compiled, session, typed
 
 APPROXIMATED = """Exp Log Tanh Erf Sin Cos Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh Pow Sigmoid
     Softplus Mish Elu Celu Selu Gelu BiasGelu FastGelu QuickGelu HardSigmoid HardSwish Softsign
@@ -34,10 +32,8 @@ def mismatches(samples, compiler=None):
     """The text of each graph that fails, and how many changes each pass made in all."""
     models = [typed(sample.model) for sample in samples]
     changes = Counter()
-    # Products this small would mostly be left to the runtime.
-    with mock.patch.object(products_pass, "why_leave", return_value=None):
-        for model in models:
-            changes.update({report.name: len(report.changes) for report in run_passes(model, TUNED)})
+    for model in models:
+        changes.update({report.name: len(report.changes) for report in run_passes(model, always_ours)})
     protos, library = compiled(models, compiler)
     failed = []
     for sample, proto in zip(samples, protos, strict=True):

@@ -10,7 +10,7 @@ import subprocess
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import onnx_ir as ir
@@ -20,7 +20,7 @@ from fusewatch.runner.cache import DAY_S, Recipe, open_cached, remove_unused
 from fusewatch.runner.fusion.regions import C_TYPES, Step
 
 # In the order in which they build on each other.
-_HEADERS = ("runtime.h", "scalar.h", "pointwise.h", "tile.h", "product.h")
+_HEADERS = ("runtime.h", "scalar.h", "pointwise.h", "tile.h", "product.h", "attention.h")
 _NAME = "@"
 
 # No fast-math, and no contraction of a product and a sum, so each op rounds as it does alone. The two -fno-
@@ -131,9 +131,14 @@ class Compiler:
     # The names of those that it compiles, best first.
     forms: tuple[str, ...]
 
-    @property
-    def features(self) -> tuple[str, ...]:
-        return FORMS[self.forms[0]]
+    def for_this_cpu(self) -> "Compiler":
+        """Returns one that compiles only the form that c/entry.h would choose here."""
+        forms, most = [*FORMS], os.environ.get("FUSEWATCH_FORM", "")
+        allowed = forms[forms.index(most) if most in forms else 0 :]
+        usable = (
+            form for form in allowed if all(f"__{each.upper()}__ " in self.identity for each in FORMS[form])
+        )
+        return replace(self, forms=(next(usable),))
 
     def flags(self, form: str | None) -> list[str]:
         # A distribution's compiler may assume more than the first x86-64 had.
@@ -148,12 +153,8 @@ def find_compiler(for_any_cpu: bool = False) -> Compiler:
     """By default it compiles only the form that this CPU would choose, which takes a third of the time."""
     command = tuple(shlex.split(os.environ.get("CC") or "cc"))
     macros = _run([*command, "-march=native", "-dM", "-E", "-x", "c", os.devnull])
-    if for_any_cpu and "__x86_64__ " in macros:
-        return Compiler(command, macros, tuple(FORMS))
-    usable = (
-        form for form, features in FORMS.items() if all(f"__{each.upper()}__ " in macros for each in features)
-    )
-    return Compiler(command, macros, (next(usable),))
+    compiler = Compiler(command, macros, tuple(FORMS))
+    return compiler if for_any_cpu and "__x86_64__ " in macros else compiler.for_this_cpu()
 
 
 def compile_library(source: str, compiler: Compiler, folder: Path) -> Path:

@@ -2,12 +2,11 @@
 
 import onnx_ir as ir
 
+from fusewatch.runner.fusion.accesses import is_layout_op
 from fusewatch.runner.fusion.graph import (
     add_node,
     add_reshape,
     first_input,
-    is_op,
-    is_reshape,
     new_value,
     permutation_of,
     replace,
@@ -57,7 +56,7 @@ class ComposeLayoutChains(Rewrite):
 
 
 def _is_layout(node: ir.Node) -> bool:
-    if not (is_reshape(node) or is_op(node, "Transpose")):
+    if not is_layout_op(node):
         return False
     return None not in (usable_dims(first_input(node)), usable_dims(node.outputs[0]))
 

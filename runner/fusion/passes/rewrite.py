@@ -2,7 +2,6 @@
 
 import abc
 from collections import Counter
-from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import ClassVar
 
@@ -35,11 +34,11 @@ class Rewrite(ir.passes.InPlacePass):
     name: ClassVar[str]
     # Whether users come before their producers.
     backwards: ClassVar[bool] = False
+    # Whether a value may come to be computed after one of its users, so that the graph needs sorting.
+    moves_values: ClassVar[bool] = False
 
-    def __init__(self, features: Collection[str]) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        # The instruction sets that the kernels will use.
-        self.features = features
         self.report = PassReport(self.name)
 
     @abc.abstractmethod
@@ -63,4 +62,7 @@ class Rewrite(ir.passes.InPlacePass):
                 self.report.decline(name, reason)
         model.graph.remove(detached, safe=True)
         detached.clear()
-        return ir.passes.PassResult(model, modified=len(self.report.changes) > changes)
+        modified = len(self.report.changes) > changes
+        if modified and self.moves_values:
+            model.graph.sort()
+        return ir.passes.PassResult(model, modified)

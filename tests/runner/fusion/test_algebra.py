@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fusewatch.runner.fusion.layouts import simplify, transposition
-from fusewatch.runner.fusion.sizes import Formula, Size, broadcast, dims, formulas, refine, total
+from fusewatch.runner.fusion.sizes import Formula, Size, dims, formula, formulas, refine, total
+from fusewatch.runner.fusion.symbols import Symbols
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)
 
@@ -30,8 +31,24 @@ def test_common_dimensions(first, second, common):
         assert tuple(total(found.sizes[piece] for piece in group) for group in groups) == shape
 
 
-def test_a_broadcast_is_unknown_only_where_different_symbols_meet():
-    assert broadcast([dims("a", "a", "a", "a"), dims("a", 1, 5, "b")]) == (*dims("a", "a", 5), None)
+def test_a_broadcast_gets_a_symbol_of_its_own_only_where_different_ones_meet():
+    symbols = Symbols(["?0"])
+    assert symbols.broadcast([dims("a", "a", "a", "a"), dims("a", 1, 5, "b")]) == dims("a", "a", 5, "?1")
+    assert symbols.broadcast([dims("b", "a"), dims("a", "?1")]) == dims("?1", "?1")
+
+
+def test_equal_sums_get_one_symbol():
+    symbols, (past, new, one) = Symbols(), dims("past", "new", 1)
+    whole = symbols.sum([past, new])
+    assert whole == symbols.sum([new, one, past], [one]) != symbols.sum([past, one])
+    assert (symbols.sum([whole], [new]), symbols.sum([past], [new])) == (past, None)
+
+
+def test_a_size_is_read_from_the_axes_with_the_fewest_symbols():
+    both, square = Size(1, ("m", "n")), Size(1, ("n", "n"))
+    assert formula(both, (both, *dims("n", "m"))) == Formula((2, 1), 1, 1)
+    assert formula(both, (*dims("m"), both)) == Formula((1,), 1, 1)
+    assert formula(square, dims("n")) == Formula((0, 0), 1, 1)
 
 
 def test_sizes_at_run_time():

@@ -8,10 +8,11 @@ from scipy import special
 from fusewatch.db.errors import JobError
 from fusewatch.runner.fusion.inference import read
 from fusewatch.runner.fusion.kernels.library import Source, build_library, find_compiler
-from fusewatch.runner.fusion.pipeline import lower, run_passes
+from fusewatch.runner.fusion.kernels.lowering import lower
+from fusewatch.runner.fusion.pipeline import run_passes
 from support.fusing import (
-    TUNED,
     after,
+    always_ours,
     assert_same_results,
     compiler_for,
     fused_session,
@@ -101,7 +102,7 @@ def test_no_name_reaches_the_source():
         proto = onnx.compose.add_prefix(proto, prefix)
         proto.graph.input[0].type.tensor_type.shape.dim[0].dim_param = prefix
         model, source = read(proto), Source()
-        run_passes(model, TUNED)
+        run_passes(model, always_ours)
         lower(model, source)
         return source.text()
 

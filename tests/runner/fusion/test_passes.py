@@ -6,7 +6,7 @@ from fusewatch.db.errors import InputError
 from fusewatch.runner.fusion.inference import read
 from fusewatch.runner.fusion.pipeline import run_passes
 from fusewatch.runner.fusion.regions import MAX_STEPS
-from support.fusing import TUNED, after, outline, parse
+from support.fusing import after, always_ours, outline, parse
 
 REWRITES = {
     "a chain with a repeated input and scalars": (
@@ -230,4 +230,4 @@ def test_a_long_chain_becomes_kernels_of_bounded_size():
 
 def test_a_pass_that_does_not_exist():
     with pytest.raises(InputError, match=r"no pass 'pointwse'. Did you mean 'pointwise'"):
-        run_passes(read(parse(REWRITES["a diamond"][1])), TUNED, ["pointwse"])
+        run_passes(read(parse(REWRITES["a diamond"][1])), always_ours, ["pointwse"])

@@ -7,12 +7,10 @@ import onnx
 import pytest
 
 from fusewatch.runner.fusion.inference import read
-from fusewatch.runner.fusion.kernels.library import FORMS
-from fusewatch.runner.fusion.passes import products as products_pass
 from fusewatch.runner.fusion.pipeline import run_passes
 from support.fusing import (
-    TUNED,
     after,
+    always_ours,
     assert_same_results,
     compiled,
     compiler_for,
@@ -61,23 +59,6 @@ REWRITES = {
         }""",
         ["Reshape(side, [8, 32])", "{sum Add}(a, w, side)", "Softmax(<8×32>)"],
     ),
-    "attention, with two queries to a key": (
-        """g (float[40,4,32] q, float[40,2,1,32] k, float[40,4,32] v, float[40] mask) => (float[40,128] y)
-        <int64[4] twice = {40, 2, 2, 32}, int64[3] heads = {40, 4, 32}, int64[2] merged = {40, 128}> {
-          queries = Transpose<perm = [1, 0, 2]>(q)
-          repeated = Expand(k, twice)
-          all = Reshape(repeated, heads)
-          keys = Transpose<perm = [1, 2, 0]>(all)
-          values = Transpose<perm = [1, 0, 2]>(v)
-          scores = com.microsoft.FusedMatMul<alpha = 0.125>(queries, keys)
-          masked = Add(scores, mask)
-          weights = Softmax(masked)
-          context = MatMul(weights, values)
-          tokens = Transpose<perm = [1, 0, 2]>(context)
-          y = Reshape(tokens, merged)
-        }""",
-        ["{sum Mul Add}(q, k, mask)", "Softmax(<4×40×40>)", "{sum}(<4×40×40>, v)"],
-    ),
     "a transposed result, and more work after it": (
         """g (float[9,16] a, float[16,32] w, float[9] v) => (float[32,9] y) {
           product = MatMul(a, w)
@@ -103,10 +84,8 @@ REWRITES = {
 PLAIN = "g ({0}[{1}] a, {0}[{2}] w) => ({0}[] y) {{ y = MatMul(a, w) }}"
 LEFT_TO_THE_RUNTIME = {
     ("double", "8,16", "16,32"): "products have a kernel in fp32 only",
-    ("float", "n,16", "16,32"): "a size is symbolic, unknown or zero",
-    ("float", "8,16", "16,31"): "the runtime is faster below 32 columns or a depth of 16",
-    ("float", "8,15", "15,32"): "the runtime is faster below 32 columns or a depth of 16",
-    ("float", "1,16", "16,32"): "the runtime is faster for one row, since it need not pack the right factor",
+    ("float", "m,8,16", "n,16,32"): "a factor may be broadcast when the model runs",
+    ("float", "8,m", "n,32"): "its factors are not known to fit each other",
 }
 USERS_THAT_STAY = {
     "another input of its user may depend on it": "b = Softmax(p) y = Add(p, b)",
@@ -129,13 +108,6 @@ def test_what_is_left_to_the_runtime(types, reason):
     assert (outline(model), reports["products"].declined) == (["MatMul(a, w)"], [f"MatMul y: {reason}"])
 
 
-def test_the_portable_kernel_takes_only_shallow_products():
-    models = [read(parse(PLAIN.format("float", f"8,{depth}", f"{depth},32"))) for depth in (32, 33)]
-    for model in models:
-        run_passes(model, features=())
-    assert [*map(outline, models)] == [["{sum}(a, w)"], ["MatMul(a, w)"]]
-
-
 @pytest.mark.parametrize(("reason", "users"), USERS_THAT_STAY.items(), ids=USERS_THAT_STAY)
 def test_a_user_that_cannot_join(reason, users):
     text = f"""
@@ -156,8 +128,7 @@ def with_weights(text, feed, name):
 
 
 @pytest.mark.parametrize("form", usable_forms())
-def test_edge_tiles_chunks_and_blocks_on_two_threads(form, monkeypatch):
-    monkeypatch.setattr(products_pass, "why_leave", lambda *_: None)
+def test_edge_tiles_chunks_and_blocks_on_two_threads(form):
     sizes = [(1, 1, 1), (7, 17, 65), (295, 33, 48), (11, 785, 150)]
     models, feeds, expected = [], [], []
     for (rows, depth, columns), flipped, constant in itertools.product(sizes, (0, 1), (False, True)):
@@ -170,7 +141,7 @@ def test_edge_tiles_chunks_and_blocks_on_two_threads(form, monkeypatch):
         with np.errstate(invalid="ignore"):
             expected.append(feed["a"].astype(float) @ (2 * feed["w"].mT if flipped else feed["w"]))
         models.append(read(with_weights(text, feed, "w") if constant else parse(text)))
-        run_passes(models[-1], FORMS[form])
+        run_passes(models[-1], always_ours)
     protos, library = compiled(models, compiler_for(form))
     for proto, feed, exact in zip(protos, feeds, expected, strict=True):
         assert [node.op_type for node in proto.graph.node] == ["FusedProduct"]
@@ -184,6 +155,6 @@ def test_weights_that_two_products_share_are_packed_once():
       z = MatMul(b, w)
     }"""
     model = read(with_weights(text, random_feed(text), "w"))
-    run_passes(model, TUNED)
+    run_passes(model, always_ours)
     (proto,), _ = compiled([model])
-    assert [tensor.dims for tensor in proto.graph.initializer] == [[2, 16, 64]]
+    assert [tensor.dims for tensor in proto.graph.initializer] == [[80, 16]]

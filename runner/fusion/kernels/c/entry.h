@@ -2,6 +2,8 @@
 that this one can run. A form that the library lacks is null. */
 
 #include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
 
 #define API_VERSION 17
 
@@ -22,9 +24,11 @@ __attribute__((visibility("default"))) void *RegisterCustomOps(void *options, co
     if (!api) return failure(base->table(1), "Fusewatch: these kernels need onnxruntime 1.17 or later");
 #ifdef __x86_64__
 #define HAS __builtin_cpu_supports
-    const int avx2 = HAS("avx2") && HAS("fma");
-    if (register_avx512 && avx2 && HAS("avx512f") && HAS("avx512vl") && HAS("avx512bw") && HAS("avx512dq"))
-        return register_avx512(options, api);
+    /* To see on one machine what a lesser CPU would run. */
+    const char *const most = getenv("FUSEWATCH_FORM") ?: "";
+    const int avx2 = HAS("avx2") && HAS("fma") && strcmp(most, "portable");
+    const int avx512 = HAS("avx512f") && HAS("avx512vl") && HAS("avx512bw") && HAS("avx512dq") && strcmp(most, "avx2");
+    if (register_avx512 && avx2 && avx512) return register_avx512(options, api);
     if (register_avx2 && avx2) return register_avx2(options, api);
 #endif
     if (register_portable) return register_portable(options, api);

@@ -165,5 +165,5 @@ static Status *run_pointwise(const Kernel *kernel, Context *context) {
     }
     if (stored != elements) return MISMATCH;
     TRY(make_output(context, 0, dims, plan->result_rank, &work.whole.data[output]));
-    return elements ? run_tasks(context, run_pointwise_task, share(&work), &work) : NULL;
+    return elements ? run_tasks(context, run_pointwise_task, share(&work), &work, 1) : NULL;
 }

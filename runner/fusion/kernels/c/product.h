@@ -1,8 +1,10 @@
-/* Runs a product. A task is a block of rows times a panel of columns, taken a chunk of the depth at a time. */
+/* Runs products. A task is a block of rows times a panel of columns, taken a chunk of the depth at a time. */
 
 #define CHUNK_DEPTH 384
-#define MAX_BLOCK_ROWS (48 * TILE_ROWS)
-#define MIN_BLOCK_ROWS (8 * TILE_ROWS)
+/* In tiles. */
+#define MAX_BLOCK 48
+#define MIN_BLOCK 8
+#define MAX_JOINED 3
 /* A right factor of up to this many elements stays in a core's cache while the rows pass by. */
 #define CACHED_FACTOR (1 << 17)
 /* Fewer multiplications than this are not worth waking another thread. */
@@ -15,92 +17,126 @@ INLINE void fetch(const char *array, uint64_t first, uint64_t count, uint64_t by
         __builtin_prefetch((const void *)((uintptr_t)array + first * bytes + line));
 }
 
+/* A batch of matrices in one of a kernel's arrays, which are its inputs and then its outputs. Strides are in elements. */
 typedef struct {
-    /* Where each matrix of the batch starts. */
-    int64_t (*start)(uint64_t);
-    int64_t row_stride, column_stride;
+    int array;
+    int64_t offset, row_stride, column_stride;
+    int terms;
+    struct {
+        int64_t size, stride;
+    } batch[MAX_RANK];
 } Matrices;
 
+static int64_t offset_of(const Matrices *matrices, uint64_t matrix, int64_t row, int64_t column) {
+    int64_t offset = matrices->offset + row * matrices->row_stride + column * matrices->column_stride;
+    for (int term = matrices->terms - 1; matrix && term >= 0; matrix /= matrices->batch[term--].size)
+        offset += matrix % matrices->batch[term].size * matrices->batch[term].stride;
+    return offset;
+}
+
+INLINE float *element(const Tensor *arrays, const Matrices *matrices, uint64_t matrix, int64_t row, int64_t column) {
+    return (float *)arrays[matrices->array].data + offset_of(matrices, matrix, row, column);
+}
+
+/* Rows are shared evenly among tiles, since a tile of one or two rows takes nearly as long as one of three. */
 typedef struct {
-    int64_t batch, rows, depth, columns;
-    /* The result is given only where there are no steps, and sums can go straight there. */
-    Matrices left, right, result;
-    /* Whether the right factor is in panels already. */
-    int packed;
-    /* For whole tiles, the last in a row, the last in a column, and the last of all. */
-    void (*multiply[4])(const Tile *);
-    /* For whole panels and the last: applies the steps to a tile, given its first flat index and its rows. */
-    void (*finish[2])(char *const *, const float *, int64_t, int64_t);
-    /* The elements in each input. Then each result's rank, followed by its shape. */
-    const int64_t *counts, *shapes;
+    int64_t tiles, low, higher, block, blocks;
+} Rows;
+
+/* `others` is the number of tasks that there are for each block. */
+static Rows cut_rows(int64_t rows, int64_t max_block, int64_t others) {
+    if (!rows || !others) return (Rows){0};
+    const int64_t tiles = pieces(rows, TILE_ROWS);
+    const int64_t wanted = most(pieces(tiles, max_block), least(pieces(2 * processors, others), tiles / MIN_BLOCK));
+    const int64_t block = pieces(tiles, wanted);
+    return (Rows){tiles, rows / tiles, rows % tiles, block, pieces(tiles, block)};
+}
+
+INLINE int64_t top_of(const Rows *rows, int64_t tile) { return tile * rows->low + least(tile, rows->higher); }
+
+typedef struct ProductWork ProductWork;
+
+typedef struct {
+    int inputs, outputs;
+    uint32_t constants;
+    /* Works out the sizes, the strides and the outputs' shapes. Returns whether the inputs fit each other. */
+    int (*measure)(Tensor *, ProductWork *);
+    /* Whether the right factor is in panels already, and whether the result is the bare sums, in rows. */
+    int packed, bare;
+    const Tiles *tiles;
+    /* Applies the steps to a tile, given its first flat index, its rows and its width. */
+    void (*finish)(const Tensor *, const float *, int64_t, int64_t, int64_t);
 } Product;
 
-typedef struct {
+struct ProductWork {
     const Product *plan;
-    int64_t block_rows, blocks, panels;
-    char *data[MAX_ARRAYS];
-} ProductWork;
-
-INLINE int64_t pieces(int64_t size, int64_t piece) { return (size + piece - 1) / piece; }
+    int64_t batch, rows, depth, columns, panels, tasks;
+    Matrices left, right, result;
+    Rows cut;
+    Tensor arrays[MAX_ARRAYS];
+};
 
 static void run_product_task(void *given, size_t task) {
     const ProductWork *work = given;
+    while (task >= work->tasks) task -= work++->tasks;
     const Product *plan = work->plan;
-    const int64_t batch = task / (work->blocks * work->panels), within = task % (work->blocks * work->panels);
-    const int by_rows = plan->depth * plan->columns <= CACHED_FACTOR;
-    const int64_t top = (by_rows ? within / work->panels : within % work->blocks) * work->block_rows;
-    const int64_t column = (by_rows ? within % work->panels : within / work->blocks) * PANEL;
-    const int64_t rows = least(work->block_rows, plan->rows - top), width = least(PANEL, plan->columns - column);
-    const float *left = (const float *)work->data[0] + plan->left.start(batch) + top * plan->left.row_stride;
-    const float *right = (const float *)work->data[1] + plan->right.start(batch);
-    const int64_t chunks = pieces(plan->depth, CHUNK_DEPTH), chunk = pieces(pieces(plan->depth, chunks), 16) * 16;
+    const Rows *cut = &work->cut;
+    const int64_t batch = task / (cut->blocks * work->panels), within = task % (cut->blocks * work->panels);
+    const int by_rows = work->depth * work->columns <= CACHED_FACTOR;
+    const int64_t first = (by_rows ? within / work->panels : within % cut->blocks) * cut->block;
+    const int64_t last = least(first + cut->block, cut->tiles), top = top_of(cut, first);
+    const int64_t column = (by_rows ? within % work->panels : within / cut->blocks) * PANEL;
+    const int64_t width = least(PANEL, work->columns - column), strips = pieces(width, STRIP);
+    const float *left = element(work->arrays, &work->left, batch, top, 0);
+    const float *right = element(work->arrays, &work->right, batch, 0, column);
+    const int64_t flat = (batch * work->rows + top) * work->columns + column;
 
-    _Alignas(64) float panel[CHUNK_DEPTH * PANEL], sums[MAX_BLOCK_ROWS * PANEL];
-    Tile tile = {.panel = panel, .row_stride = plan->left.row_stride, .depth_stride = plan->left.column_stride};
-    const int direct = plan->result.start && width % TILE_STEP == 0;
-    float *const first_sum = direct ? (float *)work->data[2] + plan->result.start(batch) + top * plan->result.row_stride + column : sums;
-    tile.sums_stride = direct ? plan->result.row_stride : PANEL;
-    if (plan->packed) tile.ahead_step = pieces(PANEL * sizeof(float), pieces(rows, TILE_ROWS));
-    for (int64_t done = 0; done < plan->depth; done += chunk) {
-        tile.depth = least(chunk, plan->depth - done), tile.resume = done > 0;
+    _Alignas(64) float panel[CHUNK_DEPTH * PANEL], sums[MAX_BLOCK * TILE_ROWS * PANEL];
+    if (work->rows == 1 && !plan->packed && work->left.column_stride == 1) {
+        memset(sums, 0, PANEL * sizeof(float));
+        multiply_row(sums, left, right, work->right.row_stride, work->right.column_stride, work->depth, width);
+        return plan->finish(work->arrays, sums, flat, 1, width);
+    }
+    const int64_t chunks = most(1, pieces(work->depth, CHUNK_DEPTH)), chunk = rounded_up(pieces(work->depth, chunks), STRIP);
+    const int direct = plan->bare && width % STRIP == 0;
+    float *const first_sum = direct ? element(work->arrays, &work->result, batch, top, column) : sums;
+    Tile tile = {.panel = panel, .row_stride = work->left.row_stride, .depth_stride = work->left.column_stride};
+    tile.sums_stride = direct ? work->result.row_stride : PANEL;
+    if (plan->packed) tile.ahead_bytes = pieces(STEPS * PANEL * sizeof(float), last - first);
+    int64_t done = 0;
+    do {
+        tile.depth = least(chunk, work->depth - done), tile.resume = done > 0;
         if (plan->packed)
-            tile.panel = right + column * plan->depth + done * PANEL;
+            tile.panel = right + done * strips * STRIP;
         else
-            pack(panel, right + done * plan->right.row_stride + column * plan->right.column_stride,
-                 plan->right.row_stride, plan->right.column_stride, tile.depth, width);
-        tile.ahead = (uintptr_t)(tile.panel + (plan->packed ? tile.depth * PANEL : 0));
-        for (int64_t row = 0; row < rows; row += TILE_ROWS) {
+            pack(panel, right + done * work->right.row_stride, work->right.row_stride, work->right.column_stride, tile.depth, width);
+        tile.ahead = (uintptr_t)(tile.panel + (plan->packed ? tile.depth * strips * STRIP : 0));
+        for (int64_t number = first, row = 0, height; number < last; number++, row += height) {
+            height = cut->low + (number < cut->higher);
             tile.left = left + row * tile.row_stride + done * tile.depth_stride;
             tile.sums = first_sum + (direct || chunks > 1 ? row * tile.sums_stride : 0);
-            plan->multiply[2 * (rows - row < TILE_ROWS) + (width < PANEL)](&tile);
-            tile.ahead += tile.depth * tile.ahead_step;
-            if (!direct && done + tile.depth == plan->depth)
-                plan->finish[width < PANEL](work->data, tile.sums, (batch * plan->rows + top + row) * plan->columns + column,
-                                            least(TILE_ROWS, rows - row));
+            (*plan->tiles)[height - 1][strips - 1](&tile);
+            if (!direct && done + tile.depth == work->depth)
+                plan->finish(work->arrays, tile.sums, flat + row * work->columns, height, width);
         }
-    }
+    } while ((done += chunk) < work->depth);
 }
 
-static Status *run_product(const Kernel *kernel, Context *context) {
-    const Product *plan = kernel->plan;
-    ProductWork work = {plan, .panels = pieces(plan->columns, PANEL)};
-    for (int input = 0; input < kernel->inputs; input++) {
-        Tensor tensor;
-        TRY(read_input(context, input, &tensor));
-        if (tensor.count != plan->counts[input]) return MISMATCH;
-        work.data[input] = tensor.data;
+/* The plan is a list of products that ends with a null pointer. They wake the threads once between them. */
+static Status *run_products(const Kernel *kernel, Context *context) {
+    ProductWork all[MAX_JOINED], *work = all;
+    int64_t inputs = 0, outputs = 0, tasks = 0, multiplications = 0;
+    for (const Product *const *plans = kernel->plan; *plans; plans++, work++) {
+        const Product *plan = work->plan = *plans;
+        TRY(read_inputs(context, inputs, plan->inputs, plan->constants, work->arrays));
+        if (!plan->measure(work->arrays, work)) return MISMATCH;
+        TRY(make_outputs(context, outputs, plan->outputs, work->arrays + plan->inputs));
+        work->panels = pieces(work->columns, PANEL);
+        work->cut = cut_rows(work->rows, MAX_BLOCK, work->batch * work->panels);
+        work->tasks = work->batch * work->cut.blocks * work->panels;
+        inputs += plan->inputs, outputs += plan->outputs, tasks += work->tasks;
+        /* A few rows wait for the right factor to arrive, as long as a whole tile's work would take. */
+        multiplications += work->batch * most(work->rows, TILE_ROWS) * work->depth * work->columns;
     }
-    const int64_t *shape = plan->shapes;
-    for (int output = 0; output < kernel->outputs; output++, shape += 1 + shape[0])
-        TRY(make_output(context, output, shape + 1, shape[0], &work.data[kernel->inputs + output]));
-
-    const int64_t needed = pieces(plan->rows, MAX_BLOCK_ROWS);
-    const int64_t wanted = least(pieces(2 * processors, plan->batch * work.panels), plan->rows / MIN_BLOCK_ROWS);
-    work.block_rows = pieces(pieces(plan->rows, wanted > needed ? wanted : needed), TILE_ROWS) * TILE_ROWS;
-    work.blocks = pieces(plan->rows, work.block_rows);
-    const size_t tasks = plan->batch * work.blocks * work.panels;
-    if (plan->batch * plan->rows * plan->depth * plan->columns >= SHARED_WORK)
-        return run_tasks(context, run_product_task, tasks, &work);
-    for (size_t task = 0; task < tasks; task++) run_product_task(&work, task);
-    return NULL;
+    return run_tasks(context, run_product_task, tasks, all, multiplications >= SHARED_WORK);
 }

@@ -59,15 +59,34 @@ static Status *read_input(Context *context, size_t index, Tensor *tensor) {
     return GetTensorMutableData(value, &tensor->data);
 }
 
+/* Asking for a shape costs an allocation, and that of a constant is known. */
+static Status *read_inputs(Context *context, size_t first, int count, uint32_t constants, Tensor *tensors) {
+    for (int input = 0; input < count; input++) {
+        void *value;
+        if (constants >> input & 1) {
+            TRY(KernelContext_GetInput(context, first + input, &value));
+            TRY(GetTensorMutableData(value, &tensors[input].data));
+        } else
+            TRY(read_input(context, first + input, &tensors[input]));
+    }
+    return NULL;
+}
+
 static Status *make_output(Context *context, size_t index, const int64_t *dims, size_t rank, char **data) {
     void *value;
     TRY(KernelContext_GetOutput(context, index, dims, rank, &value));
     return GetTensorMutableData(value, data);
 }
 
-static Status *run_tasks(Context *context, void (*task)(void *, size_t), size_t count, void *work) {
-    if (count > 1) return KernelContext_ParallelFor(context, task, count, 0, work);
-    task(work, 0);
+static Status *make_outputs(Context *context, size_t first, int count, Tensor *tensors) {
+    for (int output = 0; output < count; output++)
+        TRY(make_output(context, first + output, tensors[output].dims, tensors[output].rank, &tensors[output].data));
+    return NULL;
+}
+
+static Status *run_tasks(Context *context, void (*task)(void *, size_t), size_t count, void *work, int shared) {
+    if (shared && count > 1) return KernelContext_ParallelFor(context, task, count, 0, work);
+    for (size_t number = 0; number < count; number++) task(work, number);
     return NULL;
 }
 
