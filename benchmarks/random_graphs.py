@@ -2,8 +2,8 @@
 
 Usage: python benchmarks/random_graphs.py [COUNT] [--seed N] [--sanitize]
 
-Hypothesis repeats itself, so only distinct graphs are checked and counted. `--sanitize` compiles the kernels
-with the address and undefined-behaviour sanitizers of gcc.
+Only distinct graphs are checked and counted. `--sanitize` compiles the kernels with
+the address and undefined-behaviour sanitizers of gcc.
 """
 
 import argparse
@@ -22,7 +22,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.graph_oracle import mismatches
 from support.random_graphs import draw_samples
 
-BATCH = 60
+BATCH = 200
 
 
 def restart_sanitized() -> None:

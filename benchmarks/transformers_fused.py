@@ -127,9 +127,9 @@ def optimised_for_transformers(model, kind, folder):
 
 
 def openvino_call(model, feed, threads):
-    # Or it reports its use, from the import on.
-    with mock.patch.dict(os.environ, CI="true"):
-        import openvino
+    # As the back end imports it, so that it reports nothing home.
+    from fusewatch.runner.worker.shipped.open_vino import openvino
+
     core = openvino.Core()
     read = core.read_model(model)
     read.reshape({name: array.shape for name, array in feed.items()})

@@ -19,7 +19,7 @@ from support.fusing import always_ours, compiled, session, typed
 
 APPROXIMATED = """Exp Log Tanh Erf Sin Cos Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh Pow Sigmoid
     Softplus Mish Elu Celu Selu Gelu BiasGelu FastGelu QuickGelu HardSigmoid HardSwish Softsign
-    ReduceMean LayerNormalization SimplifiedLayerNormalization"""
+    Softmax ReduceMean LayerNormalization SimplifiedLayerNormalization"""
 ZERO_SIGN_OPEN = """Relu LeakyRelu PRelu ThresholdedRelu Max Min Clip Where Sign Sum Mean Neg
     MatMul Gemm FusedMatMul ReduceSum"""
 MAX_ULPS = 16

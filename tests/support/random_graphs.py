@@ -1,17 +1,17 @@
-"""Hypothesis builds small graphs of the ops that the passes rewrite, with inputs for them."""
+"""Seeded small graphs of the ops that the passes rewrite, with inputs for them."""
 
 import contextlib
 import functools
 import math
+import random
 from dataclasses import dataclass
 
-import hypothesis
 import numpy as np
 import onnx
-from hypothesis import strategies as st
 from onnx import helper, numpy_helper
 
 from support.fusing import session
+from support.random_attention import attention
 
 FLOATS = ["float32", "float64"]
 INTEGERS = ["int32", "int64", "int8", "uint8", "int16", "uint16", "uint32", "uint64"]
@@ -100,16 +100,21 @@ def runtime_has(op, dtype, arity):
 
 
 class Builder:
-    def __init__(self, draw):
-        self.draw = draw
-        self.random = np.random.default_rng(draw(st.integers(0, 2**16)))
+    def __init__(self, seed):
+        self.chance, self.random = random.Random(seed), np.random.default_rng(seed)
         self.special_share = self.pick([0, 0.1, 0.4])
-        self.symbolic = self.pick([False, False, True])
+        self.symbolic = self.pick([None, None, "alike", "mixed"])
+        # The sizes that are free wherever an input has them, if they are `alike`.
+        self.free = {size for size in (*SIZES, *COLUMNS) if size != 1 and self.pick([False, True])}
         self.nodes, self.inputs, self.constants, self.known, self.feed = [], [], [], [], {}
-        self.tensors, self.names = [], (f"v{number}" for number in range(10**6))
+        # `shown` are outputs even if they have users.
+        self.tensors, self.shown, self.names = [], [], (f"v{number}" for number in range(10**6))
 
     def pick(self, choices):
-        return choices[self.draw(st.integers(0, len(choices) - 1))]
+        return self.chance.choice(choices)
+
+    def permutation(self, rank):
+        return self.chance.sample(range(rank), rank)
 
     def data(self, dtype, shape):
         if dtype == "bool":
@@ -134,12 +139,15 @@ class Builder:
     def integers(self, numbers):
         return self.constant(np.array(numbers, np.int64))
 
-    def input(self, dtype, shape):
+    def declared(self, size):
+        """A size is fixed, shares its symbol with all of that size, or has a symbol to itself."""
+        if self.symbolic == "mixed":
+            return self.pick([size, f"n{size}", next(self.names)])
+        return f"n{size}" if self.symbolic and size in self.free else size
+
+    def input(self, dtype, shape, declared=None):
         tensor = Tensor(next(self.names), dtype, tuple(shape))
-        # A size is fixed, shares its symbol with all of that size, or has a symbol to itself.
-        declared = [
-            self.pick([size, f"n{size}", next(self.names)]) if self.symbolic else size for size in shape
-        ]
+        declared = declared or [*map(self.declared, shape)]
         self.inputs.append(helper.make_tensor_value_info(tensor.name, onnx_type(dtype), declared))
         self.feed[tensor.name] = self.data(dtype, tensor.shape)
         return tensor
@@ -153,6 +161,21 @@ class Builder:
         if keep:
             self.tensors.append(tensor)
         return tensor
+
+    def split(self, tensor, count, axis):
+        shape = [*tensor.shape]
+        shape[axis] //= count
+        parts = [self.node("Split", [tensor], tensor.dtype, shape, keep=False) for _ in range(count)]
+        del self.nodes[-count:]
+        names = [each.name for each in parts]
+        self.nodes.append(helper.make_node("Split", [tensor.name], names, axis=axis, num_outputs=count))
+        return parts
+
+    def cut(self, tensor, start, end, axis):
+        shape = [*tensor.shape]
+        shape[axis] = len(range(shape[axis])[start:end])
+        bounds = [self.integers([each]) for each in (start, end, axis)]
+        return self.node("Slice", [tensor, *bounds], tensor.dtype, shape, keep=False)
 
     def recent(self):
         return self.tensors[-min(self.pick([1, 1, 1, 1, 2, 3, 5]), len(self.tensors))]
@@ -290,7 +313,7 @@ def reshape(build, x):
 
 def transposes(build, x):
     for _ in range(build.pick([1, 2, 3]) if x.shape else 0):
-        perm = build.draw(st.permutations(range(len(x.shape))))[::-1]
+        perm = build.permutation(len(x.shape))
         x = build.node("Transpose", [x], x.dtype, [x.shape[axis] for axis in perm], perm=perm)
         if 0 not in x.shape and build.pick([False, True]):
             x = build.reshape_to(x, build.regrouped(x.shape))
@@ -305,15 +328,20 @@ def whole(build, x):
 
 
 def factor(build, shape):
-    """Whole numbers, as a constant or an input, which may reach that shape by a transpose or a broadcast."""
-    kind = build.pick(["constant", "input", "transposed", "expanded"])
-    perm = build.draw(st.permutations(range(len(shape))))
+    """Whole numbers, as a constant or an input, which may reach that shape by a layout op or a cut."""
+    kind = build.pick(["constant", "input"] * 2 + ["transposed", "expanded", "cut"])
+    perm = build.permutation(len(shape))
     if kind == "transposed":
         source = factor(build, [shape[axis] for axis in np.argsort(perm)])
         return build.node("Transpose", [source], "float32", shape, keep=False, perm=perm)
     if kind == "expanded":
         source = factor(build, [1 if axis == perm[0] else size for axis, size in enumerate(shape)])
         return build.node("Expand", [source, build.integers(shape)], "float32", shape, keep=False)
+    if kind == "cut":
+        axis, size = perm[0], shape[perm[0]]
+        source = factor(build, [2 * size if each == axis else own for each, own in enumerate(shape)])
+        start = build.pick([0, 1, size])
+        return build.pick([build.cut(source, start, start + size, axis), *build.split(source, 2, axis)])
     numbers = build.random.integers(-4, 5, shape).astype("float32")
     if kind == "constant":
         return build.constant(numbers)
@@ -347,6 +375,22 @@ def product(build, x):
         build.node(op, inputs, "float32", shape, alpha=build.pick([1.0, 0.25]), **flips)
 
 
+def projections(build, x):
+    """Several products of one tensor with weights."""
+    if not x.shape or 0 in x.shape or math.prod(x.shape[:-1]) > 100:
+        return
+    x = whole(build, x)
+    for _ in range(build.pick([2, 3, 4])):
+        columns = build.pick(COLUMNS)
+        weights, bias = (
+            build.constant(build.random.integers(-4, 5, shape).astype("float32"))
+            for shape in ((x.shape[-1], columns), (columns,))
+        )
+        result = build.node("MatMul", [x, weights], "float32", (*x.shape[:-1], columns))
+        if build.pick([False, True]):
+            build.elementwise("Add", [result, bias], "float32")
+
+
 def rows(build, x):
     if not x.shape or 0 in x.shape:
         return
@@ -366,21 +410,26 @@ def rows(build, x):
 
 MOVES = [binary, unary, reshape, product, binary, unary, binary, where, cast, reshape, clip, transposes]
 MOVES += [bias_gelu, rows, product]
+ATTENTION_SHARE = 0.1
 
 
-@st.composite
-def samples(draw):
-    build = Builder(draw)
+def _sample(seed):
+    build = Builder(seed)
     shape = [build.pick(SIZES) for _ in range(build.pick([2, 3, 1, 4, 2, 3, 0]))]
     while math.prod(shape) > MAX_ELEMENTS:
         shape.pop(0)
     build.tensors.append(build.input(build.pick(TYPES), shape))
-    for _ in range(build.pick([4, 6, 8, 10, 2])):
-        build.pick(MOVES)(build, build.recent())
-    hypothesis.assume(len(build.tensors) > 1)
+    if build.chance.random() < ATTENTION_SHARE:
+        attention(build)
+    else:
+        while len(build.tensors) < 2:
+            for _ in range(build.pick([1, 2, 3, 4, 6, 8])):
+                build.pick(MOVES)(build, build.recent())
+        if build.chance.random() < 0.03:
+            projections(build, build.recent())
     used = {name for node in build.nodes for name in node.input}
     shared = build.pick([None, None, *build.tensors[1:3]])
-    ends = [each for each in build.tensors[1:] if each.name not in used or each == shared]
+    ends = [each for each in build.tensors[1:] if each.name not in used or each in (shared, *build.shown)]
     outputs = [helper.make_tensor_value_info(each.name, onnx_type(each.dtype), None) for each in ends]
     known = [value for value in build.known if value.name not in {each.name for each in ends}]
     constants = [each for each in build.constants if each.name in used]
@@ -389,19 +438,4 @@ def samples(draw):
 
 def draw_samples(count, seed):
     """They are checked together afterwards, since one call of the compiler serves them all."""
-    drawn = []
-
-    @hypothesis.seed(seed)
-    @hypothesis.settings(
-        max_examples=count,
-        database=None,
-        deadline=None,
-        phases=[hypothesis.Phase.generate],
-        suppress_health_check=list(hypothesis.HealthCheck),
-    )
-    @hypothesis.given(samples())
-    def collect(sample):
-        drawn.append(sample)
-
-    collect()
-    return drawn
+    return [_sample(seed * 10**6 + number) for number in range(count)]

@@ -10,8 +10,7 @@ from support.random_graphs import Sample, draw_samples
 
 
 def test_random_graphs_give_the_unoptimised_runtimes_results():
-    # Hypothesis varies what it has drawn, so several short runs cover more than a long one.
-    failed, changes = mismatches([sample for seed in range(12) for sample in draw_samples(20, seed)])
+    failed, changes = mismatches(draw_samples(300, seed=0))
     assert not failed, "\n".join(failed)
     assert [each.name for each in PASSES if not changes[each.name]] == []
 
