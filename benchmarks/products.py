@@ -1,22 +1,18 @@
-"""Times the bare matrix product beside the runtime's MatMul, at the zoo's shapes and the rule's limits.
+"""Times the bare matrix product beside the runtime's MatMul, at the zoo's shapes and at awkward ones.
 
-Usage: python benchmarks/products.py [--threads N] [--form FORM] [-k TEXT]
+Usage: python benchmarks/products.py [--threads N] [-k TEXT]
 
-The rule that leaves products to the runtime is switched off, and the last column says what it would choose.
 The two sessions take turns in this process, and the ratio is the median over the turns. Above 1, ours is
-faster. `--form avx2` or `--form portable` compiles ours in that form, while the runtime keeps its
-best.
+faster. The last column says what the measured choice makes of the product.
 """
 
 import argparse
-import dataclasses
 import math
 import os
 import statistics
 import sys
 import time
 from pathlib import Path
-from unittest import mock
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
@@ -24,44 +20,32 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
+from fusewatch.runner.fusion.choice import MeasuredChoice
 from fusewatch.runner.fusion.inference import read
-from fusewatch.runner.fusion.kernels.library import FORMS, find_compiler
-from fusewatch.runner.fusion.passes import products as products_pass
+from fusewatch.runner.fusion.kernels.library import find_compiler
 from fusewatch.runner.fusion.pipeline import run_passes
-from support.fusing import compiled, session
+from support.fusing import always_ours, compiled, session
 
 # What the right factor is, then batch, rows, depth and columns. Cold weights come from memory.
 SHAPES = {
-    "BERT-base, attention weights": ("weights", 1, 128, 768, 768),
     "BERT-base, up": ("weights", 1, 128, 768, 3072),
     "BERT-base, down": ("weights", 1, 128, 3072, 768),
-    "BERT-base, scores": ("transposed", 12, 128, 64, 128),
-    "BERT-base, context": ("input", 12, 128, 128, 64),
     "BERT-base, up, cold": ("cold", 1, 128, 768, 3072),
-    "MiniLM, up": ("weights", 1, 128, 384, 1536),
-    "MiniLM, scores": ("transposed", 12, 128, 32, 128),
-    "MiniLM, context": ("input", 12, 128, 128, 32),
-    "ViT, up": ("weights", 1, 197, 768, 3072),
-    "ViT, scores": ("transposed", 12, 197, 64, 197),
+    "MiniLM, up, 8 tokens, cold": ("cold", 1, 8, 384, 1536),
     "Whisper, up": ("weights", 1, 1500, 384, 1536),
-    "Whisper, scores": ("transposed", 6, 1500, 64, 1500),
-    "Whisper, context": ("input", 6, 1500, 1500, 64),
     "Whisper decoder, logits": ("weights", 1, 32, 384, 51865),
-    "SmolLM2, up": ("weights", 1, 128, 576, 1536),
     "SmolLM2 decode, up, cold": ("cold", 1, 1, 576, 1536),
-    "SmolLM2 decode, scores": ("transposed", 3, 3, 64, 129),
-    "SmolLM2 decode, context": ("input", 3, 3, 129, 64),
     "ResNet-50, classes": ("weights", 1, 1, 2048, 1000),
     "DLRM, first": ("weights", 1, 64, 13, 512),
     "DLRM, last": ("weights", 1, 64, 256, 1),
     "DLRM, interactions": ("transposed", 64, 27, 16, 27),
-    **{f"{rows} rows": ("input", 4, rows, 256, 256) for rows in (1, 2, 6, 12, 24)},
-    **{f"{rows} rows, transposed": ("transposed", 4, rows, 256, 256) for rows in (1, 2, 6, 12, 24)},
-    **{f"{rows} rows, weights": ("weights", 1, rows, 256, 256) for rows in (1, 2, 6, 12)},
-    **{f"{columns} columns": ("weights", 1, 256, 256, columns) for columns in (4, 16, 24, 32, 48)},
-    **{f"depth {depth}": ("weights", 1, 256, depth, 256) for depth in (4, 16, 32)},
-    "tiny": ("weights", 1, 8, 16, 32),
-    "large": ("input", 1, 1024, 1024, 1024),
+    "One row by an input": ("input", 4, 1, 256, 256),
+    "One row by a transposed input": ("transposed", 4, 1, 256, 256),
+    "Two rows by an input": ("input", 4, 2, 256, 256),
+    "16 columns": ("weights", 1, 256, 256, 16),
+    "A depth of 4": ("weights", 1, 256, 4, 256),
+    "Tiny": ("weights", 1, 8, 16, 32),
+    "Two large inputs": ("input", 1, 1024, 1024, 1024),
 }
 COLD_BYTES = 128 << 20
 TURNS, TURN_S = 21, 0.01
@@ -105,12 +89,9 @@ def seconds_per_call(runner, feed):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--form", choices=FORMS)
     parser.add_argument("-k", default="")
     options = parser.parse_args()
     compiler = find_compiler()
-    if options.form:
-        compiler = dataclasses.replace(compiler, forms=(options.form,))
     print(
         "| Product | Batch × rows × depth × columns | Runtime, GFLOP/s | Ours | Ratio | Choice |\n"
         + "|---" * 6
@@ -121,11 +102,8 @@ def main():
             continue
         proto, feed, count = build(kind, *sizes)
         model = read(proto)
-        with mock.patch.object(products_pass, "why_leave", return_value=None):
-            run_passes(model, compiler.features)
-        chosen = (
-            "runtime" if products_pass.why_leave(model.graph[0].meta["matmul"], compiler.features) else "ours"
-        )
+        chosen = "runtime" if MeasuredChoice(compiler)([model.graph[0]]) else "ours"
+        run_passes(model, always_ours, ["joined_products"])
         (fused,), library = compiled([model], compiler)
         runners = session(proto, threads=options.threads), session(fused, library, options.threads)
         np.testing.assert_allclose(*(each.run(["y0"], feed) for each in runners), atol=1e-3)

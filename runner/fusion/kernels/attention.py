@@ -38,7 +38,7 @@ def add_attention(node: ir.Node, source: Source) -> str:
         c_array("char", [*(int(each.itemsize) for each in types if each), 0]),
         define_tiles(attention.queries, attention.keys, has_dense_queries, source),
         define_tiles(attention.queries, attention.value_width, True, source),
-        _define_score(attention, types, source),
+        _define_score(attention, types, source) if len(attention.steps) > 1 else "NULL",
     ]
     plan = source.define("plan", f"static const Attention @ = {{{', '.join(map(str, fields))}}};")
     return source.add_kernel(node.op_type, "run_attention", plan, inputs, node.outputs)

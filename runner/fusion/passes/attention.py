@@ -5,6 +5,7 @@ import onnx_ir as ir
 from fusewatch.runner.fusion.attention import fuse_attention
 from fusewatch.runner.fusion.graph import is_op
 from fusewatch.runner.fusion.passes.rewrite import Rewrite
+from fusewatch.runner.fusion.regions import UnsupportedError
 
 
 class FuseAttention(Rewrite):
@@ -13,7 +14,17 @@ class FuseAttention(Rewrite):
     moves_values = True
 
     def rewrite(self, node: ir.Node) -> str | None:
-        if not is_op(node, "Softmax") or (attention := fuse_attention(node)) is None:
+        if not is_op(node, "Softmax"):
+            return None
+        try:
+            attention = fuse_attention(node)
+        except UnsupportedError as reason:
+            node.meta["declined"] = reason
+            raise
+        if attention is None:
+            # Its products have been fused since, and no longer show that it is attention.
+            if "declined" in node.meta:
+                raise node.meta["declined"]
             return None
         parts = {
             "its masks": bool(attention.masks),

@@ -4,7 +4,17 @@ import onnx_ir as ir
 
 from fusewatch.runner.fusion.graph import sole_user
 from fusewatch.runner.fusion.passes.rewrite import Rewrite
-from fusewatch.runner.fusion.regions import UnsupportedError, is_pointwise, merge, put_region, region_of
+from fusewatch.runner.fusion.regions import (
+    FLOAT,
+    UnsupportedError,
+    is_pointwise,
+    merge,
+    put_region,
+    region_of,
+)
+
+# The runtime goes over the tensor several times for these. They stand alone between int8 products.
+_FASTER_ALONE = ("Gelu", "BiasGelu")
 
 
 class FusePointwise(Rewrite):
@@ -14,8 +24,13 @@ class FusePointwise(Rewrite):
 
     def rewrite(self, node: ir.Node) -> str | None:
         result = node.outputs[0]
-        if not is_pointwise(node) or not any(map(is_pointwise, result.consumers())):
+        if not is_pointwise(node):
             return None
+        if not any(map(is_pointwise, result.consumers())):
+            if node.op_type not in _FASTER_ALONE or result.dtype != FLOAT:
+                return None
+            put_region(region_of(node), result)
+            return "is a region"
         user = sole_user(result)
         if user is None:
             raise UnsupportedError("its result is needed in more than one place")

@@ -14,6 +14,7 @@ from support.fusing import (
     assert_same_results,
     compiled,
     compiler_for,
+    fused_session,
     outline,
     parse,
     random_feed,
@@ -158,3 +159,40 @@ def test_weights_that_two_products_share_are_packed_once():
     run_passes(model, always_ours)
     (proto,), _ = compiled([model])
     assert [tensor.dims for tensor in proto.graph.initializer] == [[80, 16]]
+
+
+HEADS = """g (float[b,s,16] x, float[16,48] w, float[48] bias, float[b,s,48] side) => (float[] y)
+<int64 first = {0}, int64 second = {1}, int64[1] front = {0}, int64[2] heads = {3, 16}> {
+  p = MatMul(x, w) biased = Add(p, bias) summed = Add(biased, side)
+  shape = Shape(p) batch = Gather(shape, first) length = Gather(shape, second)
+  b1 = Unsqueeze(batch, front) s1 = Unsqueeze(length, front) target = Concat<axis = 0>(b1, s1, heads)
+  split = Reshape<allowzero = 1>(summed, target) y = Transpose<perm = [0, 2, 1, 3]>(split)
+}"""
+
+
+def test_one_kernel_serves_every_batch_and_length():
+    assert outline(after(HEADS)[0]) == ["{sum Add Add}(x, w, bias, side)"]
+    sizes = [{"b": b, "s": s} for b in (0, 1, 3) for s in (*range(14), 300)]
+    assert_same_results(HEADS, *sizes, threads=2, tolerance=1e-5)
+
+
+def test_every_size_may_be_free_and_an_empty_depth_sums_to_zero():
+    text = "g (float[b,m,k] a, float[b,k,n] w) => (float[] y) { y = MatMul(a, w) }"
+    assert outline(after(text)[0]) == ["{sum}(a, w)"]
+    sizes = itertools.product((1, 2), (1, 8), (0, 1, 401), (0, 5, 16, 33, 130))
+    assert_same_results(text, *(dict(zip("bmkn", each, strict=True)) for each in sizes), tolerance=1e-4)
+
+
+def test_sizes_that_disagree_give_a_message():
+    feed = random_feed(HEADS, b=2, s=3) | {"side": np.zeros((3, 2, 48), "f")}
+    with pytest.raises(Exception, match="do not have the shapes that the model declares"):
+        fused_session(HEADS).run(None, feed)
+
+
+def test_three_products_of_one_tensor_with_weights_are_one_op():
+    text = """g (float[n,2] x) => (float[] a, float[] b, float[] c, float[] d)
+    <float[2,1] u = {1, 2}, float[2,2] v = {3, 4, 5, 6}, float[2,1] w = {7, 8}, float[2,1] z = {9, 0}> {
+      a = MatMul(x, u) p = MatMul(x, v) b = Relu(p) c = MatMul(x, w) d = MatMul(x, z)
+    }"""
+    assert [line.partition("(")[0] for line in outline(after(text)[0])] == ["{sum}{sum Relu}{sum}", "{sum}"]
+    assert_same_results(text, {"n": 1}, {"n": 40_000}, threads=2, tolerance=1e-5)

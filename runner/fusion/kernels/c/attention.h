@@ -15,6 +15,9 @@ scales what it has summed down when a later block has a larger score. */
 #define KEY_BLOCK (64 * 256)
 #define CONTEXT_BLOCK (MAX_BLOCK * TILE_ROWS * 64)
 
+/* A row has room for a vector after its last score, and so the rows do not share the sets of the cache. */
+typedef float Scores[TILE_ROWS][MAX_BLOCK_KEYS + STRIP];
+
 /* A cache and the rows that join it, perhaps rotated. */
 typedef struct {
     int result, past, rotates;
@@ -32,7 +35,7 @@ typedef struct {
     int stages, masks, zeroes_nan;
     const char *mask_bytes;
     const Tiles *score_tiles, *context_tiles;
-    /* Scales and masks a row of scores in place, given where each mask has it. */
+    /* Scales and masks a row of scores in place, given where each mask has it. Null if there is nothing to do. */
     void (*score)(float *, const char *const *, int64_t);
 } Attention;
 
@@ -94,34 +97,45 @@ INLINE Vector decayed(Vector x) {
     const Vector power = larger(repeated(-127), x * 1.44269504f), rounded = power + rounder, r = power - (rounded - rounder);
     const float terms[] = {0.00967151667f, 0.0555073375f, 0.24022242f, 0.693146978f, 1};
     Vector near = repeated(0.00132647387f);
-    UNROLLED for (int term = 0; term < 5; term++) near = multiply_add_to_constant(near, r, repeated(terms[term]));
+    UNROLLED for (int term = 0; term < 5; term++) near = multiply_add(near, r, repeated(terms[term]));
     return near * (Vector)((Bits)rounded << 23);
 }
 
+/* The total is kept lane by lane. */
 typedef struct {
-    float largest, total;
+    Vector largest, total;
 } Softmax;
 
-/* Turns a row's scores into weights, which are yet to be divided by their total. */
-INLINE void weigh(float *scores, int64_t count, Softmax *so_far, float *context, int64_t padded_width, int is_first) {
-    Vector *const row = (Vector *)scores, largest = repeated(is_first ? -FLT_MAX : so_far->largest), total = {0};
+/* Turns rows of scores into weights, which are yet to be divided by their totals. Each step takes all the rows, so
+that the CPU has one row's work to do while it waits for another's. */
+INLINE void weigh(Scores scores, int64_t rows, int64_t count, Softmax *so_far, float *context, int64_t padded, int is_first) {
     const int64_t vectors = pieces(count, LANES);
-    if (count % LANES) *(Vector *)(scores + count) = repeated(-INFINITY);
-    for (int64_t each = 0; each < vectors; each++) largest = larger(row[each], largest);
-    largest = largest_across(largest);
-    for (int64_t each = 0; each < vectors; each++) total += row[each] = decayed(row[each] - largest);
-    total = sum_across(total);
-    if (!is_first) {
-        const Vector scale = decayed(so_far->largest - largest);
-        for (int64_t column = 0; column < padded_width; column += LANES) *(Vector *)(context + column) *= scale;
-        total += so_far->total * scale;
+    Vector largest[TILE_ROWS];
+    for (int64_t row = 0; row < rows; row++) {
+        const Vector *const own = (Vector *)scores[row];
+        Vector even = is_first ? repeated(-FLT_MAX) : so_far[row].largest, odd = larger(own[vectors - 1], even);
+        for (int64_t each = 0; each + 1 < vectors; each += 2) even = larger(own[each], even), odd = larger(own[each + 1], odd);
+        largest[row] = larger(even, odd);
     }
-    *so_far = (Softmax){largest[0], total[0]};
+    for (int64_t row = 0; row < rows; row++) largest[row] = largest_across(largest[row]);
+    for (int64_t row = 0; row < rows; row++) {
+        Vector *const own = (Vector *)scores[row], total = is_first ? (Vector){0} : so_far[row].total;
+        const Vector top = largest[row];
+        if (!is_first) {
+            const Vector scale = decayed(so_far[row].largest - top);
+            for (int64_t column = 0; column < padded; column += LANES) *(Vector *)(context + row * padded + column) *= scale;
+            total *= scale;
+        }
+        for (int64_t each = 0; each < vectors; each++) total += own[each] = decayed(own[each] - top);
+        so_far[row] = (Softmax){top, total};
+    }
 }
 
-static void multiply_panels(const Tiles *tiles, Tile tile, int64_t height, int64_t width) {
-    for (int64_t column = 0; column < width; column += PANEL, tile.panel += PANEL * tile.depth, tile.sums += PANEL)
-        (*tiles)[height - 1][pieces(least(PANEL, width - column), STRIP) - 1](&tile);
+INLINE void multiply_panels(const Tiles *tiles, Tile *tile, const float *panels, float *sums, int64_t height, int64_t width) {
+    for (int64_t column = 0; column < width; column += PANEL) {
+        tile->panel = panels + column * tile->depth, tile->sums = sums + column;
+        (*tiles)[height - 1][pieces(least(PANEL, width - column), STRIP) - 1](tile);
+    }
 }
 
 /* `masks` are where each has the first key of the block, in the task's first row. */
@@ -135,7 +149,8 @@ INLINE void score_row(const AttentionWork *work, float *scores, const char *cons
         for (int64_t key = 0; key < count; key++) memcpy((char *)spread[mask] + key * bytes, rows[mask], bytes);
         rows[mask] = (const char *)spread[mask];
     }
-    work->plan->score(scores, rows, count);
+    if (work->plan->score) work->plan->score(scores, rows, count);
+    if (count % LANES) *(Vector *)(scores + count) = repeated(-INFINITY);
 }
 
 static void write_context(const AttentionWork *work, int64_t batch, float *restrict to, const float *sums, float total) {
@@ -166,9 +181,9 @@ static void run_attention_task(void *given, size_t task) {
     const int is_one_row = work->queries == 1 && work->query.column_stride == 1;
     const float *queries = element(work->arrays, &work->query, batch, top, 0);
 
-    /* A row of scores has room for a vector after its last, and so the rows do not share the sets of the cache. */
-    _Alignas(64) float keys[KEY_BLOCK], values[KEY_BLOCK], context[CONTEXT_BLOCK], scores[TILE_ROWS][MAX_BLOCK_KEYS + STRIP];
-    Softmax softmax[MAX_BLOCK * TILE_ROWS];
+    _Alignas(64) float keys[KEY_BLOCK], values[KEY_BLOCK], context[CONTEXT_BLOCK];
+    _Alignas(64) Scores scores;
+    _Alignas(64) Softmax softmax[MAX_BLOCK * TILE_ROWS];
     if (is_one_row) memset(context, 0, padded * sizeof(float));
     for (int64_t done = 0; done < work->keys; done += block) {
         const int64_t count = least(block, work->keys - done);
@@ -182,30 +197,30 @@ static void run_attention_task(void *given, size_t task) {
             pack(keys, key, work->key.row_stride, work->key.column_stride, plan->width, count);
             pack(values, value, work->value.row_stride, work->value.column_stride, count, plan->value_width);
         }
-        Tile scoring = {.panel = keys, .row_stride = work->query.row_stride, .depth_stride = work->query.column_stride,
-                        .depth = plan->width, .ahead = (uintptr_t)keys, .sums = scores[0], .sums_stride = scores[1] - scores[0]};
-        Tile summing = {.left = scores[0], .panel = values, .row_stride = scoring.sums_stride, .depth = count,
-                        .ahead = (uintptr_t)values, .sums_stride = padded, .resume = done > 0};
+        Tile scoring = {.row_stride = work->query.row_stride, .depth_stride = work->query.column_stride, .depth = plan->width,
+                        .ahead = (uintptr_t)keys, .sums_stride = scores[1] - scores[0]};
+        Tile summing = {.left = scores[0], .row_stride = scoring.sums_stride, .depth = count, .ahead = (uintptr_t)values,
+                        .sums_stride = padded, .resume = done > 0};
         for (int64_t number = first, row = 0, height; number < last; number++, row += height) {
             height = cut->low + (number < cut->higher);
-            scoring.left = queries + row * scoring.row_stride, summing.sums = context + row * padded;
+            scoring.left = queries + row * scoring.row_stride;
             if (is_one_row)
                 multiply_row(memset(scores, 0, count * sizeof(float)), queries, key, work->key.row_stride,
                              work->key.column_stride, plan->width, count);
             else
-                multiply_panels(plan->score_tiles, scoring, height, count);
+                multiply_panels(plan->score_tiles, &scoring, keys, scores[0], height, count);
             for (int64_t each = 0; each < height; each++) score_row(work, scores[each], masks, row + each, count);
-            for (int64_t each = 0; each < height; each++)
-                weigh(scores[each], count, &softmax[row + each], summing.sums + each * padded, padded, !done);
+            weigh(scores, height, count, softmax + row, context + row * padded, padded, !done);
             if (is_one_row)
                 multiply_row(context, scores[0], value, work->value.row_stride, work->value.column_stride, count, plan->value_width);
             else
-                multiply_panels(plan->context_tiles, summing, height, plan->value_width);
+                multiply_panels(plan->context_tiles, &summing, values, context + row * padded, height, plan->value_width);
         }
     }
     float *const to = element(work->arrays, &work->context, batch, top, 0);
     for (int64_t row = 0; row < rows; row++)
-        write_context(work, batch, to + row * work->context.row_stride, context + row * padded, work->keys ? softmax[row].total : 0);
+        write_context(work, batch, to + row * work->context.row_stride, context + row * padded,
+                      work->keys ? sum_across(softmax[row].total)[0] : 0);
 }
 
 static Status *run_attention(const Kernel *kernel, Context *context) {

@@ -98,11 +98,12 @@ static void run_product_task(void *given, size_t task) {
         return plan->finish(work->arrays, sums, flat, 1, width);
     }
     const int64_t chunks = most(1, pieces(work->depth, CHUNK_DEPTH)), chunk = rounded_up(pieces(work->depth, chunks), STRIP);
-    const int direct = plan->bare && width % STRIP == 0;
+    const int direct = plan->bare && width % STRIP == 0 && work->depth;
+    if (!work->depth) memset(sums, 0, TILE_ROWS * PANEL * sizeof(float));
     float *const first_sum = direct ? element(work->arrays, &work->result, batch, top, column) : sums;
     Tile tile = {.panel = panel, .row_stride = work->left.row_stride, .depth_stride = work->left.column_stride};
     tile.sums_stride = direct ? work->result.row_stride : PANEL;
-    if (plan->packed) tile.ahead_bytes = pieces(STEPS * PANEL * sizeof(float), last - first);
+    if (plan->packed) tile.ahead_step = least(64, pieces(PASS(TILE_ROWS) * sizeof(Vector), last - first));
     int64_t done = 0;
     do {
         tile.depth = least(chunk, work->depth - done), tile.resume = done > 0;
@@ -115,7 +116,7 @@ static void run_product_task(void *given, size_t task) {
             height = cut->low + (number < cut->higher);
             tile.left = left + row * tile.row_stride + done * tile.depth_stride;
             tile.sums = first_sum + (direct || chunks > 1 ? row * tile.sums_stride : 0);
-            (*plan->tiles)[height - 1][strips - 1](&tile);
+            if (tile.depth) (*plan->tiles)[height - 1][strips - 1](&tile);
             if (!direct && done + tile.depth == work->depth)
                 plan->finish(work->arrays, tile.sums, flat + row * work->columns, height, width);
         }

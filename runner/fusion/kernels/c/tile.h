@@ -6,8 +6,6 @@ strips side by side and AVX2 one after the other, so one copy of the weights sui
 #define PANEL 64
 #define STRIP 16
 #define TILE_ROWS 6
-/* Steps of the depth between two rounds of prefetching. */
-#define STEPS 4
 
 /* A pass takes as many vectors as leave registers for its sums, a row of the panel, and one more. */
 #if defined __AVX512F__
@@ -46,29 +44,23 @@ INLINE Vector repeated(float x) { return x - (Vector){0}; }
 
 /* Contraction is off for the sake of the elementwise ops, and <immintrin.h> takes longer to compile than a model. */
 INLINE Vector multiply_add(Vector a, Vector b, Vector sum) {
-#ifdef __AVX2__
-    __asm__("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
-    return sum;
+#if defined __clang__
+#pragma STDC FP_CONTRACT ON
+    return a * b + sum;
+#elif defined __AVX512F__
+    return __builtin_ia32_vfmaddps512_mask(a, b, sum, -1, 4);
+#elif defined __AVX2__
+    return __builtin_ia32_vfmaddps256(a, b, sum);
 #else
-    return sum + a * b;
-#endif
-}
-
-/* The same, where `a` is not needed afterwards but `sum` is. */
-INLINE Vector multiply_add_to_constant(Vector a, Vector b, Vector sum) {
-#ifdef __AVX2__
-    __asm__("vfmadd213ps %2, %1, %0" : "+v"(a) : "v"(b), "v"(sum));
-    return a;
-#else
-    return sum + a * b;
+    return a * b + sum;
 #endif
 }
 
 typedef struct {
     const float *left, *panel;
     int64_t row_stride, depth_stride, depth;
-    /* Weights come from main memory. While a tile is multiplied, it fetches so many bytes of the next for each round. */
-    uintptr_t ahead, ahead_bytes;
+    /* Weights come from main memory. While a tile is multiplied, it fetches its share of the next ones. */
+    uintptr_t ahead, ahead_step;
     /* With `resume` these hold the sums of the depth so far. */
     float *sums;
     int64_t sums_stride;
@@ -78,38 +70,31 @@ typedef struct {
 /* By the number of rows and of strips, less one. Those that a kernel cannot need are null. */
 typedef void (*Tiles[TILE_ROWS][PANEL / STRIP])(Tile *);
 
-INLINE void multiply_step(Vector sum[][8], const float *left, int64_t row_stride, const float *panel, int64_t strip_stride,
-                          const int rows, const int vectors) {
-    Vector right[8];
-    UNROLLED for (int each = 0; each < vectors; each++)
-        right[each] = *(const Vector *)(panel + each * LANES / STRIP * strip_stride + each * LANES % STRIP);
-    UNROLLED for (int row = 0; row < rows; row++) {
-        const Vector factor = repeated(left[row * row_stride]);
-        UNROLLED for (int each = 0; each < vectors; each++) sum[row][each] = multiply_add(factor, right[each], sum[row][each]);
-    }
-}
-
+/* The depth is not zero. */
 INLINE void multiply(Tile *tile, const int rows, const int strips, const int is_dense) {
     const int all = strips * STRIP / LANES, widest = least(all, PASS(rows)), vectors = all % widest ? 2 : widest;
     const int64_t row_stride = tile->row_stride, depth_stride = is_dense ? 1 : tile->depth_stride;
     const int64_t strip_stride = tile->depth * STRIP;
-    const uintptr_t ahead_bytes = pieces(tile->ahead_bytes, all / vectors);
+    const uintptr_t ahead_step = tile->ahead_step;
     uintptr_t ahead = tile->ahead;
     _Pragma("GCC unroll 1") for (unsigned first = 0; first < strips * STRIP; first += vectors * LANES) {
-        Vector sum[TILE_ROWS][8];
+        Vector sum[TILE_ROWS][8], right[8];
         UNROLLED for (int row = 0; row < rows; row++)
             UNROLLED for (int each = 0; each < vectors; each++) sum[row][each] = (Vector){0};
         const float *left = tile->left, *panel = tile->panel + first / STRIP * strip_stride + first % STRIP;
-        for (int64_t rounds = tile->depth / STEPS; rounds; rounds--) {
-            uintptr_t line = ahead;
-            ahead += ahead_bytes;
-            do __builtin_prefetch((const void *)line, 0, 2);
-            while (__builtin_expect((line += 64) < ahead, 0));
-            UNROLLED for (int step = 0; step < STEPS; step++, left += depth_stride, panel += STRIP)
-                multiply_step(sum, left, row_stride, panel, strip_stride, rows, vectors);
-        }
-        _Pragma("GCC unroll 1") for (int64_t rest = tile->depth % STEPS; rest; rest--, left += depth_stride, panel += STRIP)
-            multiply_step(sum, left, row_stride, panel, strip_stride, rows, vectors);
+        const float *const end = panel + strip_stride;
+        _Pragma("GCC unroll 4") do {
+            /* A few rows leave no time to fetch ahead in. The CPU follows their strips best by itself. */
+            if (rows > 3) __builtin_prefetch((const void *)ahead, 0, 2), ahead += ahead_step;
+            UNROLLED for (int each = 0; each < vectors; each++)
+                right[each] = *(const Vector *)(panel + each * LANES / STRIP * strip_stride + each * LANES % STRIP);
+            UNROLLED for (int row = 0; row < rows; row++) {
+                const Vector factor = repeated(left[row * row_stride]);
+                UNROLLED for (int each = 0; each < vectors; each++)
+                    sum[row][each] = multiply_add(factor, right[each], sum[row][each]);
+            }
+            left += depth_stride, panel += STRIP;
+        } while (panel != end);
         float *const sums = tile->sums + first;
         const int64_t stride = tile->sums_stride;
         if (tile->resume)
