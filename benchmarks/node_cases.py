@@ -35,9 +35,8 @@ class FuseLoneOps(Rewrite):
     name = "lone_ops"
 
     def rewrite(self, node):
-        return (
-            put_region(region_of(node), node.outputs[0]) and "is a region" if is_elementwise(node) else None
-        )
+        if is_elementwise(node):
+            put_region(region_of(node), node.outputs[0])
 
 
 def variant(case, is_free):

@@ -28,8 +28,9 @@ ENCODER = """g (float[b,s,96] q, float[b,s,96] k, float[b,s,96] v, float[b,1,s,s
   y = Reshape(tokens, merged)
 }"""
 GUARDED = ENCODER.replace("weights = Identity(soft)", "bad = IsNaN(soft) weights = Where(bad, zero, soft)")
-DECODER = """g (float[b,4,s,8] q, float[b,2,s,8] k, float[b,2,s,8] v, float[b,2,p,8] past_k, float[b,2,p,8] past_v,
-  float[1,1,s,8] cos, float[1,1,s,8] sin, float[b,1,1,all] mask) => (float[] y, float[] all_k, float[] all_v)
+DECODER = """g (float[b,4,s,8] q, float[b,2,s,8] k, float[b,2,s,8] v, float[b,2,p,8] past_k,
+  float[b,2,p,8] past_v, float[1,1,s,8] cos, float[1,1,s,8] sin, float[b,1,1,all] mask)
+  => (float[] y, float[] all_k, float[] all_v)
 <int64[1] two = {2}, int64[5] twice = {1, 1, 2, 1, 1}, int64[1] four = {4}> {
   low, high = Split<axis = -1, num_outputs = 2>(k) minus = Neg(high) turned = Concat<axis = -1>(minus, low)
   plain = Mul(k, cos) other = Mul(turned, sin) rotated = Add(plain, other)
@@ -44,7 +45,7 @@ DECLINED = {
     "it does not run along the keys": "w = Softmax<axis = 1>(s) y = MatMul(w, v)",
     "its scores or weights are needed elsewhere too": "w = Softmax(s) c = MatMul(w, v) y = Add(c, w)",
     "one of its products does more than multiply": "w = Softmax(s) y = MatMul(v, w)",
-    "a mask or a reshape may change the shape of its scores": "m = Add(s, stack) w = Softmax(m) y = MatMul(w, v)",
+    "a mask or a reshape may change the shape of its scores": "m = Add(s, z) w = Softmax(m) y = MatMul(w, v)",
 }
 
 
@@ -91,7 +92,7 @@ def test_no_tokens_give_an_empty_result_and_sizes_that_disagree_a_message():
 
 @pytest.mark.parametrize(("reason", "rest"), DECLINED.items(), ids=DECLINED)
 def test_what_is_declined(reason, rest):
-    text = f"""g (float[2,8,8] q, float[2,8,8] k, float[2,8,8] v, float[3,1,1,8] stack) => (float[] y) {{
+    text = f"""g (float[2,8,8] q, float[2,8,8] k, float[2,8,8] v, float[3,1,1,8] z) => (float[] y) {{
       s = MatMul(q, k) {rest}
     }}"""
     assert after(text)[1]["attention"].declined == [f"Softmax w: {reason}"]
