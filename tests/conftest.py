@@ -46,3 +46,9 @@ def short_rounds(monkeypatch):
     monkeypatch.setattr("fusewatch.runner.timing.settling.LONG_ROUND_S", 0.02)
     monkeypatch.setattr("fusewatch.runner.timing.settling.LONG_ROUND_CALLS", ())
     monkeypatch.setattr("fusewatch.runner.timing.settling.ENDURANCE_CALLS", ())
+
+
+@pytest.fixture
+def our_products(monkeypatch):
+    """Our kernel takes every product in this process, whatever the CPU that runs the tests would choose."""
+    monkeypatch.setattr("fusewatch.runner.fusion.choice.MeasuredChoice.__call__", lambda *_: ())

@@ -26,7 +26,8 @@ dense (float[16,64] x, float[64,64] w, float[64] gain) => (float[16,64] y) {
   a = MatMul(x, w)
   b = Mul(a, gain)
   c = Softmax(b)
-  y = LayerNormalization(c, gain)
+  d = MatMul(c, w)
+  y = LayerNormalization(d, gain)
 }"""
 QUICKLY = ["--budget", "0.1", "--threshold", "50", "--fail-on", "never"]
 
@@ -119,10 +120,7 @@ def test_the_kernels_run_on_earlier_releases(tmp_path, release):
     write_model(tmp_path / "dense.onnxtxt", DENSE)
     arguments = ["--variants", "fused,fused-plus", "--build", f"onnxruntime=={release}", "--threads", "2"]
     (row,) = fusewatch_json("run", "dense.onnxtxt", *arguments, *QUICKLY, cwd=tmp_path)["rows"]
-    assert (row["accuracy"], row["ops_new"]) == (
-        "passed",
-        {"FusedProduct": 1, "Softmax": 1, "FusedPointwise": 1},
-    )
+    assert (row["accuracy"], row["ops_new"]) == ("passed", {"FusedAttention": 1, "FusedPointwise": 1})
 
 
 # Prints the largest error of the fused model, against the model as given.
@@ -145,13 +143,17 @@ net (float[1,16,8,8] x) => (float[16,64] y) <int64[2] flat = {16, 64}> {
   f = Reshape(e, flat)
   g = MatMul(f, v)
   h = Sin(g)
-  y = Mul(h, h)
+  i = Mul(h, h)
+  j = Transpose(f)
+  k = MatMul(i, j)
+  l = Softmax(k)
+  y = MatMul(l, f)
 }"""
 
 
 @pytest.fixture
-def net(tmp_path):
-    """Convolutions with a residual sum, and then a product."""
+def net(tmp_path, our_products):
+    """Convolutions with a residual sum, a product, and attention."""
     model, random = onnx.parser.parse_model(NET), np.random.default_rng(0)
     for name, shape in (("w", (16, 16, 3, 3)), ("v", (64, 64))):
         model.graph.initializer.append(
@@ -169,7 +171,8 @@ def largest_error(folder, *python):
 
 def test_the_graph_holds_no_layout_and_leaves_the_runtime_what_it_joins_to_a_convolution(net):
     fused = fuse(net / "net.onnx", net)
-    assert fused.ops_after == {"FusedConv": 1, "Conv": 1, "Add": 1, "Relu": 1, "FusedProduct": 1}
+    ops = ("FusedConv", "Conv", "Add", "Relu", "FusedProduct", "FusedAttention")
+    assert fused.ops_after == dict.fromkeys(ops, 1)
     assert largest_error(net, sys.executable) < 1e-4
 
 

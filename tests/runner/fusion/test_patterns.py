@@ -10,6 +10,8 @@ from fusewatch.runner import zoo
 from fusewatch.runner.fusion import fuse
 from support.fusing import parse, random_feed, session
 
+pytestmark = pytest.mark.usefixtures("our_products")
+
 PATTERNS = Path(zoo.__file__).with_name("zoos") / "patterns"
 ONE_KERNEL = {"FusedPointwise": 1}
 EXPECTED = {

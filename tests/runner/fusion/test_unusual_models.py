@@ -11,6 +11,8 @@ from fusewatch.runner.fusion import fuse
 from support.fusing import after, assert_same_results, parse, session
 from support.odd_models import CHAIN, at_opset
 
+pytestmark = pytest.mark.usefixtures("our_products")
+
 ROWS = np.arange(-6, 6, dtype="f").reshape(3, 4)
 
 MODELS = {
