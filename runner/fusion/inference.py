@@ -16,7 +16,7 @@ from onnx_ir.passes import common
 
 from fusewatch.runner.fusion.graph import Contents
 from fusewatch.runner.fusion.shape_rules import infer_contents, infer_dims
-from fusewatch.runner.fusion.sizes import Size
+from fusewatch.runner.fusion.sizes import ONE, Size
 from fusewatch.runner.fusion.symbols import Symbols
 from fusewatch.runner.models.graphs import forget_declared_shapes, is_map, is_unknown, unlist_weights
 from fusewatch.runner.models.ir_models import to_ir
@@ -69,8 +69,11 @@ def _infer_dims(graph: ir.Graph) -> None:
     # What the rules make of each symbol that is recorded, so that they carry on after an op that has none.
     meanings: dict[Size, Size] = {}
 
-    def settle(value: ir.Value, ours: Contents | None) -> None:
-        recorded = _recorded(value)
+    # Recorded sizes that the rules have contradicted, at each value or before it.
+    doubts: dict[ir.Value | None, frozenset[Size]] = {}
+
+    def settle(value: ir.Value, ours: Contents | None, doubted: frozenset[Size] = frozenset()) -> None:
+        recorded, doubts[value] = _recorded(value), doubted
         if ours is None and recorded is None:
             value.meta["dims"] = None
             return
@@ -79,16 +82,22 @@ def _infer_dims(graph: ir.Graph) -> None:
             ours, recorded = (unknown, recorded or ()) if ours is None else (ours, unknown)
         sizes = []
         for size, name in zip(ours, recorded, strict=True):
-            sizes.append(size or (name and meanings.get(name, name)) or symbols.fresh())
+            meaning = name and meanings.get(name, name)
+            sizes.append(size or (None if name in doubted else meaning) or symbols.fresh())
+            if size and size != meaning and (name == ONE or name in meanings):
+                assert name is not None
+                doubted |= {name}
             if name is not None and not name.is_static:
                 meanings.setdefault(name, sizes[-1])
+        doubts[value] = doubted
         value.meta["dims"] = tuple(sizes)
 
     for value in graph.inputs:
         settle(value, None)
     for node in graph:
+        doubted = frozenset[Size]().union(*(doubts.get(value, ()) for value in node.inputs))
         for number, value in enumerate(node.outputs):
-            settle(value, infer_dims(node, number, symbols))
+            settle(value, infer_dims(node, number, symbols), doubted)
         node.outputs[0].meta["contents"] = infer_contents(node, symbols)
 
 

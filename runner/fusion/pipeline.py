@@ -20,6 +20,7 @@ from fusewatch.runner.config.fields import suggest
 from fusewatch.runner.config.schema import VariantSettings
 from fusewatch.runner.fusion.choice import MeasuredChoice
 from fusewatch.runner.fusion.inference import RuntimeTypes, read
+from fusewatch.runner.fusion.kernels.equal_sizes import add_size_check, equal_axes
 from fusewatch.runner.fusion.kernels.library import (
     Compiler,
     Source,
@@ -173,11 +174,13 @@ def fuse_optimised(
 ) -> FusedModel:
     compiler, start = compiler or find_compiler(), time.perf_counter()
     model = read(onnx.load(optimised, load_external_data=False), types, optimised.parent)
-    before, choice = _count_ops(model), MeasuredChoice(compiler)
+    before, choice, assumed = _count_ops(model), MeasuredChoice(compiler), equal_axes(model.graph)
     with _leaving_to_the_runtime(model, optimised.parent / LAID_OUT / optimised.name):
         reports = run_passes(model, choice, disabled_passes)
     source, library = Source(), fused.with_suffix(".so")
     lower(model, source)
+    if assumed and any(report.changes for report in reports):
+        add_size_check(model, assumed, source)
     passes_s = time.perf_counter() - start - choice.seconds
     text = source.text()
     built = build_library(text, compiler) if cached else compile_library(text, compiler, optimised.parent)

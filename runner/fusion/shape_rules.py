@@ -136,11 +136,15 @@ def _concatenated(node: ir.Node, source: Dims, symbols: Symbols) -> Contents | N
     if len(shapes) < len(node.inputs) or any(len(shape) != len(source) for shape in shapes):
         return None
     axis = node.attributes.get_int("axis", 0) % len(source)
-    # The runtime skips an empty input whatever its other sizes, so only those that all share are known.
-    return tuple(
-        symbols.sum(column) if place == axis else column[0] if len(set(column)) == 1 else None
-        for place, column in enumerate(zip(*shapes, strict=True))
-    )
+    # The runtime skips an empty input whatever its other sizes, so those of the others count.
+    filled = [shape for shape in shapes if shape[axis].is_static and shape[axis] != ZERO]
+
+    def shared(place: int) -> Size:
+        sizes = sorted({shape[place] for shape in filled or shapes}, key=lambda size: size.symbols)
+        return sizes[0] if filled or len(sizes) == 1 else symbols.fresh()
+
+    along = symbols.sum([shape[axis] for shape in shapes])
+    return tuple(along if place == axis else shared(place) for place in range(len(source)))
 
 
 def _split(node: ir.Node, source: Dims) -> Contents | None:
@@ -197,6 +201,27 @@ def _multiplied(node: ir.Node, source: Dims, symbols: Symbols) -> Dims | None:
     return (*symbols.broadcast([left[:-2], right[:-2]]), *left[-2:-1], *right[1:][-1:])
 
 
+def _summed(node: ir.Node, source: Dims, symbols: Symbols) -> Dims | None:
+    """Follows Einsum, in which a label may be broadcast. ONNX's inference takes its first size."""
+    given, arrow, wanted = node.attributes.get_string("equation", "").replace(" ", "").partition("->")
+    terms, shapes = (
+        given.replace("...", ".").split(","),
+        [dims_of(each) for each in filter(None, node.inputs)],
+    )
+    sizes: dict[str, list[Dims]] = {}
+    for term, shape in zip(terms, shapes, strict=False):
+        if shape is None or len(shape) < len(term.replace(".", "")):
+            return None
+        for label in term:
+            count = len(shape) - len(term) + 1 if label == "." else 1
+            sizes.setdefault(label, []).append(shape[:count])
+            shape, term = shape[count:], term[1:]
+    # Without an arrow, the ellipsis and then the labels that occur once, in order. A dot sorts first.
+    once = sorted(label for label, each in sizes.items() if label == "." or len(each) == 1)
+    labels = wanted.replace("...", ".") if arrow else once
+    return tuple(size for label in labels for size in symbols.broadcast(sizes.get(label, [()])))
+
+
 _SHAPE_KEEPERS = """Identity Softmax LogSoftmax CumSum Trilu ScatterND ScatterElements Dropout
     LayerNormalization SimplifiedLayerNormalization RMSNormalization InstanceNormalization BatchNormalization
     SkipLayerNormalization SkipSimplifiedLayerNormalization QuantizeLinear DequantizeLinear
@@ -216,6 +241,7 @@ _RULES: dict[str, _Rule] = {
     "Range": _range,
     "Concat": _concatenated,
     "Slice": _sliced,
+    "Einsum": _summed,
 }
 
 

@@ -154,3 +154,6 @@ def forget_declared_shapes(model: onnx.ModelProto) -> None:
         for value in (*graph.value_info, *graph.output):
             if value.type.HasField("tensor_type") and value.name not in inputs:
                 value.type.tensor_type.ClearField("shape")
+        for value in () if graph is model.graph else graph.input:
+            for dim in value.type.tensor_type.shape.dim:
+                dim.Clear()

@@ -20,7 +20,7 @@ from fusewatch.runner.cache import DAY_S, Recipe, open_cached, remove_unused
 from fusewatch.runner.fusion.regions import C_TYPES, Step
 
 # In the order in which they build on each other.
-_HEADERS = ("runtime.h", "scalar.h", "pointwise.h", "tile.h", "product.h", "attention.h")
+_HEADERS = ("runtime.h", "scalar.h", "pointwise.h", "tile.h", "product.h", "attention.h", "equal_sizes.h")
 _NAME = "@"
 
 # No fast-math, and no contraction of a product and a sum, so each op rounds as it does alone. The two -fno-

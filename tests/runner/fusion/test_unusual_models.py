@@ -16,6 +16,40 @@ pytestmark = pytest.mark.usefixtures("our_products")
 ROWS = np.arange(-6, 6, dtype="f").reshape(3, 4)
 
 MODELS = {
+    **{
+        f"Einsum broadcasts its first operand in {equation}, and {op} follows": (
+            f"""g (float[a,3,4] w, float[b,4,3] x, float[a] m) => (float[] y) {{
+              e = Einsum<equation = "{equation}">(w, x)
+              kept = {op}(e)
+              shape = Shape<end = 1>(kept)
+              wide = Expand(m, shape)
+              y = Neg(wide)
+            }}""",
+            {"w": ROWS[None], "x": np.stack([ROWS.T] * 2), "m": ROWS[0, :1]},
+        )
+        for equation, op in [("bij,bjk->bik", "Neg"), ("bij,bjk->bik", "Hardmax"), ("...ij, ...jk", "Neg")]
+    },
+    "an empty cache of another batch size": (
+        """g (float[pb,p,4] past, float[b,s,4] x, float[pb] m) => (float[] y) {
+          all = Concat<axis = 1>(past, x)
+          batch = Shape<end = 1>(all)
+          wide = Expand(m, batch)
+          y = Neg(wide)
+        }""",
+        {"past": ROWS[None, :0], "x": ROWS[:, None], "m": ROWS[0, :1]},
+    ),
+    "a stale symbol on the input of a loop's body": (
+        """g (float[s,4] x, float[t,4] z) => (float[] y) <bool yes = {1}, int64 twice = {2}> {
+          last, each = Loop(twice, yes, z)
+            <body = step (int64 i, bool c, float[s,4] h) => (bool c2, float[s,4] h2, float[s,4] o2) {
+              c2 = Identity(c) h2 = Neg(h) o2 = Relu(h)
+            }>
+          shape = Shape<start = 1>(each)
+          wide = Expand(x, shape)
+          y = Neg(wide)
+        }""",
+        {"x": ROWS[:1], "z": ROWS},
+    ),
     "stale sizes after the batch was freed": (
         """g (float[n,4] x) => (float[1,4] y) <float[1,4] soft, float[1,4] a> {
           soft = Softmax(x)
@@ -139,3 +173,16 @@ def test_the_passes_work_in_proportion_to_the_number_of_outputs():
         return sum(entry.callcount for entry in profile.getstats())
 
     assert calls(150) < 10.5 * calls(15)
+
+
+def test_a_symbol_with_two_sizes_is_refused_although_no_kernel_would_notice(tmp_path):
+    text = """g (float[n] unused, float[n] x, int64[1,n] mask) => (float[] y) {
+      all = Shape<start = 1>(mask) new = Shape(x) past = Sub(all, new) shift = Cast<to = 1>(past)
+      y = Add(x, shift)
+    }"""
+    onnx.save(parse(text), tmp_path / "g.onnx")
+    fused = fuse(tmp_path / "g.onnx", tmp_path)
+    runner, feed = session(onnx.load(fused.model), fused.library), {"unused": ROWS[0], "x": ROWS[0, :2]}
+    assert runner.run(None, feed | {"mask": np.ones((1, 2), int)})[0].tolist() == [-6, -5]
+    with pytest.raises(Exception, match=r"axis 0 of input 1 and axis 1 of input 2.*sizes are 2 and 5"):
+        runner.run(None, feed | {"mask": np.ones((1, 5), int)})
