@@ -89,6 +89,17 @@ def _row(fields: Any, index: int) -> Comparison:
     for each in row.own_metrics.values():
         _check_sizes(place, MAX_FIGURE, each.old, each.new, each.diff_pct, each.low_pct, each.high_pct)
         _check_thresholds(place, each.threshold_pct or 0)
+    for region in row.regions:
+        sides = (region.old, region.new)
+        _check_sizes(
+            place,
+            MAX_FIGURE,
+            region.old.ms,
+            region.new.ms,
+            *(node.ms for side in sides for node in side.nodes),
+        )
+        _check_sizes(place, MAX_INTEGER, region.places, *(side.left_out for side in sides))
+    _check_sizes(place, MAX_INTEGER, *(each.places for each in row.declined))
     sizes = (size for shape in row.shapes.values() for size in shape)
     counts = (count for ops in (row.ops_old, row.ops_new) for count in (ops or {}).values())
     _check_sizes(place, MAX_INTEGER, row.batch, row.rounds, row.threads, *sizes, *counts)

@@ -1,16 +1,21 @@
 """What changed in the compiled graph, and where the time went, in sentences. Pure functions."""
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Iterable, Mapping
 
 from fusewatch.db.document import Comparison
 from fusewatch.db.document.comparison import BETWEEN_OPS
+from fusewatch.db.document.regions import Region
 
 MAX_OPS_NAMED = 8
+MAX_OPS_IN_REGION = 5
 MAX_TIMES_NAMED = 3
 # Op types are named until they make up this share of the time that moved in their direction.
 SHARE_TO_NAME = 0.8
 # Below this share of the measured change, the profile is said not to show it.
 SHARE_TO_BELIEVE = 0.3
+# What moved the other way is named from this share on.
+SHARE_AGAINST = 0.2
 # A profile has few calls, but noise does not make an op take this many times as long.
 CLEARLY_SLOWER = 1.5
 # Ops that hold this share of a loss must be changed by any cure for it.
@@ -32,7 +37,57 @@ def duration(ms: float | None) -> str:
 
 
 def reasons_for(row: Comparison) -> list[str]:
-    return [reason for reason in (graph_change(row), time_change(row)) if reason]
+    causes = region_changes(row)
+    return [*causes, *filter(None, [None if causes else time_change(row), graph_change(row)])]
+
+
+def region_changes(row: Comparison) -> list[str]:
+    """Leads with the largest net change, in which each new op is set against those that it replaced."""
+    measured_ms = _profiled_loss_ms(row)
+    if measured_ms is None or row.speed not in ("slower", "faster"):
+        return []
+    along = [region for region in row.regions if region.change_ms * measured_ms > 0]
+    if sum(region.change_ms for region in along) / (measured_ms or 1) < SHARE_TO_BELIEVE:
+        return []
+    named: list[Region] = []
+    for region in along[:MAX_TIMES_NAMED]:
+        if sum(each.change_ms for each in named) / measured_ms < SHARE_TO_NAME:
+            named.append(region)
+    against = (region for region in row.regions if region.change_ms / measured_ms < -SHARE_AGAINST)
+    whole = f"In all, a call takes {duration(abs(measured_ms))} {'more' if measured_ms > 0 else 'less'}."
+    return [*map(region_sentence, [*named, *itertools.islice(against, 1)]), whole]
+
+
+def region_sentence(region: Region) -> str:
+    old, new = region.old.ops, region.new.ops
+    places, subject = f" in {region.places:,} places" * (region.places > 1), [*new]
+    if not region.is_rewritten:
+        opening = f"{_and(subject)} "
+    elif not new:
+        opening, subject = f"{_counted(old)} went away{places}, which ", ["it"]
+    elif not old:
+        opening, subject = f"{_counted(new)} came in{places}, which ", ["it"]
+    elif old == new:
+        opening = f"{_and(subject)} got other attributes or inputs{places}, and "
+    else:
+        names = _counted if old.keys() == new.keys() else _and
+        opening = f"{names(new)} replaced {names(old)}{places}, and "
+    if region.old.ms is None or region.new.ms is None:
+        return f"{opening.removesuffix(', and ').removesuffix(', which ').strip()}."
+    change = f"{duration(abs(region.change_ms))} {'more' if region.change_ms > 0 else 'less'}"
+    times = f"({duration(region.old.ms)} → {duration(region.new.ms)})"
+    return f"{opening}take{'s' * (len(subject) == 1)} {change}{places * (not region.is_rewritten)} {times}."
+
+
+def _counted(ops: Mapping[str, int]) -> str:
+    return _and(f"{op} × {count:,}" if count > 1 else op for op, count in ops.items())
+
+
+def _and(names: Iterable[str]) -> str:
+    ops = [*names]
+    if len(ops) > MAX_OPS_IN_REGION:
+        ops = [*ops[: MAX_OPS_IN_REGION - 1], f"{len(ops) - MAX_OPS_IN_REGION + 1:,} more kinds of op"]
+    return " and ".join(filter(None, [", ".join(ops[:-1]), *ops[-1:]]))
 
 
 def graph_change(row: Comparison) -> str | None:
@@ -43,7 +98,7 @@ def graph_change(row: Comparison) -> str | None:
         named = [f"{op} {row.ops_old.get(op, 0)} → {row.ops_new.get(op, 0)}" for op in changes]
         more = f", and {len(named) - MAX_OPS_NAMED} more" if len(named) > MAX_OPS_NAMED else ""
         return f"The compiled graph changed: {', '.join(named[:MAX_OPS_NAMED])}{more}."
-    if not (row.old.graph_id and row.new.graph_id):
+    if not (row.old.graph_id and row.new.graph_id) or len(row.old.graph_id) != len(row.new.graph_id):
         return "The compiled graph has the same op counts."
     if row.old.graph_id != row.new.graph_id:
         return "The compiled graph has the same op counts, but other attributes, shapes or wiring."
@@ -73,7 +128,7 @@ def time_change(row: Comparison) -> str | None:
     sentence = (
         f"A call takes {duration(abs(measured_ms))} {words[0]}, in {_listed(_largest(along), old, new)}"
     )
-    if sum(against.values()) > 0.2 * sum(along.values()):
+    if sum(against.values()) > SHARE_AGAINST * sum(along.values()):
         sentence += f"; against {words[1]} in {_listed(_largest(against), old, new)}"
     return f"{sentence}."
 

@@ -4,7 +4,18 @@ from typing import Annotated
 
 import typer
 
-from fusewatch.app.cli import alerts, bisecting, history, init, jobs, measuring, models, publishing, results
+from fusewatch.app.cli import (
+    alerts,
+    bisecting,
+    history,
+    init,
+    jobs,
+    measuring,
+    models,
+    publishing,
+    reducing,
+    results,
+)
 
 app = typer.Typer(
     help="Measures ONNX models with and without fusion, and flags regressions in speed and accuracy.",
@@ -17,6 +28,7 @@ app = typer.Typer(
 app.command()(measuring.run)
 app.command()(measuring.compare)
 app.command()(measuring.explain)
+app.command()(reducing.reduce)
 app.command()(bisecting.bisect)
 app.command()(jobs.pr)
 app.command()(jobs.comment)

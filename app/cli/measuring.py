@@ -3,7 +3,10 @@
 import shlex
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
 
 from fusewatch.app.cli import options
 from fusewatch.app.cli.messages import say
@@ -95,6 +98,12 @@ def explain(
     new: options.OptionalNew = None,
     variant: options.Variant = "fused",
     metric: options.Metric = None,
+    save_graphs: Annotated[
+        Path | None,
+        Option(
+            "--save-graphs", metavar="DIR", file_okay=False, help="Save both compiled graphs, as for Netron."
+        ),
+    ] = None,
     config: options.ConfigFile = None,
     pattern: options.Pattern = None,
     dim: options.Dims = None,
@@ -109,10 +118,8 @@ def explain(
     from fusewatch.runner.explain.culprits import plan_explanation
 
     request = request_from(models, zoo, config, pattern, dim, threshold, budget, threads, metric)
-    print_run(
-        measure(plan_explanation(request, options.split_names(variants), build, old, new, variant), db),
-        format,
-    )
+    planning = plan_explanation(request, options.split_names(variants), build, old, new, variant, save_graphs)
+    print_run(measure(planning, db), format)
 
 
 def request_from(

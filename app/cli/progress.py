@@ -7,7 +7,9 @@ from datetime import timedelta
 
 from rich import progress as rich_progress
 from rich.console import Console
+from rich.live import Live
 from rich.table import Column
+from rich.text import Text
 
 from fusewatch.app.tables.text import count, one_line
 from fusewatch.db.document import Comparison
@@ -18,6 +20,7 @@ log = logging.getLogger(__name__)
 
 # A log that is silent for longer looks hung, and some CI systems end the job.
 LONGEST_SILENCE_S = 60
+STEP_EVERY_S = 5
 
 
 class TerminalProgress(Progress):
@@ -91,3 +94,27 @@ class TerminalProgress(Progress):
             return ""
         per_row = (time.monotonic() - self._started) / self.done
         return f" (about {timedelta(seconds=round(per_row * (self._rows - self.done)))} left)"
+
+
+class StepLine:
+    """The step that a long command is at: one changing line on a terminal, and one now and then in a log."""
+
+    def __init__(self) -> None:
+        console = Console(stderr=True, soft_wrap=True)
+        self._is_live = console.is_interactive and console.file.isatty()
+        self._line = Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False)
+        self._started, self._announced_at = time.monotonic(), -math.inf
+
+    def show(self, step: str) -> None:
+        now = time.monotonic()
+        line = f"{now - self._started:.0f} s: {one_line(step)}"
+        if self._is_live:
+            self._line.start()
+            self._line.console.show_cursor()
+            self._line.update(Text(line, no_wrap=True, overflow="crop"), refresh=True)
+        elif now - self._announced_at > STEP_EVERY_S:
+            log.info("%s", line)
+            self._announced_at = now
+
+    def close(self) -> None:
+        self._line.stop()

@@ -248,6 +248,8 @@ def _explanation(finding: Finding) -> list[str]:
     if len(finding.reproduce or "") > LONG_LINE_LENGTH:
         finding = dataclasses.replace(finding, reproduce=None)
         reasons.append("Its reproduce command is too long to show. The result file holds it.")
+    steps = {purpose: line for purpose, line in finding.next_steps.items() if len(line) <= LONG_LINE_LENGTH}
+    finding = dataclasses.replace(finding, next_steps=steps)
     bullets = "\n".join(f"- {_line(reason)}" for reason in reasons)
     return [block for block in (bullets, *evidence(finding)) if block]
 

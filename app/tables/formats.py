@@ -103,13 +103,15 @@ def _finding(finding: Finding) -> list[str]:
 
 def evidence(finding: Finding) -> list[str]:
     """Returns the blocks below a finding's reasons."""
-    blocks = []
+    blocks = [code_block(finding.region, "diff")] if finding.region else []
     for log in finding.logs:
         blocks += [f"End of the {log.side} side's log:", code_block(log_tail(log.content), "text")]
     if finding.workaround:
         blocks += ["Work around it:", code_block(finding.workaround, "python")]
     if finding.reproduce:
         blocks += ["Reproduce:", code_block([finding.reproduce], "sh")]
+    for purpose, command in finding.next_steps.items():
+        blocks += [f"{purpose}:", code_block([command], "sh")]
     return blocks
 
 

@@ -14,10 +14,12 @@ from fusewatch.app.tables.marks import (
     compare_status,
     tolerance_status,
 )
+from fusewatch.app.tables.regions import region_lines, top_region
 from fusewatch.app.tables.sentences import tolerance_sentence
 from fusewatch.db.document import Comparison, Run
 from fusewatch.db.document.comparison import is_failure
 from fusewatch.db.document.metrics import TAIL_LATENCY
+from fusewatch.runner.history.stored import next_commands
 
 FIGURE_COLUMNS = ("Batch", "Rate new", "Rate old", "Diff", "95% interval")
 CASES_NAMED = 4
@@ -25,6 +27,7 @@ CASES_NAMED = 4
 COSTS_TITLE = "Other metrics"
 # A name is repeated before each of its row's notes, so an absurd one is cut.
 NAME_LENGTH = 300
+_PURPOSES = {"explain": "Find the cause", "reduce": "Make a bug report"}
 
 
 class Log(NamedTuple):
@@ -74,6 +77,10 @@ class Finding:
     reproduce: str | None
     workaround: list[str]
     logs: list[Log]
+    # The rewritten region that it is flagged for, as a diff.
+    region: list[str]
+    # What each is for, and the command.
+    next_steps: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -109,7 +116,7 @@ def build_report(run: Run) -> Report:
         cautions=sentences.cautions(run),
         tables=tables,
         findings=[
-            _finding(label, row, run.paired)
+            _finding(label, row, run)
             for label, row in sorted(labelled, key=lambda entry: severity(entry[1]))
             if row.verdict != "ok" or row.culprits or run.kind == "explain"
         ],
@@ -209,7 +216,7 @@ def reasons_of(row: Comparison) -> list[str]:
     return [*flagged, *map(text.one_line, row.reasons)]
 
 
-def _finding(label: str, row: Comparison, paired: bool) -> Finding:
+def _finding(label: str, row: Comparison, run: Run) -> Finding:
     reasons = reasons_of(row)
     if is_failure(row.speed, row.accuracy) or row.doubt:
         reasons.insert(0, text.capitalised(tolerance_sentence(row)))
@@ -221,7 +228,7 @@ def _finding(label: str, row: Comparison, paired: bool) -> Finding:
     if row.speed == "unsure" or _open_costs(row):
         reasons.append(
             "The budget ran out before the row was settled. A larger --budget narrows its interval."
-            if paired
+            if run.paired
             else "The two runs differ too much by chance to tell. Timing the sides in turns settles it."
         )
     if row.speed == "faster" and row.between == "builds":
@@ -239,7 +246,15 @@ def _finding(label: str, row: Comparison, paired: bool) -> Finding:
         reproduce=text.inert(row.reproduce) if row.reproduce else None,
         workaround=text.log_lines(row.workaround or ""),
         logs=[Log(side, result.log) for side, result in failing if result.log and result.log.strip()],
+        region=region_lines(region) if (region := top_region(row)) else [],
+        next_steps=next_steps(next_commands(row, run))
+        if row.verdict == "regressed" or run.kind == "explain"
+        else {},
     )
+
+
+def next_steps(commands: dict[str, str]) -> dict[str, str]:
+    return {_PURPOSES[name]: text.inert(command) for name, command in commands.items()}
 
 
 def _notes(tables: list[Table]) -> list[str]:

@@ -126,6 +126,8 @@ class _Writer:
         self._line(self._text(f"{finding.label}: ") + self._status(finding.status))
         for reason in finding.reasons:
             self._line(self._text(reason), indent=2)
+        for line in finding.region:
+            self._verbatim(self._text(f"    {line}", "dim"))
         for log in finding.logs:
             self._line(Text(f"End of the {log.side} side's log:"), indent=2)
             for line in log_tail(log.content):
@@ -134,9 +136,10 @@ class _Writer:
             self._line(Text("Work around it:"), indent=2)
         for line in finding.workaround:
             self._verbatim(self._text(f"    {line}"))
-        if finding.reproduce:
-            self._line(Text("Reproduce:"), indent=2)
-            self._verbatim(self._text(f"    {finding.reproduce}"))
+        for purpose, command in {"Reproduce": finding.reproduce, **finding.next_steps}.items():
+            if command:
+                self._line(Text(f"{purpose}:"), indent=2)
+                self._verbatim(self._text(f"    {command}"))
 
     def _section(self, title: str, lines: list[str]) -> None:
         if lines:

@@ -10,6 +10,7 @@ from fusewatch.db.document import upgrades
 from fusewatch.db.document.base import Items, Record
 from fusewatch.db.document.machine import Machine
 from fusewatch.db.document.metrics import COSTS, RATE, Metric, MetricChange, MetricVerdict, metric_named
+from fusewatch.db.document.regions import Declined, Region
 
 Speed = Literal["slower", "faster", "same", "unsure", "error", "added", "removed", "skipped"]
 Accuracy = Literal["passed", "failed", "error", "known", "fixed", "unstable", "changed", "skipped"]
@@ -219,6 +220,10 @@ class Comparison(Record):
     gate: Items[str] = Field(default_factory=lambda: [RATE.name])
     # The sides' models, runtimes and settings are the same bytes, so their calls were not timed.
     identical: bool = False
+    # Where the compiled graphs differ or take other times, the most telling first.
+    regions: Items[Region] = Field(default_factory=list)
+    # What Fusewatch's own passes left unfused on the new side.
+    declined: Items[Declined] = Field(default_factory=list)
     # Those of `metrics` that do not follow from the other keys.
     own_metrics: dict[str, MetricChange] = Field(
         default_factory=dict, validation_alias="metrics", exclude=True

@@ -7,6 +7,7 @@ it is, and the tensors of the graph that comes out are marked, which then runs w
 import dataclasses
 import functools
 import math
+import re
 import statistics
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -29,7 +30,7 @@ from fusewatch.runner.measure.checking import Checker
 from fusewatch.runner.measure.plan import Plan, PlannedRow, Request
 from fusewatch.runner.measure.planners import plan_comparison, plan_variants
 from fusewatch.runner.measure.probing import REPEATS
-from fusewatch.runner.measure.row import measure_sides
+from fusewatch.runner.measure.row import measure_sides, regions_of
 from fusewatch.runner.measure.sides import Attempt
 from fusewatch.runner.measure.workspace import Workspace
 from fusewatch.runner.processes.child import ChildError
@@ -45,24 +46,26 @@ Check = Callable[[Tensors, Tensors], list[OutputCheck]]
 # A cure for a slowdown wins back at least this share of it.
 CURED_SHARE = 0.8
 MAX_ALTERNATIVES = 4
+MAX_FOLDER_CHARS = 60
 ANY_CHANGE_PCT = 1e6
 
 
 def first_wrong_tensor(
     faulty: Launch, reference: Launch, cured: Launch | None, workspace: Workspace, check: Check
-) -> str:
+) -> tuple[str | None, str]:
+    """Returns its name, if it is found, and a sentence."""
     try:
         wanted, _ = _all_tensors(reference, reference.model, workspace)
         wrong = _wrong_tensors(faulty, wanted, workspace, check)
         # An optimizer may give an old name to a new value. That shows in the cured graph too.
         harmless = _wrong_tensors(cured, wanted, workspace, check) if cured else {}
     except ChildError as error:
-        return f"The tensors inside the graph could not be compared: {error}"
+        return None, f"The tensors inside the graph could not be compared: {error}"
     for name, (op, found) in wrong.items():
         if name not in harmless:
             how = found.detail or f"off by up to {found.max_abs_error or float('inf'):.3g}"
-            return f"The first tensor out of tolerance is {name}, computed by {op}: {how}."
-    return "No tensor of the compiled graph is out of tolerance when that graph is run again on its own."
+            return name, f"The first tensor out of tolerance is {name}, computed by {op}: {how}."
+    return None, "No tensor of the compiled graph is out of tolerance when that graph is run again alone."
 
 
 def _wrong_tensors(
@@ -89,13 +92,38 @@ def _all_tensors(launch: Launch, graph: Path, workspace: Workspace) -> tuple[Ten
 
 
 def explain_row(
-    planned: PlannedRow, workspace: Workspace, timing: Timing, tell: Callable[[str], None]
+    planned: PlannedRow,
+    workspace: Workspace,
+    timing: Timing,
+    tell: Callable[[str], None],
+    graphs_to: Path | None = None,
 ) -> Comparison:
     row, old, new, checker = measure_sides(planned, workspace, timing, tell)
+    for side in (old, new) if graphs_to else ():
+        assert graphs_to is not None
+        row.notes.append(_save_graph(side, row, graphs_to))
+    find_culprits(row, checker, timing, tell)
+    return row
+
+
+def _save_graph(side: Attempt, row: Comparison, folder: Path) -> str:
+    """Saves the side's graph as compiled, with its weights beside it. Returns a note on that."""
+    if not (side.launch and side.census and side.census.graph):
+        return f"The {side.name} side has no compiled graph that can be saved."
+    own = re.sub(r"[^\w=-]+", "_", f"{row.case[:MAX_FOLDER_CHARS]}-{row.id[:6]}-{side.name}")
+    (folder / own).mkdir(parents=True, exist_ok=True)
+    with side.launch.start() as worker:
+        side.launch.save_graph(worker, (folder / own / "graph.onnx").absolute())
+    return f"The {side.name} side's compiled graph is {folder / own / 'graph.onnx'}."
+
+
+def find_culprits(row: Comparison, checker: Checker, timing: Timing, tell: Callable[[str], None]) -> None:
+    """Gives the measured row its culprits, or the reason why it has none."""
+    old, new, workspace = checker.old, checker.new, checker.workspace
     if new.prepared is None:
-        return row
+        return
     settings, is_wrong = new.side.variant.settings, row.accuracy in ("failed", "error", "known")
-    metric = _metric_to_explain(row)
+    metric = metric_to_explain(row)
     if not is_wrong and metric is None:
         what = (
             "slower"
@@ -138,10 +166,9 @@ def explain_row(
             row.reasons.append(
                 "Only ONNX Runtime's optimizers were searched. The transform's own passes cannot be."
             )
-    return row
 
 
-def _metric_to_explain(row: Comparison) -> Metric | None:
+def metric_to_explain(row: Comparison) -> Metric | None:
     """Returns the first gating metric that is worse. --metric makes one metric the whole gate."""
     names = [RATE.name] * (
         row.speed == "slower" and (RATE.name in row.gate or not row.gate)
@@ -208,7 +235,10 @@ class _Search:
             )
             cured = self._on_the_check(trials.launch(frozenset(cure.culprits))) if cure else None
             check = functools.partial(check_outputs, limits=self._checker.limits_for(self._new))
-            row.reasons.append(first_wrong_tensor(faulty, reference, cured, self._workspace, check))
+            tensor, sentence = first_wrong_tensor(faulty, reference, cured, self._workspace, check)
+            row.reasons.append(sentence)
+            if tensor:
+                row.regions = regions_of(row, self._old, self._new, self._workspace, tensor)
 
     def _on_the_check(self, launch: Launch) -> Launch:
         """Returns the launch with the inputs on which the new side went wrong."""
@@ -319,6 +349,7 @@ def plan_explanation(
     old: str | None,
     new: str | None,
     variant: str,
+    graphs_to: Path | None = None,
 ) -> Iterator[Plan]:
     selection = request.selection
     if not (selection.models or selection.zoo or selection.pattern or (new and names_a_model(new))):
@@ -354,4 +385,5 @@ def plan_explanation(
             return dataclasses.replace(row, reproduce=command)
 
         rows = [*map(with_metric, plan.rows)] if request.metric else plan.rows
-        yield dataclasses.replace(plan, kind="explain", rows=rows, measure_row=explain_row)
+        measure_row = functools.partial(explain_row, graphs_to=graphs_to)
+        yield dataclasses.replace(plan, kind="explain", rows=rows, measure_row=measure_row)

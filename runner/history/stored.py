@@ -58,12 +58,30 @@ def build_flag(run: Run, result: Result) -> list[str]:
     return [] if (name := build_name(result, run.rebuild)) == "current" else ["--build", name]
 
 
-def explain_command(row: Comparison, run: Run, old_run: Run | None = None) -> str | None:
-    """The command that seeks the cause of a flagged row of `run`, or of a row between it and `old_run`."""
-    is_worse = is_failure(row.speed, row.accuracy) or row.speed in ("slower", "unsure")
-    costs = row.worse_costs or row.unsure_costs
-    if not (row.reproduce and (is_worse or costs)) or row.between == "models" or run.kind == "explain":
-        return None
+def next_commands(row: Comparison, run: Run, old_run: Run | None = None) -> dict[str, str]:
+    """The commands that lead on from a flagged row of `run`, or from a row between it and `old_run`.
+
+    They are `explain` and then `reduce`, by their names.
+    """
+    is_wrong = is_failure(row.speed, row.accuracy) or (run.kind == "explain" and row.accuracy == "known")
+    is_worse, costs = is_wrong or row.speed in ("slower", "unsure"), row.worse_costs or row.unsure_costs
+    if not (row.reproduce and (is_worse or costs)) or (sides := _side_flags(row, run, old_run)) is None:
+        return {}
+    words = [*sides, *(["--metric", costs[0]] if costs and not is_wrong and row.speed != "slower" else [])]
+    commands = {} if run.kind == "explain" else {"explain": command_for(row, "explain", *words)}
+    has_one_model = row.old.model_digest == row.new.model_digest and row.between != "models"
+    if has_one_model and (is_wrong or row.is_worse) and row.new.failed_step not in ("preparing", "starting"):
+        # There --budget is the time for the whole search.
+        pairs = zip(["", *row.arguments], row.arguments, strict=False)
+        arguments = [word for before, word in pairs if "--budget" not in (before, word)] or [row.case]
+        commands["reduce"] = shlex.join(["fusewatch", "reduce", *arguments, *words, "-o", "reduced"])
+    return commands
+
+
+def _side_flags(row: Comparison, run: Run, old_run: Run | None) -> list[str] | None:
+    if row.between == "models":
+        # Its arguments name the two files.
+        return ["--variant", row.new.variant, *build_flag(run, row.new)] if row.arguments else None
     if row.between == "variants" or row.old.build == NO_BUILD:
         # With no old build, all there is to hold it against is the model without fusion.
         old = row.old.variant if row.between == "variants" else UNFUSED
@@ -83,8 +101,7 @@ def explain_command(row: Comparison, run: Run, old_run: Run | None = None) -> st
             old = f"git:{row.old.commit:.12}"
             new = f"git:{run.rebuild.commit:.12}" if run.rebuild and run.rebuild.commit else new
         sides = ["--old", old, "--new", new, "--variant", row.new.variant]
-    by_cost = costs and not is_failure(row.speed, row.accuracy) and row.speed != "slower"
-    return command_for(row, "explain", *sides, *(["--metric", costs[0]] if by_cost else []))
+    return sides
 
 
 def results_of(run: Run, variant: str | None = None) -> list[Stored]:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from fusewatch.db.document import Comparison
+from fusewatch.runner.config.schema import Config
 from fusewatch.runner.measure.plan import Plan, PlannedRow
 from fusewatch.runner.measure.row import measure_row
 from fusewatch.runner.measure.shards import CaseRows
@@ -33,7 +34,7 @@ def measure_cases(
     try:
         for rows in cases:
             of_case = [_Row(plan, position, planned) for position, planned in rows.items()]
-            with _workspace(plan, of_case, preparer) as workspace:
+            with open_workspace(plan, [*rows.values()], preparer) as workspace:
                 for row in of_case:
                     if twin := identical.get(row.id_with_fewest_threads):
                         row.take_from(twin, workspace)
@@ -56,7 +57,7 @@ def measure_cases(
             if share_s >= max(row.timing.rounds[-1].timing_s, LEAST_SHARE_OF_BUDGET * plan.config.budget):
                 before_s = row.timing.spent_s
                 row.timing.budget_s = before_s + share_s
-                with _workspace(plan, [row], preparer) as workspace:
+                with open_workspace(plan, [row.planned], preparer) as workspace:
                     row.measure(workspace, tell)
                 left_s -= row.timing.spent_s - before_s
             yield waiting.pop(0).result
@@ -71,10 +72,7 @@ def measure_cases(
 class _Row:
     def __init__(self, plan: Plan, position: int, planned: PlannedRow) -> None:
         self._plan, self._position, self.planned = plan, position, planned
-        config = plan.config
-        threshold_pct = planned.case.settings.threshold or config.threshold
-        thresholds, gate = config.cost_thresholds(threshold_pct), config.gate_for(planned.between)
-        self.timing = Timing(Rule(threshold_pct, config.budget, len(plan.rows), thresholds, gate))
+        self.timing = Timing(rule_for(plan.config, planned, len(plan.rows)))
 
     def measure(self, workspace: Workspace, tell: Callable[[str, str], None]) -> None:
         plan, planned = self._plan, self.planned
@@ -104,11 +102,22 @@ class _Row:
         return (self.result.high_pct or 0) - (self.result.low_pct or 0)
 
 
+def rule_for(config: Config, planned: PlannedRow, rows: int) -> Rule:
+    threshold_pct = planned.case.settings.threshold or config.threshold
+    return Rule(
+        threshold_pct,
+        config.budget,
+        rows,
+        config.cost_thresholds(threshold_pct),
+        config.gate_for(planned.between),
+    )
+
+
 @contextmanager
-def _workspace(plan: Plan, rows: Sequence[_Row], preparer: Preparer) -> Iterator[Workspace]:
+def open_workspace(plan: Plan, rows: Sequence[PlannedRow], preparer: Preparer) -> Iterator[Workspace]:
     """Takes the machine for the rows of one case."""
-    case = rows[0].planned.case
+    case = rows[0].case
     cores = timing_cores(case.threads or plan.config.threads[0])
-    devices = [side.variant.device for row in rows for side in (row.planned.old, row.planned.new)]
+    devices = [side.variant.device for row in rows for side in (row.old, row.new)]
     with machine_to_ourselves(filter(None, devices)), scratch_folder() as folder:
         yield Workspace(preparer, folder, cores, case.settings.timeout or plan.config.timeout)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from fusewatch.db.document.regions import Declined
 from fusewatch.runner.builds.build import whereabouts
 from fusewatch.runner.prepare.client import Preparer
 from fusewatch.runner.processes.child import ChildError
@@ -30,6 +31,7 @@ class Derived:
     steps: list[str]
     # The digests of the transform's code.
     files_used: dict[str, str] = field(default_factory=dict)
+    declined: list[Declined] = field(default_factory=list)
 
     @property
     def size_mb(self) -> float:
@@ -133,7 +135,7 @@ class Derivation:
             launch.set_up(worker)
             optimising_s = worker.call("save_for_passes", model=launch.model, path=optimised)
             types = worker.call("output_types", model=self._preparer.expose(optimised, optimised.parent)[0])
-        library, seconds = self._preparer.fuse(
+        library, seconds, declined = self._preparer.fuse(
             optimised, types, fused, launch.variant.disabled_passes, cached
         )
         shutil.rmtree(optimised.parent)
@@ -142,6 +144,7 @@ class Derivation:
         return dataclasses.replace(
             earlier,
             launch=dataclasses.replace(launch, model=fused, variant=variant),
+            declined=declined,
             files=sorted(fused.parent.iterdir()),
             seconds=earlier.seconds + optimising_s + seconds,
             steps=[*earlier.steps, f"own passes, with compiling their kernels, took {seconds:.2g} s"],

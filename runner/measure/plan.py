@@ -132,6 +132,9 @@ class Request:
         model, settings = self.selection.arguments(case)
         return (*model, *settings, *self._flag_words())
 
+    def arguments_with(self, *words: str) -> tuple[str, ...]:
+        return (*words, *self.selection.config_arguments, *self._flag_words())
+
     def _line(self, *words: str) -> str:
         return shlex.join(["fusewatch", *words, *self._flag_words()])
 

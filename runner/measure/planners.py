@@ -94,7 +94,12 @@ def plan_comparison(
             command = request.command("compare", "--old", old, "--new", new, *variant_flag, *build_flag)
             rows = [
                 PlannedRow(
-                    after, Side(build, variant, before), Side(build, variant, after), "models", command
+                    after,
+                    Side(build, variant, before),
+                    Side(build, variant, after),
+                    "models",
+                    command,
+                    request.arguments_with("--old", old, "--new", new),
                 )
                 for before, after in models
             ]

@@ -113,9 +113,7 @@ class Prober:
         self._call(name, False, "run_repeatedly", seconds=seconds, calls=calls, **arguments)
 
     def _repeat_with_threads(self, repeats: Repeats) -> None:
-        cores = self._launch.cores if len(self._launch.cores) > 1 else allowed_cores()[:MAX_THREADS]
-        # Two threads race on one core too.
-        self._launch = dataclasses.replace(self._launch, cores=cores if len(cores) > 1 else cores * 2)
+        self._launch = with_threads(self._launch)
         try:
             if self._worker and self._launch.variant.is_onnx_runtime:
                 self._launch.compile(self._worker)
@@ -163,3 +161,9 @@ class Prober:
 def repadded(check: str) -> str:
     """Returns the name under which a probe keeps its outputs for the check with other padding."""
     return f"{check}, repadded"
+
+
+def with_threads(launch: Launch) -> Launch:
+    cores = launch.cores if len(launch.cores) > 1 else allowed_cores()[:MAX_THREADS]
+    # Two threads race on one core too.
+    return dataclasses.replace(launch, cores=cores if len(cores) > 1 else cores * 2)

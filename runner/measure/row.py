@@ -10,6 +10,7 @@ import numpy as np
 from fusewatch.db.document import Comparison, Speed
 from fusewatch.db.document.comparison import SPEEDS
 from fusewatch.db.document.metrics import METRICS, RATE, TAIL_LATENCY, MetricChange
+from fusewatch.db.document.regions import Region
 from fusewatch.runner.measure.changed_models import judge_row
 from fusewatch.runner.measure.checking import Checker
 from fusewatch.runner.measure.derivation_costs import derivation_costs
@@ -78,8 +79,9 @@ def measure_sides(
         doubt=judgement.doubt,
         loss=judgement.loss,
         phase=row.case.phase,
-        ops_old=_ops(old),
-        ops_new=_ops(new),
+        ops_old=old.census and old.census.ops,
+        ops_new=new.census and new.census.ops,
+        declined=new.derived.declined if new.derived else [],
         reproduce=row.reproduce,
         arguments=list(row.arguments),
         excused=judgement.accuracy == "known" and row.case.settings.known_failure is not None,
@@ -112,10 +114,12 @@ def measure_sides(
         comparison.unmeasured = "untimed"
     elif row.must_differ and comparison.verdict != "regressed" and have_one_source(old, new):
         comparison.unmeasured = "unchanged"
-    if comparison.verdict == "regressed" or comparison.speed in ("slower", "faster", "unsure"):
-        if is_paired:
-            tell("profiling")
-            _add_profiles(comparison, old, new, timing, workspace)
+    is_notable = comparison.verdict == "regressed" or comparison.speed in ("slower", "faster", "unsure")
+    if is_paired and (is_notable or comparison.old.graph_id != comparison.new.graph_id):
+        tell("profiling")
+        _add_profiles(comparison, old, new, timing, workspace)
+        comparison.regions = regions_of(comparison, old, new, workspace)
+    if is_notable:
         comparison.reasons = [*(_stalls(old, new, timing) if is_paired else ()), *reasons_for(comparison)]
     return comparison, old, new, checker
 
@@ -153,9 +157,22 @@ def _add_profiles(row: Comparison, old: Attempt, new: Attempt, timing: Timing, w
             assert rate is not None
             # A profile's few calls miss the stalls, which belong to no op that it could name.
             stalls = float(np.mean([each.quiet.stall_share for each in side.rounds]))
-            result.op_times_ms = adding_up(
-                profile[0], profile[1] / (1 - stalls), 1e3 * side.model.batch / rate
-            )
+            raw = profile.op_times_ms
+            result.op_times_ms = adding_up(raw, profile.call_ms / (1 - stalls), 1e3 * side.model.batch / rate)
+            scale = sum(result.op_times_ms.get(op, 0) for op in raw) / (sum(raw.values()) or 1)
+            side.node_times = [(name, op, scale * ms, shapes) for name, op, ms, shapes in profile.nodes]
+
+
+def regions_of(
+    row: Comparison, old: Attempt, new: Attempt, workspace: Workspace, wrong: str | None = None
+) -> list[Region]:
+    """Matches the sides' compiled graphs, where both were saved. `wrong` is a tensor of the new one."""
+    sides = [(side.census.graph, side.node_times) for side in (old, new) if side.census and side.census.graph]
+    direction = -1 if (row.diff_pct or 0) > 0 else 1
+    # The verdict stands without them.
+    with contextlib.suppress(ChildError):
+        return workspace.preparer.regions(sides, row.shapes, direction, wrong) if len(sides) == 2 else []
+    return []
 
 
 def _fit_together(old: Ready, new: Ready) -> bool:
@@ -212,10 +229,6 @@ def _speed_without_a_pair(old: Attempt, new: Attempt) -> Speed:
     if new.side.case is None:
         return "removed"
     return "error" if old.ready else "skipped"
-
-
-def _ops(side: Attempt) -> dict[str, int] | None:
-    return side.ready.probe.census.ops if side.ready and side.ready.probe.census else None
 
 
 def _notes_on(side: Attempt) -> list[str]:

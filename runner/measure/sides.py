@@ -1,7 +1,9 @@
 """One side of a row on its way from a plan to a result."""
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +16,7 @@ from fusewatch.runner.measure.derivation import Derived
 from fusewatch.runner.measure.plan import Side
 from fusewatch.runner.measure.probing import Probe
 from fusewatch.runner.measure.workspace import Workspace
-from fusewatch.runner.prepare.prepared import Prepared
+from fusewatch.runner.prepare.prepared import Census, Prepared
 from fusewatch.runner.processes.child import ChildError
 from fusewatch.runner.processes.folders import cache_root
 from fusewatch.runner.timing.calls import SideRound
@@ -33,6 +35,8 @@ _STEPS: dict[str, FailedStep] = {
     "output_types": "fusing",
     "fuse": "fusing",
 }
+# The runtime names the domain before the op. ONNX's own is empty.
+_UNKNOWN_CUSTOM_OP = re.compile(r"[\w.]:\S+\(-?\d+\) is not a registered function/op")
 _STARTING = ("load_transform", "load_backend", "set_up")
 
 
@@ -63,6 +67,8 @@ class Attempt:
     round_rates: list[float] = field(default_factory=list)
     # Of one more call after the first round's.
     outputs_after_timing: Path | None = None
+    # From its profile, with times that add up to the timed call.
+    node_times: list[Any] = field(default_factory=list)
 
     def fail(self, error: ChildError) -> None:
         self.ready, self.failure = None, error
@@ -72,6 +78,10 @@ class Attempt:
         """The prepared model of a side that is known to have one."""
         assert self.prepared is not None
         return self.prepared
+
+    @property
+    def census(self) -> Census | None:
+        return self.ready.probe.census if self.ready else None
 
     @property
     def cannot_start(self) -> bool:
@@ -106,11 +116,12 @@ class Attempt:
             return f"cannot be read or fed: {self.failure}"
         step = "transforming the model" if self.failed_step == "transforming" else self.failed_step
         hint = " (raise the model's `timeout` if it needs longer)" if self.failure.kind == "timeout" else ""
+        if _UNKNOWN_CUSTOM_OP.search(str(self.failure)):
+            hint = " (if it is a custom op, name its library in the variant's `custom_op_libraries`)"
         return f"failed while {step}: {plain_cause(self.failure)}{hint}"
 
     def result(self) -> Result:
-        build, variant = self.side.build, self.side.variant
-        census = self.ready.probe.census if self.ready else None
+        build, variant, census = self.side.build, self.side.variant, self.census
         free_dims = self.prepared.free_dims if self.prepared else []
         result = Result(
             build=build.name,

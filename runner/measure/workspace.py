@@ -113,8 +113,12 @@ class Workspace:
 
     def launch(self, side: Side, prepared: Prepared) -> Launch:
         """Returns how to run the side. Raises ChildError if the variant's model cannot be derived."""
+        return self.derivation.derive(self.underived(side, prepared))
+
+    def underived(self, side: Side, prepared: Prepared) -> Launch:
+        """Returns the side's launch before folding, its transform and our passes."""
         model = self.preparer.pin(prepared) if self.pins(side, prepared) else prepared.source
-        return self.derivation.derive(self._launch(side.build, side.variant.settings, model, prepared))
+        return self._launch(side.build, side.variant.settings, model, prepared)
 
     def pins(self, side: Side, prepared: Prepared) -> bool:
         """Says whether the side gets the model's free dimensions pinned."""
@@ -138,9 +142,10 @@ class Workspace:
         return self._probes[key]
 
     def probe_again(self, launch: Launch, order: Order = TIMED_ONLY) -> Probe | ChildError:
-        prober = Prober(launch, self.new_folder(), self._worker_for(launch))
+        folder = self.new_folder()
+        prober = Prober(launch, folder, self._worker_for(launch))
         try:
-            return prober.run(order, functools.partial(self._census, launch))
+            return prober.run(order, functools.partial(self._census, launch, folder))
         except ChildError as error:
             return error
 
@@ -207,13 +212,14 @@ class Workspace:
             self._timeout,
         )
 
-    def _census(self, launch: Launch, worker: Child) -> Census | None:
+    def _census(self, launch: Launch, kept_in: Path, worker: Child) -> Census | None:
         if not launch.variant.is_onnx_runtime:
             return None if (ops := worker.call("op_counts")) is None else Census(ops=ops, graph_id="")
         folder = self.new_folder()
         try:
             launch.save_graph(worker, folder / "graph.onnx")
-            return self.preparer.census(folder / "graph.onnx")
+            graph = (folder / "graph.onnx").rename(kept_in / "graph.onnx")
+            return self.preparer.census(graph).model_copy(update={"graph": graph})
         finally:
             shutil.rmtree(folder)
 

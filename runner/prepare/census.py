@@ -7,6 +7,7 @@ from collections import ChainMap, Counter, defaultdict
 from onnx import AttributeProto, GraphProto, NodeProto, TensorProto
 
 from fusewatch.runner.models.graphs import all_nodes, subgraphs
+from fusewatch.runner.prepare.attributes import telling
 from fusewatch.runner.prepare.prepared import Census
 
 _FLOATS = {
@@ -27,7 +28,8 @@ _RANDOM_OPS = ("Random", "Multinomial", "Bernoulli")
 
 def take_census(graph: GraphProto) -> Census:
     ops = Counter(node.op_type for node in all_nodes(graph) if node.op_type != "Constant")
-    graph_id = _structure(graph, ChainMap())[:16]
+    # Ids of 16 digits counted attributes at their defaults too, and cannot be compared with these.
+    graph_id = _structure(graph, ChainMap())[:18]
     return Census(ops=dict(ops.most_common()), graph_id=graph_id, op_ids=_op_ids(graph))
 
 
@@ -142,11 +144,7 @@ def _weights(graph: GraphProto) -> dict[str, str]:
 
 
 def _node_id(node: NodeProto, values: ChainMap[str, str]) -> str:
-    attributes = sorted(
-        attribute.SerializeToString()
-        for attribute in node.attribute
-        if attribute.type not in (AttributeProto.GRAPH, AttributeProto.GRAPHS, AttributeProto.TENSOR)
-    )
+    attributes = [attribute.SerializeToString() for attribute in telling(node)]
     bodies = sorted(_structure(subgraph, values) for subgraph in subgraphs(node))
     return _digest(node.domain, node.op_type, attributes, bodies, [*map(values.get, node.input)])
 

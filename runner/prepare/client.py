@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
+from fusewatch.db.document.regions import Declined, Region
 from fusewatch.db.errors import InputError, JobError
 from fusewatch.runner.config.schema import Feeding
 from fusewatch.runner.prepare.prepared import Census, Outline, Prepared
@@ -87,9 +88,9 @@ class Preparer:
 
     def fuse(
         self, optimised: Path, types: dict[str, Any], fused: Path, disabled_passes: list[str], cached: bool
-    ) -> tuple[Path, float]:
-        """Returns the library that the fused model needs, and the seconds that making both took."""
-        library, seconds = self._call(
+    ) -> tuple[Path, float, list[Declined]]:
+        """Returns the fused model's library, the seconds that making both took, and what was declined."""
+        library, seconds, declined = self._call(
             "fuse",
             optimised=optimised,
             types=types,
@@ -97,7 +98,7 @@ class Preparer:
             disabled_passes=disabled_passes,
             cached=cached,
         )
-        return Path(library), seconds
+        return Path(library), seconds, [*map(Declined.model_validate, declined)]
 
     def expose(self, graph: Path, folder: Path) -> tuple[Path, dict[str, str]]:
         """Writes a copy in which every tensor is an output. Returns it, and the op that computes each."""
@@ -109,6 +110,16 @@ class Preparer:
 
     def census(self, graph: Path) -> Census:
         return Census.model_validate(self._call("census", graph=graph))
+
+    def regions(
+        self,
+        sides: Sequence[tuple[Path, object]],
+        shapes: dict[str, list[int]],
+        direction: int,
+        wrong: str | None,
+    ) -> list[Region]:
+        found = self._call("regions", sides=sides, shapes=shapes, direction=direction, wrong=wrong)
+        return [*map(Region.model_validate, found)]
 
     def __enter__(self) -> Self:
         return self

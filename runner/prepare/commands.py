@@ -26,6 +26,7 @@ from fusewatch.runner.prepare.dimensions import has_phases
 from fusewatch.runner.prepare.inputs import Feeder
 from fusewatch.runner.prepare.nudging import Nudge
 from fusewatch.runner.prepare.prepared import Outline, Prepared
+from fusewatch.runner.prepare.regions import Compiled, NodeTime, match_regions
 from fusewatch.runner.prepare.stored_tensors import read_stored
 from fusewatch.runner.worker.tensors import flattened, load_tensors, save_tensors
 
@@ -144,17 +145,37 @@ class Preparation:
 
     def fuse(
         self, optimised: str, types: dict[str, Any], fused: str, disabled_passes: list[str], cached: bool
-    ) -> tuple[str, float]:
+    ) -> tuple[str, float, list[dict[str, Any]]]:
         from fusewatch.runner.fusion.pipeline import fuse_optimised
 
         made = fuse_optimised(Path(optimised), types, Path(fused), disabled_passes, cached)
-        return str(made.library), made.seconds
+        declined = [
+            {"by": report.name, "reason": reason, "places": places, "example": report.examples[reason]}
+            for report in made.passes
+            for reason, places in report.reasons.most_common()
+        ]
+        return str(made.library), made.seconds, declined
 
     def expose(self, graph: str, exposed: str) -> dict[str, str]:
         return expose_tensors(Path(graph), Path(exposed))
 
     def write_trivial(self, path: str) -> None:
         onnx.save(onnx.parser.parse_model(_TRIVIAL), path)
+
+    def regions(
+        self, sides: list[Any], shapes: dict[str, list[int]], direction: int, wrong: str | None
+    ) -> list[dict[str, Any]]:
+        """Each of the two sides is the path of its compiled graph, and the times of its nodes."""
+        old, new = (
+            Compiled(
+                side,
+                onnx.load(path, load_external_data=False).graph,
+                [NodeTime(*each) for each in times],
+                shapes,
+            )
+            for side, (path, times) in enumerate(sides)
+        )
+        return [region.model_dump() for region in match_regions(old, new, direction, wrong)]
 
     def census(self, graph: str) -> dict[str, Any]:
         return take_census(onnx.load(graph, load_external_data=False).graph).model_dump()

@@ -69,3 +69,5 @@ class Census(BaseModel):
     graph_id: str
     # For each op type, a hash of its nodes that no change further away in the graph moves.
     op_ids: dict[str, str] = {}
+    # The graph itself, without its larger weights, for as long as its probe lives.
+    graph: Path | None = None

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
+from typing import Any, NamedTuple
 
 from fusewatch.db.document.comparison import BETWEEN_OPS
 from fusewatch.runner.processes.child import Child
@@ -16,8 +17,13 @@ MAX_CALLS = 40
 # A profile has few calls, so a smaller share of a call that no op accounts for may be its noise.
 LEAST_SHARE_BETWEEN_OPS = 0.05
 
-# Milliseconds by op, and those of a call of the same process once the profiler was off.
-Profile = tuple[dict[str, float], float]
+
+class Profile(NamedTuple):
+    op_times_ms: dict[str, float]
+    # Of a call of the same process once the profiler was off.
+    call_ms: float
+    # Each node's name, op, milliseconds and results' shapes.
+    nodes: list[Any]
 
 
 def profile_in_turns(launches: Sequence[Launch], folder: Path, warm_up_calls: int = 0) -> list[Profile]:
@@ -34,7 +40,8 @@ def profile_in_turns(launches: Sequence[Launch], folder: Path, warm_up_calls: in
         times = [worker.call("op_times_ms") for worker in workers]
         # Beside a call this long, the profiler's own cost is less than the machine's drift.
         is_long = min(profiled) > 1e3 * PROFILE_S / MAX_CALLS
-        return list(zip(times, profiled if is_long else _call_in_turns(workers, MIN_CALLS), strict=True))
+        calls_ms = profiled if is_long else _call_in_turns(workers, MIN_CALLS)
+        return [*map(Profile, times, calls_ms, (worker.call("node_times") for worker in workers))]
 
 
 def _call_in_turns(workers: Sequence[Child], least: int) -> list[float]:

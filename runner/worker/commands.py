@@ -144,6 +144,10 @@ class Worker:
     def op_times_ms(self) -> dict[str, float]:
         return self._backend.op_times_ms()
 
+    def node_times(self) -> list[Any]:
+        """Returns the nodes of the profile that `op_times_ms` has read. Only ONNX Runtime has them."""
+        return list(self._backend.own.node_times) if self._is_onnx_runtime else []
+
     def op_counts(self) -> dict[str, int] | None:
         return self._backend.op_counts()
 

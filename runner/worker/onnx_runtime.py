@@ -234,7 +234,8 @@ class OnnxRuntime:
         return output_types(self._open(model, options))
 
     def op_times_ms(self) -> dict[str, float]:
-        return internals.op_times_ms(Path(self._session.end_profiling()))
+        self.node_times = internals.node_times(Path(self._session.end_profiling()))
+        return internals.op_times_ms(self.node_times)
 
     def transformers(self, model: str | bytes) -> dict[str, bool]:
         options = self._options()

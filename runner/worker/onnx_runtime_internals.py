@@ -51,18 +51,28 @@ def plain_cause(error: Exception) -> str:
     return _PREAMBLE.sub("", str(error))
 
 
-def op_times_ms(profile: Path) -> dict[str, float]:
+def node_times(profile: Path) -> list[tuple[str, str, float, list[list[int]]]]:
+    """Returns each node's name, op, milliseconds in a call and results' shapes, in the order of running."""
     events = json.loads(profile.read_bytes())
     calls = sum(event["name"] == "model_run" for event in events)
-    by_node: dict[tuple[str, str], list[int]] = defaultdict(list)
+    by_node: dict[tuple[str, str], list[dict[str, Any]]] = defaultdict(list)
     for event in events:
-        if event["name"].endswith("_kernel_time") and event["args"]["op_name"] not in _CONTROL_FLOW:
-            by_node[event["args"]["op_name"], event["name"]].append(event["dur"])
-    by_op: dict[str, float] = defaultdict(float)
-    for (op, _), durations in by_node.items():
+        if event["name"].endswith("_kernel_time"):
+            by_node[event["name"].removesuffix("_kernel_time"), event["args"]["op_name"]].append(event)
+    nodes = []
+    for (name, op), own in by_node.items():
         # The faster half, since a neighbour only adds time. Their mean, since each is in whole microseconds.
-        typical_us = statistics.fmean(sorted(durations)[: (len(durations) + 1) // 2])
-        by_op[op] += typical_us * len(durations) / calls / 1e3
+        typical_us = statistics.fmean(sorted(event["dur"] for event in own)[: (len(own) + 1) // 2])
+        shapes = [shape for typed in own[0]["args"].get("output_type_shape", ()) for shape in typed.values()]
+        nodes.append((name, op, typical_us * len(own) / calls / 1e3, shapes))
+    return nodes
+
+
+def op_times_ms(nodes: list[tuple[str, str, float, Any]]) -> dict[str, float]:
+    by_op: dict[str, float] = defaultdict(float)
+    for _, op, ms, _ in nodes:
+        if op not in _CONTROL_FLOW:
+            by_op[op] += ms
     return by_op
 
 

@@ -8,10 +8,11 @@ import numpy as np
 from markupsafe import Markup
 
 from fusewatch.app.dashboard.markup.comparison import Line
+from fusewatch.app.dashboard.markup.regions import render_regions
 from fusewatch.app.dashboard.markup.rendering import render
 from fusewatch.app.tables import sentences, text
 from fusewatch.app.tables.marks import SPEED, VERDICT, Status
-from fusewatch.app.tables.report import reasons_of
+from fusewatch.app.tables.report import next_steps, reasons_of
 from fusewatch.app.tables.text import inert, one_line
 from fusewatch.db.document import Comparison, OutputCheck
 from fusewatch.db.document.comparison import TIMED, tolerance_used
@@ -192,7 +193,7 @@ def _figure(value: float | None) -> str:
     return f"{value:,.0f}" if 100 <= value < 1e6 else f"{value:.2g}"
 
 
-def render_detail(line: Line, explain: str | None, case_link: str | None = None) -> Markup:
+def render_detail(line: Line, commands: dict[str, str], case_link: str | None = None) -> Markup:
     row = line.row.comparison
     reasons = line.finding.reasons if line.finding else reasons_of(row)
     costs = [
@@ -223,7 +224,8 @@ def render_detail(line: Line, explain: str | None, case_link: str | None = None)
         more_outputs=more_outputs,
         logs={side: lines for side, lines in logs.items() if lines},
         log_lines=LOG_LINES,
-        explain=explain,
+        next_steps=next_steps(commands),
+        regions=render_regions(row),
         case_link=case_link,
     )
     return Markup(html)

@@ -13,7 +13,7 @@ from fusewatch.app.tables.formats import render_csv, render_markdown
 from fusewatch.app.tables.report import build_report
 from fusewatch.db.document import Run
 from fusewatch.db.errors import InputError
-from fusewatch.runner.history.stored import explain_command
+from fusewatch.runner.history.stored import next_commands
 
 _START = """fusewatchTable(document.querySelector(".comparison"))
   ?.then(() => document.querySelector(".open")?.scrollIntoView({ block: "nearest" }));"""
@@ -35,9 +35,9 @@ def render_standalone(run: Run) -> str:
     return render(
         "standalone",
         view=ComparisonView(report),
-        detail=lambda line: render_detail(line, explain_command(line.row.comparison, run)),
+        detail=lambda line: render_detail(line, next_commands(line.row.comparison, run)),
         parts={name: _embedded(content, f"text/{name}") for name, content in exports.items()},
-        style=Markup(_asset("dashboard.css") + _asset("compare.css")),
+        style=Markup("".join(_asset(f"{name}.css") for name in ("dashboard", "compare", "regions"))),
         script=Markup(script),
         script_hash=b64encode(sha256(script.encode()).digest()).decode(),
     )

@@ -13,7 +13,7 @@ from fusewatch.app.tables.report import build_report
 from fusewatch.db.document import Run
 from fusewatch.db.errors import InputError
 from fusewatch.runner.history.compare import compare_runs, sides_note
-from fusewatch.runner.history.stored import explain_command, variants_of
+from fusewatch.runner.history.stored import next_commands, variants_of
 
 # What a comparison's page fetches once it is shown, with the media type of each.
 PARTS = {"row": "text/html", "markdown": "text/markdown", "csv": "text/csv"}
@@ -167,4 +167,4 @@ def read_part(site: Site, sides: Sides, part: str, key: str | None = None) -> st
 def detail(site: Site, sides: Sides, line: Line) -> str:
     row = line.row.comparison
     link = site.case_address(row.case, row.batch, variant=row.new.variant, at=sides.new.run)
-    return render_detail(line, explain_command(row, sides.new, sides.old), link)
+    return render_detail(line, next_commands(row, sides.new, sides.old), link)

@@ -9,12 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from markupsafe import Markup
 
 from fusewatch.app.dashboard.charts import AS_TIMES, sparkline, trend
+from fusewatch.app.dashboard.markup.regions import render_regions
 from fusewatch.app.dashboard.markup.rendering import DiffBars
 from fusewatch.app.dashboard.site import Page, Query, Site
 from fusewatch.app.tables import sentences, text
 from fusewatch.app.tables.marks import SPEED, Status, Tone, compare_status
+from fusewatch.app.tables.regions import top_region
 from fusewatch.app.tables.sentences import tolerance_sentence
 from fusewatch.db.document import Comparison, OutputCheck, Run
 from fusewatch.db.document.comparison import is_failure
@@ -27,6 +30,7 @@ from fusewatch.runner.history.tracks import lines_of, mean_levels, percent, powe
 from fusewatch.runner.reasons import reasons_for
 
 CARDS_SHOWN = 100
+CASES_DRAWN = 30
 _WRONG = Status("🔴", "wrong", "bad")
 _LOOKS_SLOWER = SPEED["unsure"]._replace(word="looks slower")
 
@@ -213,6 +217,7 @@ class Harm(NamedTuple):
     status: Status
     sentences: list[str]
     command: str
+    drawing: Markup
 
 
 def _harm(site: Site, row: Comparison, run: Run) -> Harm:
@@ -225,7 +230,8 @@ def _harm(site: Site, row: Comparison, run: Run) -> Harm:
         row, "explain", "--variants", f"{UNFUSED},{row.new.variant}", *build_flag(run, row.new)
     )
     reasons = [what, *(row.reasons or reasons_for(row))]
-    return Harm(row, _row_address(site, row, run), fusion_status(row), reasons, command)
+    drawing = render_regions(row.model_copy(update={"declined": []}), 1) if top_region(row) else Markup()
+    return Harm(row, _row_address(site, row, run), fusion_status(row), reasons, command, drawing)
 
 
 class OpChanges(NamedTuple):
@@ -297,8 +303,18 @@ def page(site: Site, query: Query) -> Page:
         ops=_op_changes(rows, OPS_IN_TOTAL),
         has_trend=has_trend,
         gains=_gains(site, fusion),
+        drawn=[(row, render_regions(row)) for row in _rewritten(rows)[:CASES_DRAWN]],
         bars=DiffBars(row.diff_pct for row in rows),
     )
+
+
+def _rewritten(rows: list[Comparison]) -> list[Comparison]:
+    """Returns the rows with their rewritten regions alone, the largest gain first."""
+    own = (
+        row.model_copy(update={"regions": [each for each in row.regions if each.is_rewritten]})
+        for row in rows
+    )
+    return sorted((row for row in own if row.regions or row.declined), key=lambda row: -(row.diff_pct or 0))
 
 
 def _buys(variant: str, rows: list[Comparison]) -> str:

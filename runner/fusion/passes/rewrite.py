@@ -20,10 +20,13 @@ class PassReport:
     declined: list[str] = field(default_factory=list)
     # How many of `declined` have each reason.
     reasons: Counter[str] = field(default_factory=Counter)
+    # For each reason, the first node that has it.
+    examples: dict[str, str] = field(default_factory=dict)
 
     def decline(self, what: str, reason: object) -> None:
         self.declined.append(f"{what}: {reason}")
         self.reasons[str(reason)] += 1
+        self.examples.setdefault(str(reason), what)
 
 
 def label(node: ir.Node) -> str:
@@ -47,7 +50,7 @@ class Rewrite(ir.passes.InPlacePass):
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
         # What was declined in an earlier round may have been done since.
-        self.report.declined, self.report.reasons = [], Counter()
+        self.report.declined, self.report.reasons, self.report.examples = [], Counter(), {}
         changes = len(self.report.changes)
         detached = detached_nodes(model.graph)
         # Subgraphs are left alone.

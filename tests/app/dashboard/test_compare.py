@@ -18,7 +18,7 @@ from fusewatch.db import Database, InputError
 from fusewatch.db.document import Machine, OutputCheck, Pin, PullRequest, Run, Shard
 from fusewatch.db.document.base import fingerprint
 from fusewatch.db.document.metrics import MetricChange
-from fusewatch.runner.history.stored import explain_command
+from fusewatch.runner.history.stored import next_commands
 from fusewatch.runner.reasons import duration
 from support.runs import STARTED_AT, make_result, make_row, make_run
 from support.showcase import REPRODUCE, awkward_text, every_verdict, interrupted_with_two_pairs, showcase_row
@@ -270,4 +270,6 @@ def test_explain_of_a_night_on_one_release_takes_each_commits_own_model():
     old, new = make_result(build="pip:onnxruntime==1.32.0", commit="a"), make_result(commit="b")
     row = make_row(old=old, new=new, between="builds", speed="slower", reproduce="x", arguments=["m"])
     night = make_run([row], kind="nightly", rebuild=Pin(build="pip:onnxruntime==1.32.0 onnx", commit="b"))
-    assert explain_command(row, night) == "fusewatch explain m --old git:a --new git:b --variant fused"
+    assert (
+        next_commands(row, night)["explain"] == "fusewatch explain m --old git:a --new git:b --variant fused"
+    )

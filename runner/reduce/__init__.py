@@ -1,0 +1,1 @@
+"""Cuts a model down to the smallest graph that shows its fault, and writes a bug report around that."""

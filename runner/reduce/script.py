@@ -1,0 +1,170 @@
+"""Writes repro.py, which shows a fault with nothing but NumPy and what is under test, and runs it."""
+
+import os
+import pprint
+import re
+import shlex
+import subprocess
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from fusewatch.runner.builds.build import Build, whereabouts
+from fusewatch.runner.processes.child import without_secrets
+from fusewatch.runner.processes.redaction import KNOWN_TOKEN, SECRET_NAME
+from fusewatch.runner.reduce.bench import Setup
+from fusewatch.runner.worker import shipped
+
+PRESENT, GONE = 1, 0
+_LEVELS = {"off": "DISABLE_ALL", "basic": "ENABLE_BASIC", "extended": "ENABLE_EXTENDED"}
+# What our own back ends take from their package, for a copy that stands alone.
+_STANDING_ALONE = {
+    "from ..tensors import Tensors\n": "",
+    "from . import with_defaults\n": "with_defaults = lambda options, **defaults: defaults | options\n",
+}
+_FOLDER = re.compile(r"(?<![\w.:/])/(?:[^\s/:'\"]+/)+")
+
+_TEMPLATES = Environment(
+    loader=FileSystemLoader(Path(__file__).with_name("templates")),
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    keep_trailing_newline=True,
+)
+# Whatever comes from the user or a model enters the script as a literal.
+_TEMPLATES.filters["literal"] = lambda value: pprint.pformat(value, width=10_000, sort_dicts=False)
+
+
+def render(template: str, **values: object) -> str:
+    return _TEMPLATES.get_template(f"{template}.jinja").render(values)
+
+
+class _Code(str):
+    """Stands in a literal as the expression that it is."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+@dataclass
+class Needs:
+    """What a script needs beside it."""
+
+    # The user's own files, by the names under which it looks for them. They are not copied.
+    own_files: dict[str, Path] = field(default_factory=dict)
+    # Variables whose values may be private, so that whoever runs it must set them.
+    variables: dict[str, str] = field(default_factory=dict)
+    # Our own back ends and transforms, by the names of their copies.
+    sources: dict[str, str] = field(default_factory=dict)
+
+
+def side_of(setup: Setup, is_free: bool, needs: Needs) -> dict[str, Any]:
+    """Returns a side's settings for the template, with no path or secret in them."""
+    launch = setup.launch
+    variant, home = launch.variant, whereabouts(launch.build)["home"]
+
+    def portable(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: portable(each) for key, each in value.items()}
+        if isinstance(value, list):
+            return [*map(portable, value)]
+        if not isinstance(value, str) or "{" in value or not value.strip("./"):
+            return value
+        flag, equals, path = value.rpartition("=")
+        if "/" not in path and not os.path.isfile(home / path):  # noqa: PTH113
+            return value
+        needs.own_files[Path(path).name] = home / path
+        own = f"own({Path(path).name!r})"
+        return _Code(f"{flag + equals!r} + {own}" if equals else own)
+
+    def code(name: str, known: Mapping[str, str]) -> _Code:
+        where, _, attribute = known.get(name, name).rpartition(":")
+        if name in known:
+            source = (Path(shipped.__file__).parent / f"{where[1:]}.py").read_text(encoding="utf-8")
+            for line, replacement in _STANDING_ALONE.items():
+                source = source.replace(line, replacement)
+            needs.sources[f"{where[1:]}.py"] = source
+            return _Code(f"imported({where[1:]!r}, {attribute!r})")
+        return _Code(f"imported({portable(where) if where.endswith('.py') else where!r}, {attribute!r})")
+
+    is_private = {
+        name: "/" in value or SECRET_NAME.search(name) or KNOWN_TOKEN.search(value)
+        for name, value in variant.environment.items()
+    }
+    needs.variables |= {name: value for name, value in variant.environment.items() if is_private[name]}
+    transform = variant.transform
+    return {
+        "model": "model-pinned.onnx" if setup.pins and is_free else "model.onnx",
+        "environment": {name: value for name, value in variant.environment.items() if not is_private[name]},
+        "command": portable(transform) if isinstance(transform, list) else None,
+        "transform": code(transform, shipped.TRANSFORMS) if isinstance(transform, str) else None,
+        "backend": None if variant.is_onnx_runtime else code(variant.backend, shipped.BACKENDS),
+        "backend_options": portable(variant.backend_options),
+        "own_passes": variant.own_passes,
+        "disabled_passes": variant.disabled_passes,
+        "level": _LEVELS.get(variant.optimization),
+        "session": portable(variant.session),
+        "libraries": portable(variant.custom_op_libraries),
+        "provider": (
+            variant.provider,
+            portable(_provider_options(variant.provider, variant.provider_options)),
+        ),
+        "disabled_optimizers": variant.disabled_optimizers,
+        "threads": len(launch.cores),
+    }
+
+
+def _provider_options(provider: str, given: dict[str, str]) -> dict[str, str]:
+    # As a run has it.
+    return {"use_tf32": "0"} | given if provider == "CUDAExecutionProvider" else given
+
+
+def run_script(
+    folder: Path, scratch: Path, needs: Needs, build: Build, old: Build | None, timeout: float, *flags: str
+) -> tuple[int | None, str]:
+    """Runs the script in a fresh process. Returns its status, unless it timed out, and what it printed."""
+    for name, path in needs.own_files.items():
+        (scratch / name).unlink(missing_ok=True)
+        (scratch / name).symlink_to(path)
+    command = [str(build.python), "-B", str(folder.absolute() / "repro.py"), *flags]
+    command += ["--own", str(scratch)] * bool(needs.own_files)
+    if old:
+        variables = (f"{name}={value}" for name, value in _variables(old).items())
+        (python := scratch / "old-python").write_text(
+            f'#!/bin/sh\nexec env {shlex.join([*variables, str(old.python)])} "$@"\n'
+        )
+        python.chmod(0o700)
+        command += ["--old", str(python)]
+    try:
+        done = subprocess.run(
+            command,
+            cwd=whereabouts(build)["home"],
+            env={**without_secrets(), **_variables(build), **needs.variables},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+            timeout=timeout,
+            check=False,
+        )
+    except subprocess.TimeoutExpired:
+        return None, f"It did not end within {timeout:g} s."
+    return done.returncode, without_paths(done.stdout.strip())
+
+
+def _variables(build: Build) -> dict[str, str]:
+    """As for a worker, which finds a variant's modules in the side's copy of the repository."""
+    path = filter(
+        None,
+        [build.environment.get("PYTHONPATH", os.environ.get("PYTHONPATH")), str(whereabouts(build)["home"])],
+    )
+    return {**build.environment, "PYTHONPATH": os.pathsep.join(path), "PYTHONDONTWRITEBYTECODE": "1"}
+
+
+def without_paths(text: str) -> str:
+    """Leaves of each path its last part, and drops the colours that the runtime writes even to a pipe."""
+    return _FOLDER.sub("", re.sub(r"\x1b\[[0-9;]*m", "", text))
