@@ -34,16 +34,16 @@ from fusewatch.runner.prepare.inputs import Feeder
 from fusewatch.runner.zoo.fetching import download_file, exported_model
 
 MINILM = "Xenova/all-MiniLM-L6-v2", "751bff37182d3f1213fa05d7196b954e230abad9"
-# The dimension that is the length, and the model type of the transformer optimiser.
+# The dimension that is the length. Then the model type, heads and width for the transformer optimiser.
 MODELS = {
-    "minilm": ("sequence_length", "bert"),
-    "minilm-int8": ("sequence_length", "bert"),
-    "bert-base": ("sequence", "bert"),
-    "roberta-base": ("sequence", "bert"),
-    "vit-base": (None, "vit"),
-    "whisper-tiny-encoder": (None, "bart"),
-    "smollm2-prefill": ("sequence", "gpt2"),
-    "smollm2-decode": ("past_sequence_length", "gpt2"),
+    "minilm": ("sequence_length", ("bert", 12, 384)),
+    "minilm-int8": ("sequence_length", ("bert", 12, 384)),
+    "bert-base": ("sequence", ("bert", 12, 768)),
+    "roberta-base": ("sequence", ("bert", 12, 768)),
+    "vit-base": (None, ("vit", 12, 768)),
+    "whisper-tiny-encoder": (None, ("bart", 6, 384)),
+    "smollm2-prefill": ("sequence", ("gpt2", 9, 576)),
+    "smollm2-decode": ("past_sequence_length", ("gpt2", 9, 576)),
 }
 MIN_TURNS, TURN_S = 11, 0.04
 SUMS, STEPS, STREAMED_BYTES = 12, 2_000_000, 256 << 20
@@ -122,7 +122,7 @@ def optimised_for_transformers(model, kind, folder):
     from onnxruntime.transformers.optimizer import optimize_model
 
     path = folder / "transformer.onnx"
-    optimize_model(str(model), kind, opt_level=0).save_model_to_file(str(path))
+    optimize_model(str(model), *kind, opt_level=0).save_model_to_file(str(path))
     return path
 
 
@@ -183,7 +183,7 @@ def report(name, length, times, work, threads):
         return 2 * LANES[form] * SUMS * STEPS / times[form]
 
     def share(side, form):
-        return f"{np.median(work / times[side] / peak(form)) / threads:.0%}" if side in times else ""
+        return f"{np.median(work / times[side] / peak(form)) / threads:.0%}" if work and side in times else ""
 
     peers = [each for each in ("openvino", "no-skip", "optimiser") if each in times]
     best = min(peers, key=lambda each: statistics.median(times[each]), default=None)
@@ -220,7 +220,7 @@ def measure(name, options, folder):
         for side, call in calls.items():
             error = np.linalg.norm(call()[0] - expected) / np.linalg.norm(expected)
             assert error < (0.3 if name.endswith("int8") else 1e-3), f"{side} is wrong by {error:.2g}"
-        work = math.nan if name.endswith("int8") else operations(model, feed, folder)
+        work = 0 if name.endswith("int8") else operations(model, feed, folder)
         report(name, length, in_turns(calls | core_calls(), options.seconds), work, threads)
 
 
