@@ -10,6 +10,7 @@ import argparse
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -107,7 +108,10 @@ def with_polygraphy(program, model, python, folder):
             check=False,
         )
         source = f"{mode}.onnx" if (folder / f"{mode}.onnx").exists() else source
-    return len(onnx.load(folder / source).graph.node), time.monotonic() - start
+    seconds = time.monotonic() - start
+    shutil.copyfile(folder / source, folder / "polygraphy_debug.onnx")
+    fails = subprocess.run([python, "check.py"], cwd=folder, capture_output=True, check=False).returncode
+    return f"{len(onnx.load(folder / source).graph.node)}{'' if fails else ', without the fault'}", seconds
 
 
 def main():

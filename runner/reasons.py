@@ -75,6 +75,7 @@ def region_sentence(region: Region) -> str:
     if region.old.ms is None or region.new.ms is None:
         return f"{opening.removesuffix(', and ').removesuffix(', which ').strip()}."
     change = f"{duration(abs(region.change_ms))} {'more' if region.change_ms > 0 else 'less'}"
+    change = change if region.change_ms else "as long"
     times = f"({duration(region.old.ms)} → {duration(region.new.ms)})"
     return f"{opening}take{'s' * (len(subject) == 1)} {change}{places * (not region.is_rewritten)} {times}."
 

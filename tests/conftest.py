@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 
@@ -28,6 +29,12 @@ def _own_cache_and_locks(tmp_path_factory):
             if name.startswith(("GITHUB_", "GITLAB_", "CI_")) or name in USERS_SETTINGS:
                 patch.delenv(name)
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _ctrl_c_works():
+    """A shell starts a job in the background with Ctrl-C ignored, which our commands would inherit."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

@@ -5,6 +5,7 @@ import json
 import math
 import os
 import statistics
+import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -28,6 +29,7 @@ from fusewatch.runner.fusion.matmul import wrap_matmul
 from fusewatch.runner.fusion.passes.products import FuseProducts
 from fusewatch.runner.fusion.regions import UnsupportedError, is_pointwise
 from fusewatch.runner.fusion.sizes import ONE, Size
+from fusewatch.runner.processes.child import Child, ChildError, without_secrets
 from fusewatch.runner.processes.folders import scratch_folder
 
 # Each symbolic size is tried at these, and the ratios are averaged.
@@ -39,7 +41,7 @@ MARGIN = 1.05
 # A small product is repeated in its trial until it has so many multiplications, to hide the cost of a call.
 MIN_WORK = 1 << 21
 MAX_COPIES = 32
-TURNS = 15
+TIMEOUT_S = 300
 _RATIO = "times/ratio.json"
 
 
@@ -96,7 +98,7 @@ class MeasuredChoice:
             except (OSError, ValueError) as error:
                 raise JobError(f"The times in {folder} are damaged.") from error
 
-        identity = repr((trial, Source().text(), self._compiler, _runtime().__version__))
+        identity = repr((trial, Source().text(), self._compiler, _runtime_version()))
         recipe = Recipe(
             f"times of the product {trial}", "kernels", identity, fill, ratio_in, category="kernels"
         )
@@ -132,9 +134,20 @@ def measure(trials: Sequence[Trial], compiler: Compiler) -> dict[Trial, float]:
     source = Source()
     plain = {point: _plain_model(point) for trial in trials for point in trial.points}
     fused = {point: _fused_model(model, source) for point, model in plain.items()}
-    with scratch_folder() as scratch:
-        library = compile_library(source.text(), compiler, scratch)
-        ratios = {point: _ratio(fused[point], plain[point], point, library) for point in plain}
+    # In its own process, since a runtime that has loaded kernels lists them in every graph that it saves.
+    command = [sys.executable, "-P", "-m", "fusewatch.runner.fusion.stopwatch"]
+    with scratch_folder() as scratch, Child(command, without_secrets(), TIMEOUT_S) as stopwatch:
+        library, ratios = compile_library(source.text(), compiler, scratch), {}
+        paths = [scratch / "ours.onnx", scratch / "theirs.onnx"]
+        for point in plain:
+            copies = min(math.ceil(MIN_WORK / math.prod(filter(None, point.sizes))), MAX_COPIES)
+            for model, path in zip((fused[point], plain[point]), paths, strict=True):
+                path.write_bytes(_repeated(model, copies).SerializeToString())
+            try:
+                ours, theirs = stopwatch.call("least_times", models=paths, library=library)
+            except ChildError as error:
+                raise JobError(f"The product {point} could not be timed: {error}") from error
+            ratios[point] = ours / theirs
     return {trial: statistics.geometric_mean(ratios[point] for point in trial.points) for trial in trials}
 
 
@@ -172,14 +185,10 @@ def _plain_model(trial: Trial) -> onnx.ModelProto:
         "trial",
         [values[name] for name in ("left", "right") if name not in constants],
         [values["result"]],
-        [numpy_helper.from_array(_numbers(shapes[name]), name) for name in constants],
+        [numpy_helper.from_array(np.full(shapes[name], 0.5, np.float32), name) for name in constants],
     )
     opsets = [helper.make_opsetid("", 17), helper.make_opsetid("com.microsoft", 1)]
     return helper.make_model(graph, ir_version=8, opset_imports=opsets)
-
-
-def _numbers(shape: tuple[int, ...]) -> np.ndarray:
-    return np.random.default_rng(0).random(shape, np.float32)
 
 
 def _fused_model(plain: onnx.ModelProto, source: Source) -> onnx.ModelProto:
@@ -190,20 +199,7 @@ def _fused_model(plain: onnx.ModelProto, source: Source) -> onnx.ModelProto:
     return ir.to_proto(model)
 
 
-def _ratio(fused: onnx.ModelProto, plain: onnx.ModelProto, trial: Trial, library: Path) -> float:
-    copies = min(math.ceil(MIN_WORK / math.prod(filter(None, trial.sizes))), MAX_COPIES)
-    sessions = [_session(model, copies, library) for model in (fused, plain)]
-    feed = {value.name: _numbers(_shapes(trial)[value.name]) for value in plain.graph.input}
-    best = [math.inf, math.inf]
-    for _ in range(TURNS):
-        for side, session in enumerate(sessions):
-            start = time.perf_counter()
-            session.run(None, feed)
-            best[side] = min(best[side], time.perf_counter() - start)
-    return best[0] / best[1]
-
-
-def _session(model: onnx.ModelProto, copies: int, library: Path) -> Any:
+def _repeated(model: onnx.ModelProto, copies: int) -> onnx.ModelProto:
     nodes = [*model.graph.node]
     made = {name for node in nodes for name in node.output}
     # The runtime runs a node whether or not its result is needed.
@@ -214,17 +210,12 @@ def _session(model: onnx.ModelProto, copies: int, library: Path) -> Any:
             copy.name = ""
             for names in (copy.input, copy.output):
                 names[:] = [f"{name}.{number}" if name in made else name for name in names]
-    runtime = _runtime()
-    options = runtime.SessionOptions()
-    options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
-    options.register_custom_ops_library(str(library))
-    return runtime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+    return model
 
 
-def _runtime() -> Any:
+def _runtime_version() -> str:
     # The runtime reads this as it is imported.
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
 
-    return onnxruntime
+    return str(onnxruntime.__version__)

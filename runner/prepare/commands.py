@@ -192,7 +192,7 @@ def _calibration(
 
 def _kernels_beside(path: Path, model: onnx.ModelProto) -> Path | None:
     """Returns the library that `fusewatch fuse` wrote with the model, if the model has such kernels."""
-    if not any(each.domain.startswith("fusewatch.") for each in model.opset_import):
+    if not any(node.domain.startswith("fusewatch.") for node in model.graph.node):
         return None
     if not (library := path.with_suffix(".so").absolute()).is_file():
         raise InputError(

@@ -9,10 +9,11 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Self
 
+from fusewatch.db.errors import InputError
 from fusewatch.runner.measure.derivation import Derivation, Derived
 from fusewatch.runner.measure.workspace import Workspace
 from fusewatch.runner.processes.child import Child, ChildError
-from fusewatch.runner.reduce.cuts import Cut
+from fusewatch.runner.reduce.cuts import Cut, read_cut
 from fusewatch.runner.timing.launch import Launch
 from fusewatch.runner.worker.tensors import Tensors, load_tensors, save_tensors
 
@@ -114,6 +115,22 @@ class Bench:
             if cut.is_free and not all(isinstance(dim, int) for dim in shape)
         }
         return cut.evaluated(values, free_shapes)
+
+    def compiled_forms(self, cut: Cut, setup: Setup) -> Iterator[Cut]:
+        """Yields the cut as the side's optimizers leave it, where that is fewer nodes and standard ONNX."""
+        variant = setup.launch.variant
+        for level in ("extended", "basic") if variant.is_onnx_runtime and not variant.own_passes else ():
+            self.put(cut)
+            with contextlib.suppress(ChildError, InputError):
+                launch = self.launch(setup)
+                launch = dataclasses.replace(
+                    launch, variant=variant.model_copy(update={"optimization": level})
+                )
+                with self.worker("new", launch) as worker:
+                    launch.save_graph(worker, saved := self._new_folder() / "graph.onnx")
+                form = read_cut(saved, cut.feed, cut.private & cut.feed.keys())[0]
+                if len(form.steps) < len(cut.steps):
+                    yield from form.as_standard_onnx()
 
     def _run(self, role: str, launch: Launch, repeat_s: float = 0) -> Tensors:
         outputs = self._folder / f"{role}.npz"

@@ -124,6 +124,13 @@ class Cut:
             ),
         )
 
+    def as_standard_onnx(self) -> list["Cut"]:
+        """Returns it at the first opset that has all its ops, if any does. The runtime has some earlier."""
+        for opset in range(dict(self.opsets).get("", 1), onnx.defs.onnx_opset_version()):
+            if all(not step.node.domain and onnx.defs.has(step.node.op_type, opset) for step in self.steps):
+                return [replace(self, opsets=(("", opset),), ir_version=max(self.ir_version, 8))]
+        return []
+
     def evaluated(self, values: Tensors, free_shapes: Mapping[str, Declared]) -> "Cut":
         """Returns it with the values of the tensors between its nodes, so that it can be cut anywhere."""
         constants, private = (set(each).intersection(self.leaves) for each in (self.constants, self.private))

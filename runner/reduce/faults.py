@@ -83,6 +83,9 @@ class Malfunction:
         is_finite = all(np.isfinite(each).all() for each in expected.values() if each.dtype.kind == "f")
         if self._first is None:
             self._first, self._was_finite = found, is_finite
+            self._clear_miss = (
+                CLEAR_MISS if isinstance(found, ChildError) else min(CLEAR_MISS, _share_of_limit(found) / 2)
+            )
             self._old_is_well = not self._misses("old", sides.old, expected)
         if not self._is_alike(found) or (self._was_finite and not is_finite and not self._is_failure):
             return None
@@ -108,6 +111,10 @@ class Malfunction:
         )
         return Sighting("wrong", expected, float(f"{max(errors) or 1e-2 * largest:.2g}"))
 
+    def relax(self) -> None:
+        """Asks for less, since the search has gone to the edge, where other values may well fall short."""
+        self._clear_miss /= 3
+
     def _misses(self, role: str, setup: Setup, expected: Tensors) -> ChildError | list[OutputCheck]:
         try:
             outputs = self._bench.outputs(role, setup, REPEAT_S * (self.repeats and role == "new"))
@@ -122,7 +129,7 @@ class Malfunction:
             return (found.kind, found.command) == (first.kind, first.command) and likeness >= ALIKE
         assert isinstance(found, list) and isinstance(first, list)
         # What is wrong inside a model may reach its outputs as anything, so only the error's size counts.
-        return _share_of_limit(found) >= min(CLEAR_MISS, _share_of_limit(first) / 2)
+        return _share_of_limit(found) >= self._clear_miss
 
 
 def _words(error: ChildError) -> list[str]:
@@ -146,7 +153,7 @@ class WorseMetric:
         whole: Sighting,
         op: str | None,
     ) -> None:
-        """`whole` is what one place of the model shows, and `op` the one that holds its lost time."""
+        """`whole` is what the model shows, and `op` the one that holds its lost time."""
         self._bench, self.sides, self.metric, self._threshold_pct, self._op = (
             bench,
             sides,
@@ -155,7 +162,8 @@ class WorseMetric:
             op,
         )
         self._least_ratio = max(1 + threshold_pct / 100, self._ratio(whole.old, whole.new) ** KEPT_POWER)
-        lost = whole.new - whole.old
+        # Other costs add up, so their ratio falls as the graph shrinks.
+        self._raises_the_bar, lost = metric is RATE, whole.new - whole.old
         self._least_loss = (
             min(CLEAR_LOSS_MS, 0.3 * lost) if metric is RATE else min(2 * metric.least_change, 0.8 * lost)
         )
@@ -165,6 +173,11 @@ class WorseMetric:
         with contextlib.suppress(ChildError, SideError):
             return self._sighting()
         return None
+
+    def relax(self) -> None:
+        self._least_loss /= 2
+        self._least_ratio = max(1 + self._threshold_pct / 100, self._least_ratio**KEPT_POWER)
+        self._raises_the_bar = False
 
     def _sighting(self) -> Sighting | None:
         sides, seen = self.sides, []
@@ -184,7 +197,7 @@ class WorseMetric:
             *self._measure(sides.old, sides.new.without(sides.culprits))
         ) > math.sqrt(ratio):
             return None
-        if self.metric is RATE:
+        if self._raises_the_bar:
             self._least_ratio = max(self._least_ratio, ratio**KEPT_POWER)
         return Sighting("worse", old=old, new=new)
 

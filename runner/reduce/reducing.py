@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import logging
 import shutil
 import time
@@ -176,7 +177,8 @@ class _Reduction:
                 (each.at for each in row.regions[:1] if each.is_wrong or self._metric is RATE), None
             )
             with self._until_stopped():
-                search.run(names.get(suspect or ""), shrinks=not fault.repeats)
+                compiled = functools.partial(bench.compiled_forms, setup=sides.new.without(sides.culprits))
+                search.run(names.get(suspect or ""), not fault.repeats, compiled)
             bench.close()
             log.info(
                 "Cut %s nodes down to %s in %s trials.",
@@ -187,6 +189,7 @@ class _Reduction:
                 update={"device": self._workspace.runtimes.device_of(self._planned)}
             )
             printed = ""
+            fault.relax()
             for cut, seen in _ever_earlier(search.kept):
                 cut, seen = self._made_public(cut.renumbered(), seen, fault)
                 bench.close()
@@ -265,8 +268,8 @@ class _Reduction:
             return found is not None
 
         # The outputs have their final names now.
-        if seen.kind == "wrong":
-            attempt(cut) or attempt(cut)
+        if seen.kind == "wrong" and not attempt(cut):
+            attempt(cut)
         cut = seed_private_values(cut, attempt)
         if (private := what_is_private(cut)) and not self._order.allows_real_values:
             raise InputError(

@@ -138,7 +138,7 @@ def write_text(finding: Finding, folder: Path) -> None:
         printed=_fenced_safely(finding.printed),
         commands=commands,
         needs=finding.needs,
-        graph_sentence=f"`model.onnx` has {_nodes(len(cut.steps))}, of {finding.nodes_before:,}. {values}",
+        graph_sentence=f"`model.onnx` has {_nodes(len(cut.steps))}, cut from a larger model. {values}",
         graph=_fenced_safely(graph, 10 * MAX_PRINTED_LINES) if len(graph) <= MAX_TEXT_CHARS else None,
         cause=finding.cause,
         workaround=finding.workaround,

@@ -1,6 +1,6 @@
 """Looks for the smallest cut that still shows a fault: fewer nodes, fixed dimensions, and smaller tensors."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Generic, TypeVar
 
 from fusewatch.runner.reduce.cuts import Cut, Step, is_shape_like
@@ -33,12 +33,19 @@ class Search(Generic[Seen]):
     def best(self) -> Cut:
         return self.kept[-1][0]
 
-    def run(self, suspect: str | None, shrinks: bool) -> None:
+    def run(
+        self, suspect: str | None, shrinks: bool, other_forms: Callable[[Cut], Iterable[Cut]] = lambda _: ()
+    ) -> None:
+        """`other_forms` gives graphs of fewer nodes that compute the same."""
         if suspect:
             cone = [*self.best.cone(suspect)]
-            next((True for count in CONES if self._keep(cone[:count])), None)
+            for count in CONES:
+                if self._keep(cone[:count]):
+                    break
         self._drop_nodes()
         if self.best.is_free and self._try_changed(self.best.pinned()):
+            self._drop_nodes()
+        if any(map(self._try_changed, other_forms(self.best))):
             self._drop_nodes()
         while len(self.best.steps) <= MAX_BYPASSED and any(map(self._try_changed, self._bypasses())):
             self._drop_nodes()

@@ -28,6 +28,8 @@ _INSTALLED = tuple(os.fsencode(f"{each}/") for each in ("/usr", "/lib", "/lib64"
 
 # Calls that differ at all may differ by far once in a while, so they go on for this many times as long.
 LONGER_IF_VARIED = 10
+# A call that is off by this share of its values is far beyond any limit, and no later one need be seen.
+FAR_OFF = 0.2
 # Another process that gets the core keeps it for longer than this. Reading the kernel's counters after
 # each shorter call would cool the caches.
 LAP_S = 0.001
@@ -219,7 +221,9 @@ def furthest_call(call: Callable[[], Tensors], expected: Tensors, seconds: float
     furthest: Tensors = {}
     distances: list[float] = []
     while len(distances) < 2 or (
-        len(distances) < factor * calls and time.perf_counter() - start < factor * seconds
+        len(distances) < factor * calls
+        and time.perf_counter() - start < factor * seconds
+        and max(distances) < FAR_OFF
     ):
         outputs = call()
         distance = _distance(outputs, expected)

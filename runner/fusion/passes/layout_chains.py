@@ -39,6 +39,11 @@ class ComposeLayoutChains(Rewrite):
             return None
         final = usable_dims(node.outputs[0])
         assert final is not None
+        needs_reshape = len(stages) == len(steps) - 1 > 0 and stages[-1].result != final
+        if needs_reshape and node.op_type == "Transpose" and node.outputs[0].is_graph_output():
+            raise UnsupportedError(
+                "the runtime would copy a reshaped output, which costs what a transpose does"
+            )
         sources = [_source_dims(chain[0]), *(stage.result for stage in stages)]
         if any(
             reshape_target(*pair) is None

@@ -29,7 +29,7 @@ def test_the_large_slowdown_is_found_past_a_small_one(tmp_path):
     assert (found["symptom"], found["undecided"], found["confirmed"]) == ("speed", [], True)
     assert (found["first_bad"]["commit"], found["first_bad"]["title"]) == (commits[4], "Change 4")
     assert (run["kind"], row["old"]["commit"], row["new"]["commit"]) == ("bisect", commits[3], commits[4])
-    assert row["reasons"][0] == "The compiled graph changed: MatMul 23 → 80."
+    assert row["reasons"][-1] == "The compiled graph changed: MatMul 23 → 80."
     with Database(str(tmp_path / ".fusewatch/results.db")) as database:
         assert {database.run(step["runs"][0]).kind for step in found["steps"]} == {"bisect"}
     explained = fusewatch_json(*shlex.split(found["explain"])[1:], cwd=tmp_path)
@@ -86,7 +86,7 @@ def test_a_gain_is_found_for_a_case_of_a_zoo_and_explained(tmp_path):
     assert last_slow == f"Last slow commit: git:{commits[1][:12]} Change 1"
     assert first_fast == f"First fast commit: git:{commits[2][:12]} Change 2"
     (row,) = fusewatch_json(*shlex.split(why)[1:], cwd=tmp_path)["rows"]
-    assert (row["case"], row["reasons"][0]) == ("net", "The compiled graph changed: MatMul 20 → 80.")
+    assert (row["case"], row["reasons"][-1]) == ("net", "The compiled graph changed: MatMul 20 → 80.")
 
 
 @pytest.mark.integration

@@ -24,7 +24,7 @@ def test_two_model_files_make_one_row_that_says_why(tmp_path):
     sides = ["--old", "before.onnxtxt", "--new", "after.onnxtxt"]
     (row,) = fusewatch_json("compare", *sides, cwd=tmp_path, status=1)["rows"]
     assert (row["case"], row["speed"], row["accuracy"]) == ("after", "slower", "passed")
-    assert row["reasons"][0] == "The compiled graph changed: MatMul 10 → 60."
+    assert row["reasons"][-1] == "The compiled graph changed: MatMul 10 → 60."
     assert "more, in MatMul" in row["reasons"][1]
     assert shlex.split(row["reproduce"]) == ["fusewatch", "compare", *sides]
 

@@ -1,3 +1,5 @@
+import onnx
+import onnxruntime
 import pytest
 
 from fusewatch.runner.fusion import choice
@@ -49,3 +51,15 @@ def test_a_kernel_that_is_far_slower_is_measured_so(monkeypatch):
     )
     trials = [Trial((2, 48, 128, 128), "transposed", True, True), Trial((1, None, 128, 128), "weights")]
     assert min(measure(trials, find_compiler()).values()) > 2
+
+
+def test_a_trial_leaves_no_kernel_in_the_graphs_that_this_process_saves(tmp_path):
+    def saved_domains():
+        options = onnxruntime.SessionOptions()
+        options.optimized_model_filepath, options.log_severity_level = str(tmp_path / "saved.onnx"), 4
+        onnxruntime.InferenceSession(parse(TWO).SerializeToString(), options)
+        return {each.domain for each in onnx.load(tmp_path / "saved.onnx").opset_import}
+
+    before = saved_domains()
+    measure([Trial((1, 5, 19, 23), "plain")], find_compiler())
+    assert saved_domains() == before

@@ -25,7 +25,7 @@ EXPECTED = {
     "push_reshape": ONE_KERNEL,
     "push_reshape_refused": {"Reshape": 1, "Sub": 1},
     "tiled_heads_noop": ONE_KERNEL,
-    "tiled_heads_moves_data": {"Reshape": 3, "Transpose": 2},
+    "tiled_heads_moves_data": {"Reshape": 2, "Transpose": 3},
     "shape_query_blocks_fusion": ONE_KERNEL,
 }
 
