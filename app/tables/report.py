@@ -19,7 +19,7 @@ from fusewatch.app.tables.sentences import tolerance_sentence
 from fusewatch.db.document import Comparison, Run
 from fusewatch.db.document.comparison import is_failure
 from fusewatch.db.document.metrics import TAIL_LATENCY
-from fusewatch.runner.history.stored import next_commands
+from fusewatch.runner.history.commands import next_commands
 
 FIGURE_COLUMNS = ("Batch", "Rate new", "Rate old", "Diff", "95% interval")
 CASES_NAMED = 4

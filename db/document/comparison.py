@@ -29,6 +29,8 @@ BEST_TO_WORST: tuple[Verdict, ...] = ("ok", "check", "regressed")
 
 # The old side's build where a rate stands alone, as it does in a night without a yardstick.
 NO_BUILD = "none"
+# The variant that every other is held against to tell what fusion gains.
+UNFUSED = "unfused"
 # The check on the inputs that are timed, which every row has.
 TIMED = "the timed inputs"
 # Among the times by op, the part of a call that no op accounts for.

@@ -24,7 +24,6 @@ from fusewatch.db.document.metrics import METRICS, RATE, Metric, MetricVerdict
 from fusewatch.db.queries.history import Build, DatedRun, HistoryReader, Series, Span
 from fusewatch.db.schema import METRIC_KEYS
 
-UNFUSED = "unfused"
 NO_TRACK = -1
 # Absolute values drift with the machine, so they are not compared across a longer spell of ratios.
 LONGEST_GAP = 2

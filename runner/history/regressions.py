@@ -11,10 +11,11 @@ from datetime import datetime
 import numpy as np
 
 from fusewatch.db.document.alert import Alert, Night
+from fusewatch.db.document.comparison import UNFUSED
 from fusewatch.db.document.metrics import METRICS, RATE, Metric
 from fusewatch.db.queries.history import Series, Span
 from fusewatch.runner.history.cases import CaseHistory, narrow, new_alert, reinstate
-from fusewatch.runner.history.frame import UNFUSED, Point, is_gone, points_of
+from fusewatch.runner.history.frame import Point, is_gone, points_of
 from fusewatch.runner.history.steps import SIGNIFICANT, Change, changes_and_hops, noise_sd
 from fusewatch.runner.history.tracks import (
     RECENT_NIGHTS,

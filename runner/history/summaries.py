@@ -13,6 +13,7 @@ from fusewatch.db.document import Run
 from fusewatch.db.document.base import fingerprint
 from fusewatch.db.document.metrics import COSTS, METRICS, MODEL_SIZE, RATE
 from fusewatch.runner.accuracy.verdict import WORSE_FACTOR, values_are_out
+from fusewatch.runner.history.commands import build_name, command_for
 from fusewatch.runner.history.compare import (
     DEFAULT_RATE_DRIFT,
     DEFAULT_RATIO_DRIFT,
@@ -24,7 +25,7 @@ from fusewatch.runner.history.compare import (
 )
 from fusewatch.runner.history.costs import CALL_DRIFT_SD, COST_DRIFT
 from fusewatch.runner.history.frame import NO_TRACK, History, Point, points_of
-from fusewatch.runner.history.stored import Stored, accuracy_between, build_name, command_for, results_of
+from fusewatch.runner.history.stored import Stored, accuracy_between, results_of
 from fusewatch.runner.timing.statistics import INTERVAL_ERROR_RATE, MAX_MARGIN, ratio_variance, t_quantile
 from fusewatch.runner.timing.stopping import error_rate_of
 

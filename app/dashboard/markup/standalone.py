@@ -13,7 +13,7 @@ from fusewatch.app.tables.formats import render_csv, render_markdown
 from fusewatch.app.tables.report import build_report
 from fusewatch.db.document import Run
 from fusewatch.db.errors import InputError
-from fusewatch.runner.history.stored import next_commands
+from fusewatch.runner.history.commands import next_commands
 
 _START = """fusewatchTable(document.querySelector(".comparison"))
   ?.then(() => document.querySelector(".open")?.scrollIntoView({ block: "nearest" }));"""

@@ -12,8 +12,9 @@ from fusewatch.app.tables.formats import render_csv, render_markdown
 from fusewatch.app.tables.report import build_report
 from fusewatch.db.document import Run
 from fusewatch.db.errors import InputError
+from fusewatch.runner.history.commands import next_commands
 from fusewatch.runner.history.compare import compare_runs, sides_note
-from fusewatch.runner.history.stored import next_commands, variants_of
+from fusewatch.runner.history.stored import variants_of
 
 # What a comparison's page fetches once it is shown, with the media type of each.
 PARTS = {"row": "text/html", "markdown": "text/markdown", "csv": "text/csv"}

@@ -20,12 +20,13 @@ from fusewatch.app.tables.marks import SPEED, Status, Tone, compare_status
 from fusewatch.app.tables.regions import top_region
 from fusewatch.app.tables.sentences import tolerance_sentence
 from fusewatch.db.document import Comparison, OutputCheck, Run
-from fusewatch.db.document.comparison import is_failure
+from fusewatch.db.document.comparison import UNFUSED, is_failure
 from fusewatch.db.errors import InputError
 from fusewatch.db.queries.history import DatedRun, HistoryReader
+from fusewatch.runner.history.commands import build_flag, command_for
 from fusewatch.runner.history.compare import RUNS_READ, Comparer
-from fusewatch.runner.history.frame import UNFUSED, points_of
-from fusewatch.runner.history.stored import build_flag, command_for, variants_of
+from fusewatch.runner.history.frame import points_of
+from fusewatch.runner.history.stored import variants_of
 from fusewatch.runner.history.tracks import lines_of, mean_levels, percent, power
 from fusewatch.runner.reasons import reasons_for
 

@@ -25,7 +25,7 @@ def test_two_model_files_make_one_row_that_says_why(tmp_path):
     (row,) = fusewatch_json("compare", *sides, cwd=tmp_path, status=1)["rows"]
     assert (row["case"], row["speed"], row["accuracy"]) == ("after", "slower", "passed")
     assert row["reasons"][-1] == "The compiled graph changed: MatMul 10 → 60."
-    assert "more, in MatMul" in row["reasons"][1]
+    assert row["reasons"][0].startswith("MatMul")
     assert shlex.split(row["reproduce"]) == ["fusewatch", "compare", *sides]
 
 

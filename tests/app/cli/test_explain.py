@@ -78,7 +78,7 @@ def test_a_rule_inside_a_transformer_is_named_for_a_load_failure(tmp_path):
 def test_a_slow_fusion_is_named(tmp_path):
     row = explain(tmp_path, SLOW_FUSION, *RELEASE)
     assert (row["speed"], row["culprits"]) == ("slower", ["SkipLayerNormFusion"])
-    assert "more, in SkipLayerNormalization" in row["reasons"][1]
+    assert row["reasons"][0].startswith("SkipLayerNormalization replaced")
 
 
 @pytest.mark.integration

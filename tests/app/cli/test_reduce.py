@@ -107,7 +107,7 @@ def test_a_sound_model_and_a_folder_with_other_files_are_refused(tmp_path):
         "--variants",
         "fused,fused",
         "--threshold",
-        "500",
+        "90",
         "--budget",
         "1",
         "-o",

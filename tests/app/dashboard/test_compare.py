@@ -18,7 +18,7 @@ from fusewatch.db import Database, InputError
 from fusewatch.db.document import Machine, OutputCheck, Pin, PullRequest, Run, Shard
 from fusewatch.db.document.base import fingerprint
 from fusewatch.db.document.metrics import MetricChange
-from fusewatch.runner.history.stored import next_commands
+from fusewatch.runner.history.commands import next_commands
 from fusewatch.runner.reasons import duration
 from support.runs import STARTED_AT, make_result, make_row, make_run
 from support.showcase import REPRODUCE, awkward_text, every_verdict, interrupted_with_two_pairs, showcase_row

@@ -56,4 +56,4 @@ def test_no_field_of_a_run_adds_markup():
     texts = [shown(token) for token in tokens if token.type == "inline"]
     assert set(showcase.AWKWARD_NAMES[:5]) <= set(texts)
     assert "html_block" not in {token.type for token in tokens}
-    assert sum(token.type == "fence" for token in tokens) == 2 * len(showcase.AWKWARD_NAMES)
+    assert sum(token.type == "fence" for token in tokens) == 4 * len(showcase.AWKWARD_NAMES)

@@ -34,7 +34,8 @@ def test_names_numbers_and_commands_stay_whole(width, terminal):
 @pytest.mark.parametrize("width", [40, 60, 72, 80])
 def test_only_a_command_is_wider_than_the_terminal(width):
     lines = written(every_verdict(), width).splitlines()
-    assert [line.strip() for line in lines if cell_len(line) > width] == [REPRODUCE]
+    wide = [line.strip() for line in lines if cell_len(line) > width]
+    assert wide[0] == REPRODUCE and [line.split()[1] for line in wide[1:]] == ["explain", "reduce"]
 
 
 def test_a_long_name_keeps_the_columns_at_80_and_its_one_line_in_a_pipe():

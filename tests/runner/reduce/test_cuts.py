@@ -38,7 +38,7 @@ def ops(cut):
 
 def test_no_name_or_weight_is_left_even_in_a_subgraph(tmp_path):
     feed = {"secret_x": np.full((2, 3), 7.654, "f"), "secret_flag": np.array(True)}
-    cut = cut_of(parse(BRANCHES), feed, tmp_path, stored=["secret_x"]).renumbered()
+    cut = evaluate(cut_of(parse(BRANCHES), feed, tmp_path, stored=["secret_x"])).renumbered()
     np.testing.assert_array_equal(
         session(cut.model()).run(None, cut.feed), session(parse(BRANCHES)).run(None, feed)
     )
@@ -67,7 +67,7 @@ def sine_after_cosine(cut):
     """A made-up fault, which needs three rows."""
     sines = (step for step in cut.steps if step.node.op_type == "Sin")
     is_there = any(each.node.op_type == "Cos" for step in sines for each in cut.cone(step.writes[0]))
-    return True if is_there and all(len(each) >= 3 for each in cut.feed.values()) else None
+    return True if is_there and all(each.shape[:1] >= (3,) for each in cut.feed.values()) else None
 
 
 def test_the_search_cuts_both_ends_bypasses_the_middle_and_shrinks(tmp_path):
