@@ -1,5 +1,6 @@
 """The command lines that lead on from a stored row. Every table shows them, so this imports little."""
 
+import re
 import shlex
 
 from fusewatch.db.document import Comparison, Result, Run
@@ -32,7 +33,8 @@ def next_commands(row: Comparison, run: Run, old_run: Run | None = None) -> dict
         # There --budget is the time for the whole search.
         pairs = zip(["", *row.arguments], row.arguments, strict=False)
         arguments = [word for before, word in pairs if "--budget" not in (before, word)] or [row.case]
-        commands["reduce"] = shlex.join(["fusewatch", "reduce", *arguments, *words, "-o", "reduced"])
+        folder = "reduced-" + re.sub(r"\W", "", row.id)[:6]
+        commands["reduce"] = shlex.join(["fusewatch", "reduce", *arguments, *words, "-o", folder])
     return commands
 
 

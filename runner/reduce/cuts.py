@@ -17,12 +17,14 @@ from onnx_ir.passes import common
 
 from fusewatch.db.errors import InputError
 from fusewatch.runner.models.files import read_model
-from fusewatch.runner.models.graphs import Declared, declared_shape, fed_inputs, subgraphs
+from fusewatch.runner.models.graphs import Declared, declared_shape, fed_inputs, nodes_as_written, subgraphs
 from fusewatch.runner.models.ir_models import to_ir
 from fusewatch.runner.worker.tensors import Tensors
 
 # An integer constant of up to this many elements may be a shape, axes or pads.
 MAX_SHAPE_ELEMENTS = 16
+# All inputs of these but the first are such.
+_SHAPED = ("Reshape", "Slice", "Squeeze", "Unsqueeze", "Expand", "Pad", "Tile", "Split", "Resize", "Col2Im")
 # Protobuf holds 2 GiB.
 MAX_INLINE_BYTES = 1 << 30
 
@@ -228,7 +230,18 @@ class Cut:
 def read_cut(path: Path, inputs: Tensors, stored: Collection[str]) -> tuple[Cut, dict[str, str]]:
     """Reads a whole model, and says what became of each name. `stored` are the inputs that the user gave."""
     proto = read_model(path)
-    model = to_ir(onnx.inliner.inline_local_functions(proto) if proto.functions else proto, path.parent)
+    for each in (*proto.opset_import, *nodes_as_written(proto)):
+        each.domain = "" if each.domain == "ai.onnx" else each.domain
+    model = to_ir(
+        onnx.inliner.inline_local_functions(proto, convert_version=True) if proto.functions else proto,
+        path.parent,
+    )
+    # A constant that a subgraph gives as its output would not be lifted.
+    for graph in model.graph.subgraphs():
+        for place, value in enumerate([*graph.outputs]):
+            if (producer := value.producer()) is None or producer.op_type == "Constant":
+                graph.append(copy := ir.node("Identity", [value]))
+                graph.outputs[place], copy.outputs[0].type = copy.outputs[0], value.type
     common.NameFixPass()(model)
     common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
     common.LiftSubgraphInitializersToMainGraphPass()(model)
@@ -256,13 +269,17 @@ def read_cut(path: Path, inputs: Tensors, stored: Collection[str]) -> tuple[Cut,
     }
     steps = tuple(_step(ir.serde.serialize_node(node), new) for node in model.graph)
     results = frozenset(new(value.name) for value in model.graph.outputs)
+    sizes = _shape_tensors(steps)
+    learnt = (
+        name
+        for name, value in weights.items()
+        if not (is_plain(value) or (name in sizes and is_shape_like(value)))
+    )
     cut = Cut(
         steps,
         values=weights | {new(name): value for name, value in inputs.items()},
         constants=frozenset(weights),
-        private=frozenset(
-            [*(name for name, value in weights.items() if not is_plain(value)), *map(new, stored)]
-        ),
+        private=frozenset([*learnt, *map(new, stored)]),
         results=results,
         used=results.union(*(step.reads for step in steps)),
         opsets=tuple(model.opset_imports.items()),
@@ -277,12 +294,26 @@ def is_shape_like(value: NDArray[Any]) -> bool:
 
 
 def is_plain(constant: NDArray[Any]) -> bool:
-    """Tells whether it is part of how the graph is written: one number, a shape, or a few round factors."""
-    if constant.dtype.kind in "UO":
+    """Tells whether it is part of how the graph is written: one number, or a few round factors."""
+    if not constant.size or constant.dtype.kind == "U":
         return not constant.size
-    if is_shape_like(constant) or (constant == constant.flat[:1].reshape(-1)).all():
+    if (constant == constant.flat[0]).all():
         return True
-    return constant.size <= MAX_SHAPE_ELEMENTS and np.array_equal(constant, rounded(constant))
+    is_short = constant.dtype.kind == "f" and constant.size <= MAX_SHAPE_ELEMENTS
+    return is_short and np.array_equal(constant, rounded(constant))
+
+
+def _shape_tensors(steps: Sequence[Step]) -> set[str]:
+    """Returns the tensors from which shapes, axes and pads are computed."""
+    found = set[str]()
+    for node in reversed([node for step in steps for node in nested(step.node)]):
+        if node.op_type == "ConstantOfShape" or (
+            found.intersection(node.output) and node.op_type not in ("Shape", "Size")
+        ):
+            found.update(node.input)
+        elif node.op_type in _SHAPED or node.op_type.startswith("Reduce"):
+            found.update(node.input[1:])
+    return found
 
 
 def rounded(value: NDArray[Any]) -> NDArray[Any]:
@@ -318,11 +349,10 @@ def nested(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
 
 
 def _array(tensor: ir.TensorProtocol) -> NDArray[Any]:
-    return (
-        np.strings.decode(tensor.numpy(), errors="replace")
-        if tensor.dtype == ir.DataType.STRING
-        else tensor.numpy()
-    )
+    if tensor.dtype != ir.DataType.STRING:
+        return tensor.numpy()
+    texts = [each.decode(errors="replace") for each in tensor.numpy().flat]
+    return np.array(texts, str).reshape(tensor.shape.numpy())
 
 
 def _element_type(value: NDArray[Any]) -> int:
@@ -344,6 +374,8 @@ def _step(source: onnx.NodeProto, new: Callable[[str], str]) -> Step:
         local.update(() if each is node else each.output)
         for attribute in each.attribute:
             attribute.ClearField("doc_string")
+            if attribute.HasField("tp"):
+                _forget_dims(attribute.tp)
             if attribute.HasField("t"):
                 attribute.t.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(attribute.t)))
         for graph in subgraphs(each):
@@ -369,10 +401,20 @@ def _step(source: onnx.NodeProto, new: Callable[[str], str]) -> Step:
 
 def _bare(value: onnx.ValueInfoProto, name: str) -> onnx.ValueInfoProto:
     bare = onnx.ValueInfoProto(name=name, type=value.type if value.HasField("type") else None)
-    if bare.type.HasField("tensor_type"):
-        for dim in bare.type.tensor_type.shape.dim:
-            dim.Clear()
-    elif bare.HasField("type"):
-        # The runtime infers it again.
-        bare.ClearField("type")
+    if bare.HasField("type"):
+        _forget_dims(bare.type)
     return bare
+
+
+def _forget_dims(kind: onnx.TypeProto) -> None:
+    kind.ClearField("denotation")
+    if kind.HasField("tensor_type"):
+        for dim in kind.tensor_type.shape.dim:
+            dim.Clear()
+    for holder, part in (
+        ("sequence_type", "elem_type"),
+        ("optional_type", "elem_type"),
+        ("map_type", "value_type"),
+    ):
+        if kind.HasField(holder):
+            _forget_dims(getattr(getattr(kind, holder), part))

@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import functools
 import logging
-import shutil
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -33,7 +32,7 @@ from fusewatch.runner.reduce.bench import Bench, Setup
 from fusewatch.runner.reduce.cuts import Cut, read_cut
 from fusewatch.runner.reduce.faults import Fault, Malfunction, Sides, Sighting, WorseMetric
 from fusewatch.runner.reduce.releases import first_bad
-from fusewatch.runner.reduce.report import FILES, Finding, require_room, title_of, write_case, write_text
+from fusewatch.runner.reduce.report import Finding, publish, require_room, title_of, write_case, write_text
 from fusewatch.runner.reduce.script import GONE, PRESENT, run_script
 from fusewatch.runner.reduce.search import Search
 from fusewatch.runner.reduce.seeding import seed_private_values, what_is_private
@@ -82,7 +81,8 @@ def reduce_model(
             f"One model is reduced at a time, not {models:,}. Name the MODEL, or choose it with -k."
         )
     source = plan.rows[0].case.source
-    require_room(order.folder, source.path if isinstance(source, FileSource) else None)
+    model = source.path if isinstance(source, FileSource) else None
+    require_room(order.folder, model)
     SettingsCheck().refuse_ignored(plan)
     start, looked_at = time.monotonic(), []
     for planned in sized_rows(plan.rows, plan.dims, preparer, plan.config.threads):
@@ -93,10 +93,12 @@ def reduce_model(
                     looked_at.append(reduction.row)
                     continue
                 finding = reduction.carry_out(draft)
-            _publish(finding, draft, order.folder)
+            write_text(finding, draft)
+            publish(draft, order.folder, model)
             if order.bisects and reduction.stopped_by != "Ctrl-C":
                 finding.cause.append(first_bad(finding, draft, request, SCRIPT_TIMEOUT_S))
-                _publish(finding, draft, order.folder)
+                write_text(finding, draft)
+                publish(draft, order.folder, model)
             files = sorted(each.name for each in draft.iterdir())
         counts = finding.nodes_before, len(finding.cut.steps)
         return Reduced(
@@ -114,15 +116,6 @@ def reduce_model(
     raise InputError(
         f"There is nothing to reduce, since the new side is not found to be wrong or worse: {verdicts}."
     )
-
-
-def _publish(finding: Finding, draft: Path, folder: Path) -> None:
-    write_text(finding, draft)
-    folder.mkdir(parents=True, exist_ok=True)
-    for name in FILES:
-        (folder / name).unlink(missing_ok=True)
-        if (draft / name).exists():
-            shutil.copyfile(draft / name, folder / name)
 
 
 class _Reduction:
@@ -206,6 +199,9 @@ class _Reduction:
                         row.workaround,
                         cause,
                     ),
+                    standard="on the old side"
+                    if reference.is_a_side
+                    else "in ONNX Runtime with optimisation off",
                     has_real_values=bool(what_is_private(cut)),
                 )
                 if self._verifies(finding, draft):
@@ -230,8 +226,10 @@ class _Reduction:
             names = " and ".join(row.culprits)
             return [f"With {names} disabled, the fault is gone, both here and in the whole model."]
         variant = self._checker.new.side.variant.settings
+        if variant.own_passes:
+            return ["None of Fusewatch's passes is at fault. Reduce without them to search the optimizers."]
         if variant.is_onnx_runtime and not variant.transform:
-            return [f"No {'pass' if variant.own_passes else 'optimizer'} that can be disabled is at fault."]
+            return ["No optimizer that can be disabled is at fault."]
         return ["It was not traced further than to the transform or back end."]
 
     def _setup(self, side: Attempt, races: bool = False) -> Setup:

@@ -1,7 +1,12 @@
 """Writes the folder of a bug report: the model, its inputs, the script, and the text to paste."""
 
+import hashlib
+import json
 import math
+import os
 import re
+import shutil
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -17,20 +22,16 @@ from fusewatch.runner.reduce.bench import Setup
 from fusewatch.runner.reduce.cuts import MAX_SHAPE_ELEMENTS, Cut, nested
 from fusewatch.runner.reduce.faults import Sides, Sighting
 from fusewatch.runner.reduce.script import Needs, render, side_of
-from fusewatch.runner.worker.shipped import BACKENDS, TRANSFORMS
+from fusewatch.runner.worker.shipped import TRANSFORMS
 
 MAX_TEXT_CHARS = 6_000
 MAX_PRINTED_LINES, MAX_LINE_CHARS = 30, 600
 OPS_IN_TITLE = 4
 # A ratio nearer to 1 than this gets more turns.
 CLOSE_RATIO = 1.5
-_SHIPPED = [
-    f"{name.rpartition(':')[0].lstrip('.')}.py" for name in (*BACKENDS.values(), *TRANSFORMS.values())
-]
-FILES = {
-    *("repro.py", "report.md", "inputs.npz", "expected.npz", "model.onnxtxt", *_SHIPPED),
-    *(f"{stem}.{suffix}" for stem in ("model", "model-pinned") for suffix in ("onnx", "data")),
-}
+# It lists what was written, with each file's hash. Only those files are ever replaced.
+MANIFEST = ".fusewatch-report.json"
+_ALWAYS_WRITTEN = ("repro.py", "report.md", "inputs.npz", "model.onnx")
 
 
 @dataclass
@@ -49,6 +50,8 @@ class Finding:
     workaround: str | None
     # Sentences on the optimizers, and then on the releases.
     cause: list[str]
+    # How the reference runs it.
+    standard: str
     has_real_values: bool = False
     printed: str = ""
     needs: Needs = field(default_factory=Needs)
@@ -60,17 +63,39 @@ class Finding:
         return old if self.metric and old != new else None
 
 
-def require_room(folder: Path, model: Path | None) -> None:
-    """An earlier report may be replaced, and nothing else."""
+def require_room(folder: Path, model: Path | None, names: Iterable[str] = _ALWAYS_WRITTEN) -> list[Path]:
+    """Returns the files of an earlier report that nobody has changed. No other file may be in the way."""
     if file := next(filter(Path.is_file, (folder, *folder.parents)), None):
         raise InputError(f"Cannot write into {folder}: {file} is a file.")
-    names = {each.name for each in folder.iterdir()} if folder.is_dir() else set()
-    is_a_report = {"repro.py", "report.md"} <= names
-    holds_the_model = model is not None and model.resolve().parent == folder.resolve() and model.name in FILES
-    if holds_the_model or (names & FILES and not is_a_report):
-        raise InputError(
-            f"{folder} holds {min(names & FILES)}, which would be replaced. Name another folder."
-        )
+    try:
+        listed = dict(json.loads((folder / MANIFEST).read_bytes()))
+    except (OSError, ValueError, TypeError):
+        listed = {}
+    files = [each for each in folder.glob("*") if each.name in listed and each.is_file()]
+    ours = [
+        each
+        for each in files
+        if listed[each.name] == _hash(each) and not (model and model.exists() and each.samefile(model))
+    ]
+    for name in names:
+        if os.path.lexists(folder / name) and folder / name not in ours:
+            raise InputError(f"{folder} holds {name}, which would be replaced. Name another folder.")
+    return ours
+
+
+def publish(draft: Path, folder: Path, model: Path | None) -> None:
+    hashes = {each.name: _hash(each) for each in draft.iterdir()}
+    for earlier in require_room(folder, model, hashes):
+        earlier.unlink()
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / MANIFEST).write_text(json.dumps(hashes))
+    for name in hashes:
+        shutil.copyfile(draft / name, folder / name)
+
+
+def _hash(file: Path) -> str:
+    with file.open("rb") as opened:
+        return hashlib.file_digest(opened, "sha256").hexdigest()
 
 
 def write_case(finding: Finding, folder: Path) -> None:
@@ -128,7 +153,7 @@ def write_text(finding: Finding, folder: Path) -> None:
     values = (
         "The weights and inputs are the real ones where the fault needs them."
         if finding.has_real_values
-        else "No weight or input is a real one."
+        else "Its weights and inputs are seeded, apart from shapes and single numbers."
     )
     graph = _graph_text(cut)
     report = render(
@@ -138,7 +163,7 @@ def write_text(finding: Finding, folder: Path) -> None:
         printed=_fenced_safely(finding.printed),
         commands=commands,
         needs=finding.needs,
-        graph_sentence=f"`model.onnx` has {_nodes(len(cut.steps))}, cut from a larger model. {values}",
+        graph_sentence=f"`model.onnx` has {_nodes(len(cut.steps))}. {values}",
         graph=_fenced_safely(graph, 10 * MAX_PRINTED_LINES) if len(graph) <= MAX_TEXT_CHARS else None,
         cause=finding.cause,
         workaround=finding.workaround,
@@ -180,11 +205,9 @@ def _what_happens(finding: Finding, old: str, new: str) -> str:
         worse = "is slower" if finding.metric is RATE else f"is worse in {finding.metric.label}"
         return f"The model below {worse} with {new} than with {old}. The two were measured in turns."
     if finding.seen.error:
-        return f"The model below {_failure(finding.seen)} with {new}. It runs with optimisation off."
+        return f"The model below {_failure(finding.seen)} with {new}. It runs {finding.standard}."
     when = "Some calls of the model below give" if finding.repeats else "The model below gives"
-    return (
-        f"{when} wrong results with {new}. The expected ones are those of ONNX Runtime with optimisation off."
-    )
+    return f"{when} wrong results with {new}. The expected ones are those {finding.standard}."
 
 
 def _described(runtime: str, setup: Setup) -> str:

@@ -5,13 +5,14 @@ import pprint
 import re
 import shlex
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from fusewatch.db.errors import InputError
 from fusewatch.runner.builds.build import Build, whereabouts
 from fusewatch.runner.processes.child import without_secrets
 from fusewatch.runner.processes.redaction import KNOWN_TOKEN, SECRET_NAME
@@ -25,7 +26,8 @@ _STANDING_ALONE = {
     "from ..tensors import Tensors\n": "",
     "from . import with_defaults\n": "with_defaults = lambda options, **defaults: defaults | options\n",
 }
-_FOLDER = re.compile(r"(?<![\w.:/])/(?:[^\s/:'\"]+/)+")
+_FLAG = re.compile(r"-{0,2}[\w.-]+=")
+_FOLDER = re.compile(r"(?<!\w)/+(?:[^\s/:'\"]+/)+")
 
 _TEMPLATES = Environment(
     loader=FileSystemLoader(Path(__file__).with_name("templates")),
@@ -55,6 +57,7 @@ class Needs:
 
     # The user's own files, by the names under which it looks for them. They are not copied.
     own_files: dict[str, Path] = field(default_factory=dict)
+    modules: set[str] = field(default_factory=set)
     # Variables whose values may be private, so that whoever runs it must set them.
     variables: dict[str, str] = field(default_factory=dict)
     # Our own back ends and transforms, by the names of their copies.
@@ -66,19 +69,46 @@ def side_of(setup: Setup, is_free: bool, needs: Needs) -> dict[str, Any]:
     launch = setup.launch
     variant, home = launch.variant, whereabouts(launch.build)["home"]
 
-    def portable(value: Any) -> Any:
+    def withheld(value: str) -> str:
+        name = f"REPRO_VALUE_{len(needs.variables) + 1}"
+        needs.variables[name] = value
+        return f"os.environ[{name!r}]"
+
+    def own(path: str) -> str:
+        name = Path(path).name
+        if needs.own_files.setdefault(name, home / path).resolve() != (home / path).resolve():
+            raise InputError(
+                f"The variant uses two files named {name}, which a report cannot tell apart. Rename one."
+            )
+        return f"own({name!r})"
+
+    def expression(word: str) -> str:
+        flag, equals, value = word.partition("=") if _FLAG.match(word) else ("", "", word)
+        if (equals and SECRET_NAME.search(flag)) or KNOWN_TOKEN.search(value) or "://" in value:
+            hidden = withheld(value)
+        elif not value.startswith("{") and value.strip("./") and ("/" in value or _is_there(home / value)):
+            hidden = own(value)
+        else:
+            return repr(word)
+        return f"{flag + equals!r} + {hidden}" if equals else hidden
+
+    def portable(value: Any, key: str = "") -> Any:
+        """`key` is the option's name, or the word before it in a command."""
         if isinstance(value, dict):
-            return {key: portable(each) for key, each in value.items()}
+            return {name: portable(each, name) for name, each in value.items()}
         if isinstance(value, list):
-            return [*map(portable, value)]
-        if not isinstance(value, str) or "{" in value or not value.strip("./"):
+            flags = (
+                word if str(word).startswith("-") and "=" not in str(word) else key for word in ["", *value]
+            )
+            return [portable(each, str(flag)) for each, flag in zip(value, flags, strict=False)]
+        if not isinstance(value, str):
             return value
-        flag, equals, path = value.rpartition("=")
-        if "/" not in path and not os.path.isfile(home / path):  # noqa: PTH113
-            return value
-        needs.own_files[Path(path).name] = home / path
-        own = f"own({Path(path).name!r})"
-        return _Code(f"{flag + equals!r} + {own}" if equals else own)
+        if SECRET_NAME.search(key):
+            return _Code(withheld(value))
+        # A word may be a whole line for a shell.
+        words = [value] if _is_there(home / value) else re.split(r"([\s'\";|&]+)", value)
+        parts = [*map(expression, filter(None, words))]
+        return value if parts == [*map(repr, filter(None, words))] else _Code(" + ".join(parts))
 
     def code(name: str, known: Mapping[str, str]) -> _Code:
         where, _, attribute = known.get(name, name).rpartition(":")
@@ -88,6 +118,7 @@ def side_of(setup: Setup, is_free: bool, needs: Needs) -> dict[str, Any]:
                 source = source.replace(line, replacement)
             needs.sources[f"{where[1:]}.py"] = source
             return _Code(f"imported({where[1:]!r}, {attribute!r})")
+        needs.modules.update(() if where.endswith(".py") else [where])
         return _Code(f"imported({portable(where) if where.endswith('.py') else where!r}, {attribute!r})")
 
     is_private = {
@@ -95,6 +126,7 @@ def side_of(setup: Setup, is_free: bool, needs: Needs) -> dict[str, Any]:
         for name, value in variant.environment.items()
     }
     needs.variables |= {name: value for name, value in variant.environment.items() if is_private[name]}
+    needs.modules.update(["fusewatch"] * variant.own_passes)
     transform = variant.transform
     return {
         "model": "model-pinned.onnx" if setup.pins and is_free else "model.onnx",
@@ -115,6 +147,11 @@ def side_of(setup: Setup, is_free: bool, needs: Needs) -> dict[str, Any]:
         "disabled_optimizers": variant.disabled_optimizers,
         "threads": len(launch.cores),
     }
+
+
+def _is_there(path: Path) -> bool:
+    # Not Path.is_file, which raises for a word that is too long to be a name.
+    return os.path.isfile(path)  # noqa: PTH113
 
 
 def _provider_options(provider: str, given: dict[str, str]) -> dict[str, str]:
@@ -153,7 +190,20 @@ def run_script(
         )
     except subprocess.TimeoutExpired:
         return None, f"It did not end within {timeout:g} s."
-    return done.returncode, without_paths(done.stdout.strip())
+    known = [
+        folder.absolute(),
+        scratch,
+        Path.home(),
+        Path.cwd(),
+        whereabouts(build)["home"],
+        build.python.parents[1],
+    ]
+    printed = without_paths(
+        done.stdout.strip(), [*known, *(path.parent for path in needs.own_files.values())]
+    )
+    for value in filter(None, needs.variables.values()):
+        printed = printed.replace(value, "…")
+    return done.returncode, printed
 
 
 def _variables(build: Build) -> dict[str, str]:
@@ -165,6 +215,9 @@ def _variables(build: Build) -> dict[str, str]:
     return {**build.environment, "PYTHONPATH": os.pathsep.join(path), "PYTHONDONTWRITEBYTECODE": "1"}
 
 
-def without_paths(text: str) -> str:
+def without_paths(text: str, folders: Iterable[Path]) -> str:
     """Leaves of each path its last part, and drops the colours that the runtime writes even to a pipe."""
+    # These may hold spaces.
+    for folder in sorted({str(each) for each in folders} - {"/"}, key=len, reverse=True):
+        text = re.sub(rf"(?<!\w){re.escape(folder)}\b", "/a/folder", text)
     return _FOLDER.sub("", re.sub(r"\x1b\[[0-9;]*m", "", text))

@@ -78,7 +78,9 @@ def ops(folder):
 def repro(folder, *flags, **variables):
     own = ["--own", folder / f"{SECRET}_tools"] if "--own" in (folder / "out/repro.py").read_text() else []
     command = [sys.executable, "-I", "-B", folder / "out/repro.py", *own, *flags]
-    return subprocess.run(command, env={"PATH": "", **variables}, capture_output=True, text=True, check=False)
+    return subprocess.run(
+        command, env={"PATH": "", "DATA": "", **variables}, capture_output=True, text=True, check=False
+    )
 
 
 def assert_nothing_private(folder):
@@ -95,6 +97,8 @@ def test_a_transforms_wrong_rewrite_comes_back_as_one_node_with_nothing_private(
     shown = repro(folder)
     assert (shown.returncode, repro(folder, MENDED="1").returncode) == (1, 0)
     assert "expected" in shown.stdout and "got" in shown.stdout
+    (folder / "out/model.onnx").unlink()
+    assert repro(folder).returncode == 2
     report = (folder / "out/report.md").read_text()
     assert "y1 = Sin (x1)" in report and "not attached: DATA." in report
 
@@ -212,4 +216,4 @@ def test_a_red_row_leads_to_explain_and_then_to_reduce(folder):
     ]
     assert [len(each) for each in saved] == [1, 6]
     printed = fusewatch(*command_after("Make a bug report", printed), cwd=folder).stdout
-    assert "through SimplifiedLayerNormFusion" in printed and (folder / "reduced/repro.py").exists()
+    assert "through SimplifiedLayerNormFusion" in printed and any(folder.glob("reduced-*/repro.py"))

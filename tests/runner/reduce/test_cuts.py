@@ -91,3 +91,33 @@ def test_a_search_that_is_stopped_keeps_the_best_so_far(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         search.run(None, shrinks=True)
     assert 3 < len(search.best.steps) < 100 and sine_after_cosine(search.best)
+
+
+@pytest.mark.parametrize(
+    ("text", "private"),
+    [
+        ("<int32[4] b = {182, -77, 9, 44}, float s = {0.5}> { f = DequantizeLinear(b, s) y = Add(x, f) }", 1),
+        (
+            "<int64[1] a = {0}, int64[2] b = {2, 2}> { e = Unsqueeze(x, a) n = Shape<end = 1>(e) "
+            "s = Concat<axis = 0>(n, b) y = Reshape(e, s) }",
+            0,
+        ),
+        ("<float[0] past = {}> { y = Concat<axis = 0>(past, x) }", 0),
+        ('<string[1] word = {"1.5"}> { f = Cast<to = 1>(word) y = Add(x, f) }', 1),
+        (
+            "<bool yes = {1}> { y = If(yes) <"
+            "then_branch = a () => (float[2] c) { c = Constant<value_floats = [1.2345, 6.789]>() }, "
+            "else_branch = b () => (float[2] w) <float[2] w = {3.456, 7.891}> {}> }",
+            2,
+        ),
+        (
+            "{ o = Optional<type: type_proto = float[secret]>() h=OptionalHasElement(o) y=Where(h, x, x) }",
+            0,
+        ),
+    ],
+)
+def test_which_constants_are_private(tmp_path, text, private):
+    model, feed = parse(f"g (float[4] x) => (float[] y) {text}"), {"x": np.ones(4, "f")}
+    cut = cut_of(model, feed, tmp_path)
+    assert len(what_is_private(cut)) == private and b"secret" not in cut.model().SerializeToString()
+    np.testing.assert_array_equal(session(cut.model()).run(None, cut.feed), session(model).run(None, feed))
