@@ -137,14 +137,16 @@ def _is_constant(region: Region, tensor: int) -> bool:
 
 def _lines(region: Region, node: Node) -> list[str]:
     attributes = attributes_of(node)
-    constants = shape_of(region, [each for each in node.inputs if _is_constant(region, each)])
+    constants = " ".join(
+        f"[{shape_of(region, [each])}]" for each in node.inputs if _is_constant(region, each)
+    )
     result = shape_of(region, node.outputs)
     lines = [
         inert(node.op),
         *attributes[:ATTRIBUTES_SHOWN],
         *["…"] * (len(attributes) > ATTRIBUTES_SHOWN),
         *[f"with {constants}"] * bool(constants),
-        "  ".join(filter(None, [result and f"→ {result}", duration(node.ms) if node.ms else ""])),
+        ", ".join(filter(None, [result and f"→ {result}", duration(node.ms) if node.ms else ""])),
     ]
     return [clipped(line, MAX_LINE_CHARS) for line in (lines[0], *filter(None, lines[1:]))]
 

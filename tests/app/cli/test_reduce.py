@@ -1,8 +1,11 @@
 """`fusewatch reduce`. Most faults here are those of a transform or back end of the test's own."""
 
+import os
+import re
 import signal
 import subprocess
 import sys
+import time
 
 import numpy as np
 import onnx
@@ -22,6 +25,11 @@ def has_sine(model):
 
 def confuse(source, target):
     model = onnx.load(source)
+    # At the second small graph, it waits to be interrupted.
+    if (tally := os.environ.get("TALLY")) and len(model.graph.node) < 100:
+        with open(tally, "a") as file:
+            file.write(".")
+        time.sleep(300 * (os.path.getsize(tally) == 2))
     for node in model.graph.node:
         if node.op_type == "Sin" and not os.environ.get("MENDED"):
             node.op_type = "Cos"
@@ -183,18 +191,21 @@ def test_stored_inputs_leave_only_when_allowed(folder):
 
 @pytest.mark.integration
 def test_ctrl_c_and_the_budget_keep_the_best_so_far(folder):
-    arguments = ["reduce", bury(WAVE, folder, 400), "--variants", "fused,confused", "-o", "out"]
+    arguments = ["reduce", bury(WAVE, folder, 100), "--variants", "fused,confused", "-o", "out"]
     assert "when the budget stopped the search" in fusewatch(*arguments, "--budget", "1", cwd=folder).stdout
-    assert (len(ops(folder)), repro(folder).returncode) == (400, 1)
+    assert (len(ops(folder)), repro(folder).returncode) == (100, 1)
     assert_nothing_private(folder)
+    (tally := folder / "tally").touch()
+    variables = os.environ | {"TALLY": str(tally)}
     with subprocess.Popen(
-        [FUSEWATCH, *arguments], cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+        [FUSEWATCH, *arguments], cwd=folder, env=variables, stdout=subprocess.PIPE, text=True
     ) as running:
-        next(line for line in running.stderr if "cutting:" in line and "400 nodes" not in line)
+        while tally.stat().st_size < 2 and running.poll() is None:
+            time.sleep(0.1)
         running.send_signal(signal.SIGINT)
         printed, _ = running.communicate(timeout=120)
     assert running.returncode == 130 and "when Ctrl-C stopped the search" in printed
-    assert len(ops(folder)) < 400 and repro(folder).returncode == 1
+    assert len(ops(folder)) < 100 and repro(folder).returncode == 1
     assert_nothing_private(folder)
 
 
@@ -206,7 +217,7 @@ def test_a_red_row_leads_to_explain_and_then_to_reduce(folder):
     write_model(folder / "norm.onnxtxt", WRONGLY_FUSED)
     flags = ["--build", "onnxruntime==1.32.0", "--budget", "0.1"]
     printed = fusewatch("run", "norm.onnxtxt", *flags, cwd=folder, status=1).stdout
-    assert "+ t7 = SimplifiedLayerNormalization<epsilon=0.0001>(t1, [5])" in printed.replace("t8 =", "t7 =")
+    assert re.search(r"- t\d = Pow\(t1, .*\+ t\d = SimplifiedLayerNormalization", printed, re.DOTALL)
     printed = fusewatch(
         *command_after("Find the cause", printed), "--save-graphs", "graphs", cwd=folder
     ).stdout

@@ -19,7 +19,7 @@ def test_boxes_do_not_overlap_and_each_lies_below_those_that_it_reads():
     drawn = region(*(Node(op=f"Op{out}", inputs=inputs, outputs=[out], ms=0.1) for inputs, out in wiring))
     drawing = draw(drawn, drawn.old)
     boxes = {box.lines[0]: box for box in drawing.boxes}
-    assert boxes["Op5"].lines == ["Op5", "with 8", "→ 4×8  100 µs"] and len(drawing.arrows) == 8
+    assert boxes["Op5"].lines == ["Op5", "with [8]", "→ 4×8, 100 µs"] and len(drawing.arrows) == 8
     assert sorted(range(2, 7), key=lambda out: boxes[f"Op{out}"].xy[1]) == [2, 3, 4, 5, 6]
     for one, other in itertools.combinations(drawing.boxes, 2):
         across, down = (abs(a - b) for a, b in zip(one.xy, other.xy, strict=True))
