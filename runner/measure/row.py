@@ -29,6 +29,8 @@ from fusewatch.runner.timing.statistics import middle_rounds
 from fusewatch.runner.zoo.fetching import DownloadError, OutageError
 
 MAX_DIMS_NAMED = 6
+# Under a smaller budget, a profile that no verdict needs would take longer than the timing.
+LEAST_BUDGET_FOR_REGIONS_S = 1
 
 
 def measure_row(
@@ -115,7 +117,8 @@ def measure_sides(
     elif row.must_differ and comparison.verdict != "regressed" and have_one_source(old, new):
         comparison.unmeasured = "unchanged"
     is_notable = comparison.verdict == "regressed" or comparison.speed in ("slower", "faster", "unsure")
-    if is_paired and (is_notable or comparison.old.graph_id != comparison.new.graph_id):
+    is_rewritten = comparison.old.graph_id != comparison.new.graph_id
+    if is_paired and (is_notable or (is_rewritten and timing.rule.budget_s >= LEAST_BUDGET_FOR_REGIONS_S)):
         tell("profiling")
         _add_profiles(comparison, old, new, timing, workspace)
         comparison.regions = regions_of(comparison, old, new, workspace)

@@ -86,7 +86,7 @@ def test_a_gain_is_found_for_a_case_of_a_zoo_and_explained(tmp_path):
     assert last_slow == f"Last slow commit: git:{commits[1][:12]} Change 1"
     assert first_fast == f"First fast commit: git:{commits[2][:12]} Change 2"
     (row,) = fusewatch_json(*shlex.split(why)[1:], cwd=tmp_path)["rows"]
-    assert (row["case"], row["reasons"][-1]) == ("net", "The compiled graph changed: MatMul 20 → 80.")
+    assert row["case"] == "net" and "The compiled graph changed: MatMul 20 → 80." in row["reasons"]
 
 
 @pytest.mark.integration

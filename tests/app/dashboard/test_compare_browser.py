@@ -56,7 +56,7 @@ def test_filters_order_and_open_rows_live_in_the_address(browser, address):
         page.reload()
         cells = [row.test, *row.figures, "", str(row.compare), str(row.tolerance)]
         expect(page.locator(".line:visible > *")).to_have_text(cells)
-        expect(page.locator(".command:not(.explain)")).to_have_text(REPRODUCE)
+        expect(page.locator(".command:not(.explain, .reduce)")).to_have_text(REPRODUCE)
         page.go_back()
         expect(page.locator(".detail:visible")).to_have_count(0)
         page.go_back()
@@ -131,7 +131,7 @@ def test_the_html_report_works_from_a_file_with_no_request(browser, path, tmp_pa
         background = {"light": "rgb(247, 248, 250)", "dark": "rgb(17, 20, 24)"}[theme]
         expect(page.locator("body")).to_have_css("background-color", background)
         if scripts:
-            expect(page.locator(".command:not(.explain)")).to_be_hidden()
+            expect(page.locator(".command:not(.explain, .reduce)")).to_be_hidden()
             page.get_by_role("button", name="skip-layernorm").click()
-        expect(page.locator(".command:not(.explain)")).to_be_visible()
+        expect(page.locator(".command:not(.explain, .reduce)")).to_be_visible()
         assert seen == [file.as_uri()]
