@@ -191,7 +191,13 @@ def title_of(finding: Finding) -> str:
     else:
         what = "gives wrong results" if seen.error is None else _failure(seen)
     blamed = f", through {' and '.join(finding.sides.culprits)}" * bool(finding.sides.culprits)
-    return f"A graph of {named} {what} in {_word(finding.runtimes[1])}{blamed}"
+    # What comes before the runtime may be at fault, and the title must not blame the runtime for it.
+    variant, where = finding.sides.new.launch.variant, f"in {_word(finding.runtimes[1])}"
+    if variant.own_passes and finding.sides.culprits:
+        where = "after Fusewatch's passes"
+    elif variant.transform and not finding.sides.culprits:
+        where = "after the transform"
+    return f"A graph of {named} {what} {where}{blamed}"
 
 
 def _failure(seen: Sighting) -> str:

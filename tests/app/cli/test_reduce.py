@@ -108,6 +108,7 @@ def test_a_transforms_wrong_rewrite_comes_back_as_one_node_with_nothing_private(
     (folder / "out/model.onnx").unlink()
     assert repro(folder).returncode == 2
     report = (folder / "out/report.md").read_text()
+    assert report.startswith("# A graph of Sin gives wrong results after the transform\n")
     assert "y1 = Sin (x1)" in report and "not attached: DATA." in report
 
 
