@@ -48,7 +48,7 @@ OPS = {
     "Mul": _numeric("{0} * {1}"),
     "Div": Op("{0} / {1}", "FW_QUOTIENT({T}, {0}, {1})", cost=6),
     "Mod": Op("fmod{f}({0}, {1})", "FW_MODULO({T}, {0}, {1}, {fmod})", attributes={"fmod": 0}, cost=100),
-    "Pow": Op("pow{f}({0}, {1})", "FW_TO_INTEGER({T}, pow({0}, {1}))", cost=200),
+    "Pow": Op("fw_pow{f}({0}, {1})", "FW_TO_INTEGER({T}, pow({0}, {1}))", cost=200),
     "Neg": _numeric("-{0}"),
     "Abs": Op("fabs{f}({0})", "{0} < 0 ? -{0} : {0}"),
     "Sign": Op("{0} > 0 ? 1 : {0} < 0 ? -1 : {0} == 0 ? 0 : {0}", "({0} > 0) - ({0} < 0)"),

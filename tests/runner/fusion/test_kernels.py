@@ -96,6 +96,14 @@ def test_prelu_keeps_a_zero_whatever_the_slope():
     assert y.tolist() == [0, 0]
 
 
+def test_a_power_of_one_half_is_no_bare_square_root():
+    kernels = fused_session(
+        "g (float[n] x) => (float[n] y) <float h = {0.5}> { a = Pow(x, h) y = Reciprocal(a) }"
+    )
+    (y,) = kernels.run(None, {"x": np.tile(np.array([-np.inf, -0.0, 4, -1], "f"), 100)})
+    np.testing.assert_array_equal(y, np.tile([0, np.inf, 0.5, np.nan], 100))
+
+
 def test_no_name_reaches_the_source():
     def source_with(prefix):
         proto = parse(CHAIN)

@@ -135,6 +135,12 @@ and is then run again with `exact` set. */
         return (x > 0 ? x : 0) + (fw_log##f(sum) + (small - (sum - 1)) / sum);                   \
     }
 
+/* gcc vectorises a power of one half as a bare square root, which is wrong for minus infinity and minus zero. */
+#define POWER(T, f) \
+    INLINE T fw_pow##f(T x, T y) { return y != 0.5f ? pow##f(x, y) : x == -INFINITY ? INFINITY : sqrt##f(x + 0); }
+
+POWER(float, f)
+POWER(double, )
 ACTIVATIONS(float, f)
 ACTIVATIONS(double, )
 
