@@ -99,9 +99,8 @@ def explain_row(
     graphs_to: Path | None = None,
 ) -> Comparison:
     row, old, new, checker = measure_sides(planned, workspace, timing, tell)
-    for side in (old, new) if graphs_to else ():
-        assert graphs_to is not None
-        row.notes.append(_save_graph(side, row, graphs_to))
+    if graphs_to:
+        row.notes += [_save_graph(side, row, graphs_to) for side in (old, new)]
     find_culprits(row, checker, timing, tell)
     return row
 

@@ -134,7 +134,8 @@ class _Reduction:
 
     def finds_a_fault(self) -> bool:
         rule = rule_for(self._config, self._planned, rows=1)
-        for budget_s in (UNTIMED_BUDGET_S, min(rule.budget_s, TIMING_SHARE * self._order.budget_s)):
+        timed_budget_s = min(rule.budget_s, TIMING_SHARE * self._order.budget_s)
+        for budget_s in (UNTIMED_BUDGET_S, timed_budget_s):
             self._timing = Timing(dataclasses.replace(rule, budget_s=budget_s))
             self.row, _, _, self._checker = measure_sides(
                 self._planned, self._workspace, self._timing, self._tell
@@ -143,9 +144,7 @@ class _Reduction:
             self._is_wrong = self.row.accuracy in ("failed", "error", "known")
             self._metric = None if self._is_wrong else metric_to_explain(self.row)
             if self._is_wrong or self._metric:
-                self._timing.rule = dataclasses.replace(
-                    rule, budget_s=min(rule.budget_s, TIMING_SHARE * self._order.budget_s)
-                )
+                self._timing.rule = dataclasses.replace(rule, budget_s=timed_budget_s)
                 return True
         return False
 

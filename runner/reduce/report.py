@@ -18,6 +18,7 @@ from fusewatch.db.document.machine import platform_of
 from fusewatch.db.document.metrics import RATE, Metric
 from fusewatch.db.errors import InputError
 from fusewatch.runner.builds.build import Build
+from fusewatch.runner.fusion.pipeline import require_folder
 from fusewatch.runner.reduce.bench import Setup
 from fusewatch.runner.reduce.cuts import MAX_SHAPE_ELEMENTS, Cut, nested
 from fusewatch.runner.reduce.faults import Sides, Sighting
@@ -65,8 +66,7 @@ class Finding:
 
 def require_room(folder: Path, model: Path | None, names: Iterable[str] = _ALWAYS_WRITTEN) -> list[Path]:
     """Returns the files of an earlier report that nobody has changed. No other file may be in the way."""
-    if file := next(filter(Path.is_file, (folder, *folder.parents)), None):
-        raise InputError(f"Cannot write into {folder}: {file} is a file.")
+    require_folder(folder)
     try:
         listed = dict(json.loads((folder / MANIFEST).read_bytes()))
     except (OSError, ValueError, TypeError):
