@@ -1,7 +1,9 @@
 """The table of metrics. Measuring, storage, verdicts, pages and alerts all loop over it."""
 
 import math
+import re
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal
 
 from fusewatch.db.document.base import Record
@@ -120,6 +122,25 @@ FUSION_GAIN = Metric("fusion_gain", "gain from fusion", "×", RATE.threshold_pct
 _KNOWN = METRICS | {FUSION_GAIN.name: FUSION_GAIN}
 
 
+# A benchmark's own metric carries its unit and direction in its name, so that each reader of a stored row
+# knows them, and values in another unit never join its history.
+_CUSTOM_NAME = re.compile(r"(.+) \(([^(]*), (higher|lower)\)", re.DOTALL)
+CUSTOM_THRESHOLD_PCT = 10
+
+
+def custom_metric(label: str, unit: str, higher_is_better: bool) -> Metric:
+    unit = unit.replace("(", "[").replace(")", "]")
+    return metric_named(f"{label} ({unit}, {'higher' if higher_is_better else 'lower'})")
+
+
+def is_custom(name: str) -> bool:
+    return _CUSTOM_NAME.fullmatch(name) is not None
+
+
+@lru_cache(maxsize=4096)
 def metric_named(name: str) -> Metric:
-    """Also for a name that only a later release knows, which an upload may bring."""
+    """Also for a benchmark's own metric, and for one that only a later release knows."""
+    if found := _CUSTOM_NAME.fullmatch(name):
+        label, unit, better = found.groups()
+        return Metric(name, label, unit, CUSTOM_THRESHOLD_PCT, better == "higher", floor=1e-12)
     return _KNOWN.get(name) or Metric(name, name.replace("_", " "), "", RATE.threshold_pct)
