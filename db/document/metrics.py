@@ -125,7 +125,6 @@ _KNOWN = METRICS | {FUSION_GAIN.name: FUSION_GAIN}
 # A benchmark's own metric carries its unit and direction in its name, so that each reader of a stored row
 # knows them, and values in another unit never join its history.
 _CUSTOM_NAME = re.compile(r"(.+) \(([^(]*), (higher|lower)\)", re.DOTALL)
-CUSTOM_THRESHOLD_PCT = 10
 
 
 def custom_metric(label: str, unit: str, higher_is_better: bool) -> Metric:
@@ -142,5 +141,5 @@ def metric_named(name: str) -> Metric:
     """Also for a benchmark's own metric, and for one that only a later release knows."""
     if found := _CUSTOM_NAME.fullmatch(name):
         label, unit, better = found.groups()
-        return Metric(name, label, unit, CUSTOM_THRESHOLD_PCT, better == "higher", floor=1e-12)
+        return Metric(name, label, unit, RATE.threshold_pct, better == "higher", floor=1e-12)
     return _KNOWN.get(name) or Metric(name, name.replace("_", " "), "", RATE.threshold_pct)

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import shlex
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
@@ -57,6 +58,11 @@ def with_slashes(value: Any) -> Any:
     return value.replace("\\", "/")
 
 
+def _as_shell_line(value: Any) -> Any:
+    is_words = isinstance(value, list) and all(isinstance(word, str) for word in value)
+    return shlex.join(value) if is_words else value
+
+
 def _pair(value: Any) -> Any:
     if not isinstance(value, list | tuple) or len(value) != 2:
         raise ValueError("it should be [lowest, highest]")
@@ -85,6 +91,7 @@ OneOrMany = BeforeValidator(_listed)
 CommaList = BeforeValidator(_split_at_commas)
 AnyCase = BeforeValidator(_lowered)
 DottedKeys = BeforeValidator(_with_dotted_keys)
+ShellLine = BeforeValidator(_as_shell_line)
 Number = BeforeValidator(_not_a_switch)
 
 

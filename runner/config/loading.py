@@ -12,7 +12,13 @@ from pydantic_core import ErrorDetails
 
 from fusewatch.db.errors import InputError
 from fusewatch.runner.config.fields import WINDOWS_PATHS, suggest
-from fusewatch.runner.config.schema import Config, ModelSettings, Tolerance, VariantSettings
+from fusewatch.runner.config.schema import (
+    BenchmarkSettings,
+    Config,
+    ModelSettings,
+    Tolerance,
+    VariantSettings,
+)
 
 QUOTED_CHARS = 100
 
@@ -35,6 +41,7 @@ _HOMES: dict[type[BaseModel], str] = {
     Config: "at the top of the file, before any table",
     ModelSettings: "in a [[model]] table",
     VariantSettings: "in a [variant.NAME] table",
+    BenchmarkSettings: "in a [[benchmark]] table",
     Tolerance: "in `tolerance`",
 }
 

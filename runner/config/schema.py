@@ -20,7 +20,7 @@ from pydantic import (
 
 from fusewatch.db.document import Between
 from fusewatch.db.document.base import fingerprint
-from fusewatch.db.document.metrics import COSTS, METRICS, RATE, Metric
+from fusewatch.db.document.metrics import COSTS, METRICS, RATE, Metric, is_custom
 from fusewatch.db.errors import InputError
 from fusewatch.runner.config.fields import (
     AnyCase,
@@ -38,6 +38,7 @@ from fusewatch.runner.config.fields import (
     Range,
     RuntimeSettings,
     Seconds,
+    ShellLine,
     Table,
     suggest,
     with_slashes,
@@ -218,6 +219,31 @@ class ModelSettings(Feeding):
     known_failure: Annotated[str, Field(min_length=1)] | None = None
 
 
+class BenchmarkSettings(Table):
+    """A command that times itself."""
+
+    name: Name
+    """The first part of its rows' names."""
+    command: Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$"), ShellLine]
+    """What bash runs in this file's folder, on each side. A list of words is quoted for it."""
+    better: Annotated[Literal["higher", "lower"] | None, AnyCase] = None
+    """The direction of values whose unit does not tell it."""
+    threshold: Percent | None = None
+    """Its own threshold for the rate, and for metrics of its own."""
+    thresholds: Annotated[dict[str, CostPercent], DottedKeys] = {}
+    """Other thresholds for metrics of its own, by their names."""
+    timeout: Seconds | None = None
+    """The seconds that one run of the command may take."""
+    precision: Annotated[Precision | None, AnyCase] = None
+    """The precision whose limits its outputs get, if not that of their type."""
+    tolerance: Tolerance = Tolerance()
+    """Other limits for its outputs."""
+    known_failure: Annotated[str, Field(min_length=1)] | None = None
+    """Why its outputs are known to be out of tolerance."""
+    device: Name | None = None
+    """The accelerator that it runs on, by which history keeps machines apart."""
+
+
 class BuildSettings(Table):
     """How a commit becomes a build."""
 
@@ -228,6 +254,8 @@ class BuildSettings(Table):
 
 def metric_name(text: Any) -> str:
     """Reads a metric's name as people type it."""
+    if is_custom(str(text)):
+        return str(text)
     if (name := re.sub(r"[-\s]", "_", str(text).strip().lower())) not in METRICS:
         raise InputError(f"There is no metric {text!r}. {suggest(name, METRICS)}")
     return name
@@ -250,6 +278,8 @@ Threads = Annotated[PositiveInt | Literal["all"], AnyCase, Number]
 class Config(_CostThresholds):
     zoo: PathText | None = None
     model: Annotated[list[ModelSettings], OneOrMany, Field(max_length=MAX_CASES)] = []
+    benchmark: Annotated[list[BenchmarkSettings], OneOrMany, Field(max_length=MAX_CASES)] = []
+    """The commands that time themselves, one `[[benchmark]]` table each."""
     variants: Annotated[list[Name], OneOrMany] = ["unfused", "fused"]
     variant: dict[Name, VariantSettings] = {}
     build: BuildSettings = BuildSettings()
@@ -282,7 +312,7 @@ class Config(_CostThresholds):
 
     def gate_for(self, between: Between) -> list[str]:
         if self.gate is not None:
-            return [name for name in METRICS if name in self.gate]
+            return [name for name in METRICS if name in self.gate] + [*filter(is_custom, self.gate)]
         # One variant is meant to differ from another, and often trades one cost for another.
         return (
             [RATE.name] if between == "variants" else [name for name, each in METRICS.items() if each.gates]

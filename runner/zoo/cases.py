@@ -16,7 +16,7 @@ from fusewatch.db.document import Phase
 from fusewatch.db.errors import InputError
 from fusewatch.runner.builds.git import is_tracked
 from fusewatch.runner.config.fields import suggest
-from fusewatch.runner.config.schema import MAX_CASES, ModelSettings
+from fusewatch.runner.config.schema import MAX_CASES, BenchmarkSettings, ModelSettings
 from fusewatch.runner.zoo.exports import RECIPES
 
 MODEL_SUFFIXES = (".onnx", ".onnxtxt")
@@ -64,7 +64,23 @@ class ExportedSource:
         return f"exported:{self.name}"
 
 
-Source = FileSource | HubSource | SeededSource | ExportedSource
+@dataclass(frozen=True)
+class CommandSource:
+    settings: BenchmarkSettings
+    # Where it runs.
+    folder: Path
+    # The one result that is wanted, by the name that the command gives it.
+    result: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.settings.name
+
+    def __str__(self) -> str:
+        return self.settings.command
+
+
+Source = FileSource | HubSource | SeededSource | ExportedSource | CommandSource
 
 
 def parse_source(text: str, folder: Path) -> Source:
@@ -160,6 +176,14 @@ def cases_of(settings: ModelSettings, folder: Path, selector: tuple[str, ...]) -
     return at_sizes(cases, lists) if lists else cases
 
 
+def benchmark_case(settings: BenchmarkSettings, folder: Path) -> Case:
+    """Makes the one case that stands for all rows of a benchmark until its command has named them."""
+    shared = {key: value for key, value in settings if key in ModelSettings.model_fields}
+    as_model = ModelSettings.model_construct(source=settings.command, **shared)
+    name = composed(settings.name)
+    return Case(name, CommandSource(settings, folder.resolve()), None, as_model, (name,))
+
+
 def at_sizes(cases: list[Case], lists: Mapping[str, Sequence[int]]) -> list[Case]:
     """Returns each case at every combination of the sizes."""
     choices = {dim: list(dict.fromkeys(sizes)) for dim, sizes in lists.items()}
@@ -251,6 +275,8 @@ def relocated(case: Case, root: Path | None, checkout: Path | None) -> Case | No
         return model(path) if model(path).exists() else path
 
     case = _with_paths(case, model, data)
+    if isinstance(case.source, CommandSource):
+        return case if case.source.folder.is_dir() else None
     return None if isinstance(case.source, FileSource) and not case.source.path.exists() else case
 
 
@@ -262,6 +288,8 @@ def _counterpart(path: Path, home: Path, new_home: Path) -> Path:
 
 def _with_paths(case: Case, model: Callable[[Path], Path], data: Callable[[Path], Path]) -> Case:
     source = FileSource(model(case.source.path)) if isinstance(case.source, FileSource) else case.source
+    if isinstance(source, CommandSource):
+        source = dataclasses.replace(source, folder=model(source.folder))
     stored = {
         key: str(data(Path(path))) for key in ("inputs", "outputs") if (path := getattr(case.settings, key))
     }
