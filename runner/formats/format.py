@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Annotated, Any, Generic, TypeVar
+from typing import Annotated, Any, Generic, NamedTuple, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
@@ -36,11 +36,25 @@ class Foreign(BaseModel):
     model_config = ConfigDict(defer_build=True)
 
 
+class Stamp(NamedTuple):
+    """What a file says of when it was measured, as it spells it."""
+
+    commit: str | None = None
+    date: str | None = None
+
+
 @dataclass(frozen=True)
 class Format(Generic[Content]):
     name: str
     recognises: Callable[[Content], bool]
     read: Callable[[Content, Better | None], list[Reading]]
+    stamp: Callable[[Content], Stamp] = lambda _: Stamp()
+
+
+def text_at(content: Any, *keys: str) -> str | None:
+    for key in keys:
+        content = content.get(key) if isinstance(content, dict) else None
+    return _printable(content) if isinstance(content, str) else None
 
 
 def validated(model: type[Model], content: Any, place: str) -> Model:
@@ -55,7 +69,7 @@ def validated(model: type[Model], content: Any, place: str) -> Model:
 
 def limit_rows(rows: Sized) -> None:
     if len(rows) > MAX_ROWS:
-        raise InputError(f"it has {len(rows):,} rows, and the limit is {MAX_ROWS:,}.")
+        raise InputError(f"it has more than the limit of {MAX_ROWS:,} rows.")
 
 
 @contextmanager

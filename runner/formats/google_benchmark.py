@@ -9,7 +9,17 @@ from pydantic import ConfigDict
 
 from fusewatch.db.document.metrics import CPU_TIME, METRICS, PEAK_MEMORY
 from fusewatch.db.errors import InputError
-from fusewatch.runner.formats.format import Foreign, Format, Message, Text, limit_rows, reading_of, validated
+from fusewatch.runner.formats.format import (
+    Foreign,
+    Format,
+    Message,
+    Stamp,
+    Text,
+    limit_rows,
+    reading_of,
+    text_at,
+    validated,
+)
 from fusewatch.runner.formats.reading import Better, Reading
 from fusewatch.runner.formats.units import MAX_VALUE, main_value, named_value, unit_named
 
@@ -97,4 +107,9 @@ def _values(row: _Row, better: Better | None) -> Iterator[tuple[str, float]]:
             yield named_value(f"{label} counter" if label in METRICS else label, value, "", better)
 
 
-GOOGLE_BENCHMARK = Format("Google Benchmark's JSON (--benchmark_format=json)", _recognises, _read)
+GOOGLE_BENCHMARK = Format(
+    "Google Benchmark's JSON (--benchmark_format=json)",
+    _recognises,
+    _read,
+    lambda document: Stamp(date=text_at(document, "context", "date")),
+)

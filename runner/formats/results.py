@@ -2,17 +2,21 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from fusewatch.db.errors import InputError
 from fusewatch.runner.formats.custom import CUSTOM
-from fusewatch.runner.formats.format import MAX_CHARS, Content, Format, joined, limit_rows
+from fusewatch.runner.formats.format import MAX_CHARS, Format, Stamp, joined, limit_rows
 from fusewatch.runner.formats.google_benchmark import GOOGLE_BENCHMARK
+from fusewatch.runner.formats.migraphx_driver import MIGRAPHX_DRIVER
+from fusewatch.runner.formats.onnxruntime_perf_test import ONNXRUNTIME_PERF_TEST
+from fusewatch.runner.formats.pytest_benchmark import PYTEST_BENCHMARK
 from fusewatch.runner.formats.reading import Better, Reading
+from fusewatch.runner.formats.trtexec import TRTEXEC
 
-JSON_FORMATS: list[Format[Any]] = [GOOGLE_BENCHMARK, CUSTOM]
-LOG_FORMATS: list[Format[str]] = []
+JSON_FORMATS: list[Format[Any]] = [GOOGLE_BENCHMARK, PYTEST_BENCHMARK, CUSTOM]
+LOG_FORMATS: list[Format[str]] = [MIGRAPHX_DRIVER, TRTEXEC, ONNXRUNTIME_PERF_TEST]
 
 # Each failed attempt costs a pass over the text before it.
 MAX_BROKEN_JSON = 100
@@ -21,6 +25,11 @@ MAX_DOCUMENTS = 200_000
 _COLOUR = re.compile(r"\x1b\[[0-9;?]{0,40}[A-Za-z]")
 _JSON_START = re.compile(r'(?:\[\s*+)?\{\s*+"')
 _RESULTS_START = re.compile(r'\{\s*"(context|benchmarks|machine_info)"|\[\s*\{\s*"(name|unit|value)"')
+# What two of the tools print unless they are asked for JSON, rounded to a few digits.
+_TABLES = {
+    "Time +CPU +Iterations": "Run the benchmark with --benchmark_format=json.",
+    r"Name \(time in \w+\)": "Have pytest write a file with --benchmark-json.",
+}
 
 
 class UnknownFormatError(InputError):
@@ -36,24 +45,35 @@ def read_results(text: str, better: Better | None = None) -> list[Reading]:
 
     There is at least one reading, and no two have the same name and batch.
     """
+    return read_with_stamp(text, better)[0]
+
+
+def read_with_stamp(text: str, better: Better | None) -> tuple[list[Reading], Stamp]:
     if len(text) > MAX_CHARS:
         raise InputError(f"the results are larger than the limit of {MAX_CHARS >> 20} MiB.")
-    text = _COLOUR.sub("", text)
-    found = [each for document in _documents(text) for each in _read(JSON_FORMATS, document, better)]
-    found = found or _read(LOG_FORMATS, text, better)
-    if not found:
-        what = "no results were found in it" if text.strip() else "it is empty"
-        raise UnknownFormatError(f"{what}. These are read: {accepted_formats()}.")
-    limit_rows(found)
-    return joined(found)
+    text = _COLOUR.sub("", text).replace("\r\n", "\n")
+    parts = _recognised(JSON_FORMATS, _documents(text)) or _recognised(LOG_FORMATS, [text])
+    if not parts:
+        raise UnknownFormatError(f"{_why_unknown(text)} These are read: {accepted_formats()}.")
+    readings: list[Reading] = []
+    for known, content in parts:
+        if not (own := known.read(content, better)):
+            raise InputError(f"it is {known.name}, but lists no benchmark.")
+        readings += own
+        limit_rows(readings)
+    known, content = parts[0]
+    return joined(readings), known.stamp(content)
 
 
-def _read(formats: list[Format[Content]], content: Content, better: Better | None) -> list[Reading]:
-    if (known := next((each for each in formats if each.recognises(content)), None)) is None:
-        return []
-    if not (readings := known.read(content, better)):
-        raise InputError(f"it is {known.name}, but lists no benchmark.")
-    return readings
+def _recognised(formats: list[Format[Any]], contents: Iterable[Any]) -> list[tuple[Format[Any], Any]]:
+    found = ((next((each for each in formats if each.recognises(one)), None), one) for one in contents)
+    return [(known, content) for known, content in found if known]
+
+
+def _why_unknown(text: str) -> str:
+    if table := next((advice for heading, advice in _TABLES.items() if re.search(heading, text)), None):
+        return f"it holds a table that is meant for reading. {table}"
+    return "no results were found in it." if text.strip() else "it is empty."
 
 
 def _documents(text: str) -> Iterator[Any]:
