@@ -2,7 +2,7 @@
 
 import gzip
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 
 import httpx
@@ -111,6 +111,26 @@ def _upload_url(address: str) -> httpx.URL:
         "--upload takes the dashboard's http:// or https:// address, with no login or query in it. "
         "The token goes in FUSEWATCH_TOKEN."
     )
+
+
+def upload_imported(database: Database, run_ids: Collection[str], address: str) -> str:
+    """Sends the runs of an import, stored before or not, and says what the server made of them."""
+    server, rows = Server(address), 0
+    alerts: set[str] = set()
+    with database.reading_history() as reader:
+        dated = sorted(map(reader.find, run_ids), key=lambda run: (run.at, run.id))
+    for sent, run in enumerate(dated):
+        try:
+            receipt = server.upload(database.run(run.document.run))
+        except JobError as error:
+            raise JobError(
+                f"The upload stopped after {sent:,} of {count(len(dated), 'run')}: {error}\n"
+                "All of them are stored here, and the same command sends what the server lacks."
+            ) from None
+        rows += receipt.new_rows
+        alerts |= set(receipt.new_alerts)
+    raised = f" The server raised {count(len(alerts), 'new alert')}." if alerts else ""
+    return f"Uploaded {count(len(dated), 'run')}: {count(rows, 'new row')}.{raised}"
 
 
 def related_runs(database: Database, run: Run) -> list[str]:

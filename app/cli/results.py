@@ -36,8 +36,12 @@ def report(
     if upload is not None and against is not None:
         raise InputError("--upload sends a stored run, and what --against makes is none. Leave one out.")
     with Database(db, create=False) as database:
-        shown = database.run(run)
-        if against is not None:
+        stored = shown = database.run(run)
+        if against is None and stored.kind == "import":
+            from fusewatch.runner.history.imported import as_shown
+
+            shown = as_shown(database, stored)
+        elif against is not None:
             from fusewatch.runner.history.compare import UnlikeRunsError, compare_runs
 
             try:
@@ -49,7 +53,7 @@ def report(
 
         write_standalone(shown, html)
     print_run(shown, format)
-    upload_run(shown, db, upload)
+    upload_run(stored, db, upload)
 
 
 def serve(
@@ -113,17 +117,42 @@ def import_files(
         list[Path],
         Argument(
             metavar="FILE...",
-            help="An export, a result document, comments of MIGraphX's bot, or CSV with the columns "
-            "case, rate, commit and date.",
+            help="Results of Google Benchmark, pytest-benchmark, migraphx-driver, trtexec or "
+            "onnxruntime_perf_test, custom JSON, data.js, asv's results folder, history as CSV, "
+            "comments of MIGraphX's bot, a result document or an export.",
             show_default=False,
         ),
     ],
+    commit: Annotated[
+        str | None,
+        Option("--commit", metavar="COMMIT", help="What a tool's results are of.", show_default="the file's"),
+    ] = None,
+    date: Annotated[
+        str | None,
+        Option(
+            "--date",
+            metavar="DATE",
+            help="Their place in history, such as 2026-03-01T12:00Z.",
+            show_default="the file's",
+        ),
+    ] = None,
+    better: Annotated[
+        Literal["higher", "lower"] | None,
+        Option("--better", case_sensitive=False, help="Which way is good, where a unit does not say."),
+    ] = None,
+    suite: Annotated[
+        str | None, Option("--suite", metavar="NAME", help="Put NAME/ before the names of the benchmarks.")
+    ] = None,
+    machine: Annotated[
+        str | None,
+        Option("--machine", metavar="NAME", help="Where they ran. Each machine has its own series."),
+    ] = None,
     threshold: Annotated[
         str | None,
         Option(
             "--threshold",
             metavar="PERCENT",
-            help="The smallest diff that matters in a bot's table or a history in CSV.",
+            help="The smallest diff that matters in what is imported.",
             show_default="the configuration's, else 3",
         ),
     ] = None,
@@ -142,6 +171,7 @@ def import_files(
         bool, Option("--keep-stored", help="Leave out rows that contradict stored ones, and import the rest.")
     ] = False,
     db: options.Db = options.DEFAULT_DB,
+    upload: options.Upload = None,
 ) -> None:
     """Store results and history from files: all of them, or nothing."""
     from fusewatch.app.tables.terminal import print_text
@@ -157,10 +187,33 @@ def import_files(
     else:
         given = validate_config({"threshold": threshold}, "The command line")
     threshold_pct = given.threshold if "threshold" in given.model_fields_set else None
+    commit, date, machine, suite = (
+        _given(option, text)
+        for option, text in (
+            ("--commit", commit),
+            ("--date", date),
+            ("--machine", machine),
+            ("--suite", suite),
+        )
+    )
+    settings = Settings(threshold_pct, decimal, date_order, keep_stored, commit, date, machine, better, suite)
     with Database(db) as database:
-        tally = import_all(database, files, Settings(threshold_pct, decimal, date_order, keep_stored))
+        tally = import_all(database, files, settings)
         print_text(inert(str(tally)) + "\n")
         tell_of_new_alerts(database, None)
+        if upload is not None:
+            from fusewatch.app.upload import upload_imported
+
+            print_text(upload_imported(database, tally.runs, upload) + "\n")
+
+
+def _given(option: str, text: str | None) -> str | None:
+    from fusewatch.runner.config.fields import MAX_NAME_CHARS
+
+    # An empty one is a variable that CI did not set.
+    if text is not None and not (text.strip() and text.isprintable() and len(text) <= MAX_NAME_CHARS):
+        raise InputError(f"{option} takes 1 to {MAX_NAME_CHARS} printable characters.")
+    return text and text.strip()
 
 
 def export(

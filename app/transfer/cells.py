@@ -56,9 +56,9 @@ class Convention(Generic[T]):
         self._possible = [given] if given else list(readers)
         self._because = f"{option} {given}" if given else ""
         # For two ways of reading, the first cell on which they disagree.
-        self._disputed: dict[tuple[str, str], tuple[int, str]] = {}
+        self._disputed: dict[tuple[str, str], tuple[int | None, str]] = {}
 
-    def see(self, line: int, text: str) -> None:
+    def see(self, line: int | None, text: str) -> None:
         if len(self._possible) == 1:
             return
         values = self._values(text, self._possible)
@@ -82,7 +82,7 @@ class Convention(Generic[T]):
                     line,
                 )
 
-    def read(self, line: int, text: str) -> T:
+    def read(self, line: int | None, text: str) -> T:
         value = self._readers[self._possible[0]](text)
         if value is None:
             raise self._misfit(line, text)
@@ -91,7 +91,7 @@ class Convention(Generic[T]):
     def _values(self, text: str, ways: Iterable[str]) -> dict[str, T]:
         return {way: value for way in ways if (value := self._readers[way](text)) is not None}
 
-    def _misfit(self, line: int, text: str) -> Exception:
+    def _misfit(self, line: int | None, text: str) -> Exception:
         if not text:
             return self._source.error(f"the {self._noun} is empty.", line)
         if self._values(text, self._readers):
@@ -101,7 +101,7 @@ class Convention(Generic[T]):
         return self._source.error(f"{quoted(text)} cannot be read as a {self._expected}.", line)
 
 
-def read_name(source: Source, line: int, noun: str, text: str) -> str:
+def read_name(source: Source, line: int | None, noun: str, text: str) -> str:
     """Normalises a name's spaces and accents, or a series would split where a file was saved elsewhere."""
     name = unicodedata.normalize("NFC", " ".join(text.split()))
     if not name:
@@ -111,12 +111,12 @@ def read_name(source: Source, line: int, noun: str, text: str) -> str:
     return name
 
 
-def read_commit(source: Source, line: int, text: str) -> str:
+def read_commit(source: Source, line: int | None, text: str) -> str:
     refuse_rounded(source, line, "commit", text)
     return text.lower() if _HASH.fullmatch(text) else read_name(source, line, "commit", text)
 
 
-def refuse_rounded(source: Source, line: int, noun: str, text: str) -> None:
+def refuse_rounded(source: Source, line: int | None, noun: str, text: str) -> None:
     if _ROUNDED.fullmatch(text):
         raise source.error(
             f"the {noun} {quoted(text)} is a hash that a spreadsheet took for a number, and rounded. "
@@ -188,6 +188,14 @@ def read_batch(source: Source, line: int, text: str) -> int:
 def date_convention(source: Source, given: DateOrder | None) -> Convention[datetime]:
     readers = {order: partial(read_date, order) for order in get_args(DateOrder)}
     return Convention(source, "date", "--date-order", readers, given, f"from {FIRST_YEAR} to {LAST_YEAR}")
+
+
+def read_moment(source: Source, text: str, given: DateOrder | None) -> datetime:
+    """Reads a date that stands alone."""
+    dates = date_convention(source, given)
+    dates.see(None, text)
+    dates.settle()
+    return dates.read(None, text)
 
 
 @lru_cache(maxsize=2**16)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Annotated, Literal
 
 from pydantic import AwareDatetime, Field, TypeAdapter, ValidationError
@@ -14,7 +14,6 @@ from fusewatch.db.document import Run
 from fusewatch.db.document.alert import Alert
 from fusewatch.db.document.base import Record
 from fusewatch.db.document.edit import Edit
-from fusewatch.db.errors import InputError
 
 # Version 1 is the same without edits.
 VERSION = 2
@@ -87,6 +86,10 @@ def is_export(opening: str) -> bool:
     return bool(re.match(r'\{\s*"type":\s*"(header|run|edit|alert|end)"', opening))
 
 
+def is_document(opening: str) -> bool:
+    return bool(re.match(r'\{\s*"(schema|run)"\s*:', opening))
+
+
 def store_export(source: Source, store: Store) -> None:
     store_lines(source, _parsed_lines(source), store)
 
@@ -112,11 +115,11 @@ def store_lines(source: Source, lines: Iterable[tuple[int, Line]], store: Store)
             _store_run(source, number, line, store)
         elif isinstance(line, AlertLine):
             counted.alerts += 1
-            with _in_line(source, number):
+            with source.placing_errors(number):
                 store.tally.new_alerts += store.transaction.add_alert(line.alert)
         elif isinstance(line, EditLine):
             counted.edits += 1
-            with _in_line(source, number):
+            with source.placing_errors(number):
                 store.tally.new_edits += store.transaction.add_edit(line.edit)
         elif line != counted:
             raise source.error(
@@ -142,14 +145,6 @@ def _parsed_lines(source: Source) -> Iterator[tuple[int, Line]]:
 
 def _store_run(source: Source, number: int, line: RunLine, store: Store) -> None:
     store.add(line.run, lambda _: source.place(number), line.stored_at)
-
-
-@contextmanager
-def _in_line(source: Source, number: int) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise source.error(error, number) from error
 
 
 def store_document(source: Source, store: Store) -> None:

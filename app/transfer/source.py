@@ -4,15 +4,18 @@ import csv
 import re
 import stat
 from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import accumulate, islice
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import ValidationError
+from pydantic_core import from_json
 
 from fusewatch.app.tables.text import clipped
 from fusewatch.db.errors import InputError
+from fusewatch.runner.formats.reading import Better
 
 DecimalMark = Literal["point", "comma"]
 DateOrder = Literal["dmy", "mdy", "ymd"]
@@ -34,6 +37,12 @@ class Settings:
     decimal: DecimalMark | None = None
     date_order: DateOrder | None = None
     keep_stored: bool = False
+    # For other tools' results, and for a sheet without these columns.
+    commit: str | None = None
+    date: str | None = None
+    machine: str | None = None
+    better: Better | None = None
+    suite: str | None = None
 
 
 class Source:
@@ -55,6 +64,20 @@ class Source:
             if len(line) > longest:
                 raise self.error(f"it is longer than the limit of {longest:,} characters.", number)
             yield _UNSEEN.sub("", line) if "\x1b" in line or "\0" in line else line
+
+    def parsed(self, text: str) -> Any:
+        """Parses JSON as Python writes it, with NaN and Infinity."""
+        try:
+            return from_json(text)
+        except ValueError as error:
+            raise self.error(f"its JSON is broken or cut short: {error}.") from error
+
+    @contextmanager
+    def placing_errors(self, line: int | None = None) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            raise self.error(error, line) from error
 
     def check_size(self, limit: int, form: str) -> None:
         if self.size > limit:
@@ -101,6 +124,8 @@ class Sheet:
     separator: str
     header_line: int
     columns: list[str]
+    # As they are written, with their units.
+    headings: list[str]
 
     def rows(self, wanted: Collection[str]) -> Iterator[tuple[int, dict[str, str]]]:
         """Yields the line on which each row starts, and its cells in those columns, some perhaps empty."""
@@ -144,14 +169,15 @@ class Sheet:
         )
 
 
-def find_sheet(source: Source, required: Collection[str]) -> Sheet | None:
+def find_sheet(source: Source, required: Collection[str], least: int = 2) -> Sheet | None:
     """Finds the first header that names all the required columns, or else the one that names most."""
-    best, named = None, 1
+    best, named = None, least - 1
     for number, line in enumerate(islice(source.lines(), HEADER_WITHIN_LINES), 1):
         for separator in SEPARATORS:
-            columns = _column_names(next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
+            headings = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+            columns = _column_names(headings)
             if (count := len(set(columns).intersection(required))) > named:
-                best, named = Sheet(source, separator, number, columns), count
+                best, named = Sheet(source, separator, number, columns, headings), count
         if named == len(required):
             break
     return best
@@ -159,7 +185,7 @@ def find_sheet(source: Source, required: Collection[str]) -> Sheet | None:
 
 def _column_name(heading: str) -> str:
     """Normalises a heading: `Rate (samples/s)` is the column `rate`, and `Batch size` is `batch`."""
-    name = "_".join(heading.partition("(")[0].replace("\ufeff", "").casefold().split())
+    name = "_".join(re.split(r"[(\[]", heading)[0].replace("\ufeff", "").casefold().split())
     return "batch" if re.fullmatch("batch[-_]?size", name) else name
 
 

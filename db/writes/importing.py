@@ -15,7 +15,7 @@ from fusewatch.db.document.edit import Edit
 from fusewatch.db.queries.alerts import read_alerts, read_progress
 from fusewatch.db.queries.edits import read_edits
 from fusewatch.db.queries.runs import find_run, read_run
-from fusewatch.db.schema import comparisons, details, runs, shards
+from fusewatch.db.schema import comparisons, details, runs, series, shards
 from fusewatch.db.writes.alerts import AlertWriter, judge_again, set_progress
 from fusewatch.db.writes.edits import add_edit, rows_of_edit
 from fusewatch.db.writes.runs import RowWriter, add_run, chosen_rows, stored_rows
@@ -48,6 +48,13 @@ class Importing:
 
     def stored_rows(self, run_id: str, row_ids: Sequence[str]) -> dict[str, Comparison]:
         return stored_rows(self._connection, run_id, row_ids)
+
+    def row_count(self, run_id: str) -> int:
+        query = select(func.count()).select_from(comparisons.join(runs)).where(runs.c.run == run_id)
+        return self._connection.execute(query).scalar_one()
+
+    def stored_cases(self) -> set[str]:
+        return set(self._connection.scalars(select(series.c.case).distinct()))
 
     def remove_rows(self, run_id: str, row_ids: Sequence[str]) -> None:
         for chosen in chosen_rows(run_id, row_ids):

@@ -20,13 +20,13 @@ Content = TypeVar("Content")
 Model = TypeVar("Model", bound=BaseModel)
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     # JSON can spell half a character, which no database or terminal takes.
     return " ".join(text.encode(errors="replace").decode().replace("\0", " ").split())
 
 
-Text = Annotated[str, AfterValidator(_printable), Field(max_length=MAX_TEXT_CHARS)]
-Message = Annotated[str, AfterValidator(lambda text: _printable(text[:MAX_TEXT_CHARS]))]
+Text = Annotated[str, AfterValidator(printable), Field(max_length=MAX_TEXT_CHARS)]
+Message = Annotated[str, AfterValidator(lambda text: printable(text[:MAX_TEXT_CHARS]))]
 Batch = Annotated[int, Field(ge=1, le=10**9)]
 
 
@@ -54,7 +54,7 @@ class Format(Generic[Content]):
 def text_at(content: Any, *keys: str) -> str | None:
     for key in keys:
         content = content.get(key) if isinstance(content, dict) else None
-    return _printable(content) if isinstance(content, str) else None
+    return printable(content) if isinstance(content, str) else None
 
 
 def validated(model: type[Model], content: Any, place: str) -> Model:

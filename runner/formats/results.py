@@ -27,8 +27,8 @@ _JSON_START = re.compile(r'(?:\[\s*+)?\{\s*+"')
 _RESULTS_START = re.compile(r'\{\s*"(context|benchmarks|machine_info)"|\[\s*\{\s*"(name|unit|value)"')
 # What two of the tools print unless they are asked for JSON, rounded to a few digits.
 _TABLES = {
-    "Time +CPU +Iterations": "Run the benchmark with --benchmark_format=json.",
-    r"Name \(time in \w+\)": "Have pytest write a file with --benchmark-json.",
+    "Time +CPU +Iterations": "Give Google Benchmark --benchmark_format=json.",
+    r"Name \(time in \w+\)": "Give pytest --benchmark-json FILE.",
 }
 
 
@@ -54,7 +54,8 @@ def read_with_stamp(text: str, better: Better | None) -> tuple[list[Reading], St
     text = _COLOUR.sub("", text).replace("\r\n", "\n")
     parts = _recognised(JSON_FORMATS, _documents(text)) or _recognised(LOG_FORMATS, [text])
     if not parts:
-        raise UnknownFormatError(f"{_why_unknown(text)} These are read: {accepted_formats()}.")
+        what = "no results were found in it" if text.strip() else "it is empty"
+        raise UnknownFormatError(f"{what}. {advice_on(text)}These are read: {accepted_formats()}.")
     readings: list[Reading] = []
     for known, content in parts:
         if not (own := known.read(content, better)):
@@ -70,10 +71,9 @@ def _recognised(formats: list[Format[Any]], contents: Iterable[Any]) -> list[tup
     return [(known, content) for known, content in found if known]
 
 
-def _why_unknown(text: str) -> str:
-    if table := next((advice for heading, advice in _TABLES.items() if re.search(heading, text)), None):
-        return f"it holds a table that is meant for reading. {table}"
-    return "no results were found in it." if text.strip() else "it is empty."
+def advice_on(text: str) -> str:
+    """Says how the tool that printed the text gives results that can be read, and ends with a space."""
+    return next((f"{advice} " for heading, advice in _TABLES.items() if re.search(heading, text)), "")
 
 
 def _documents(text: str) -> Iterator[Any]:

@@ -14,13 +14,26 @@ from numpy.typing import NDArray
 from fusewatch.db.document import Comparison, Result, Run
 from fusewatch.db.document.base import fingerprint
 from fusewatch.db.document.comparison import SPEEDS
-from fusewatch.db.document.metrics import RATE
+from fusewatch.db.document.metrics import RATE, is_custom
 from fusewatch.db.document.run import HISTORY_KINDS
 from fusewatch.db.errors import InputError
 from fusewatch.db.queries.history import DatedRun
 from fusewatch.runner.history.costs import judge_costs
+from fusewatch.runner.history.drift import (
+    DEFAULT_RATE_DRIFT,
+    DEFAULT_RATIO_DRIFT,
+    LEARNT,
+    NO_DRIFT,
+    RAISED,
+    RUNS_READ,
+    RUNS_TO_LEARN_FROM,
+    Drift,
+    learnt_drift,
+)
+from fusewatch.runner.history.drift import drift_freedom as drift_freedom
 from fusewatch.runner.history.fits import Floats, median, noise_of
 from fusewatch.runner.history.frame import NO_TRACK, History, Point, points_of
+from fusewatch.runner.history.imported import INTERVALS, Surroundings, stands_alone
 from fusewatch.runner.history.stored import (
     Stored,
     blank_side,
@@ -35,8 +48,6 @@ from fusewatch.runner.timing.stopping import judge_without_interval, stored_chan
 if TYPE_CHECKING:
     from fusewatch.db import Database
 
-RUNS_READ, RUNS_TO_LEARN_FROM = 30, 8
-LEAST_DRIFT_SD = 0.005
 CASES_NAMED = 24
 # No machine's speed or model's cost changes by more than this factor, and what is derived must stay finite.
 _MOST_SCALE = 1000
@@ -46,17 +57,6 @@ class UnlikeRunsError(InputError):
     """The runs differ in their machines or threads, and `any_machine` was not given."""
 
 
-class Drift(NamedTuple):
-    """The standard deviation of the logarithm's move between two runs, and its degrees of freedom."""
-
-    sd: float
-    freedom: float = math.inf
-    why: str = ""
-
-
-# On a shared VM, until history says better. A ratio is left with the bias of each pair of processes.
-DEFAULT_RATE_DRIFT, DEFAULT_RATIO_DRIFT = Drift(0.06), Drift(0.01)
-NO_DRIFT = Drift(0)
 _BORROWED_MOVE = "The interval allows for a move of the yardstick that only another kind of machine measured."
 
 
@@ -142,14 +142,23 @@ class Comparer:
         old_variant, new_variant = variants or (None, None)
         joined = self._join(results_of(old, old_variant), results_of(new, new_variant), bool(variants))
         notes = [sides_note(new, old), *self._cautions(joined, any_machine)]
+        imported = None
+        if not variants and stands_alone(old) and stands_alone(new):
+            imported = Surroundings(self._history, new)
+            notes.append(INTERVALS)
         sides = [blank_side(run, variant) for run, variant in ((old, old_variant), (new, new_variant))]
         rows, by_ratios = [], 0
         for position, (key, (before, after)) in enumerate(joined.items()):
             row = row_between(before, after, sides, variants)
             row.id, row.position = fingerprint(*key), position
-            if before and after:
+            if before and after and imported and before.result.model_id == after.result.model_id:
+                imported.judge(row, before, after, len(joined))
+            elif before and after:
                 by_ratios += self._judge_speed(row, before, after, len(joined))
-                if with_costs and row.diff_pct is not None:
+                if is_rateless := _is_rateless(before, after):
+                    # Its other metrics have the say.
+                    row.speed, row.unmeasured = "same", None
+                if is_rateless or (with_costs and row.diff_pct is not None):
                     judge_costs(row, before, after, len(joined))
             elif _lacks_cases(*((old, new) if after else (new, old))):
                 row.speed, row.unmeasured = "skipped", "absent"
@@ -286,9 +295,7 @@ class Comparer:
         row.notes.append(_interval_note(max(drift, doubt)))
         if change.threshold_pct and change.threshold_pct > row.threshold_pct:
             row.threshold_pct = change.threshold_pct
-            row.notes.append(
-                "Chance explains the diff, and the threshold is raised to what the two runs rule out."
-            )
+            row.notes.append(RAISED)
         return bool(scaling)
 
     def _scaling(
@@ -339,14 +346,24 @@ class Comparer:
         for number in {point.track for point in points if point and (point.yardstick or not of_ratios)}:
             track = self._tracks.get(number)
             if track and len(track.runs) >= RUNS_TO_LEARN_FROM:
-                sd = math.sqrt(2) * (track.noise_of_values if of_ratios else noise_of(track.rates))
-                drifts.append(Drift(max(sd, LEAST_DRIFT_SD), drift_freedom(len(track.runs))))
+                noise = track.noise_of_values if of_ratios else noise_of(track.rates)
+                drifts.append(learnt_drift(noise, len(track.runs)))
         return max(drifts, default=None)
 
 
-def drift_freedom(runs: int) -> float:
-    """Differences between neighbours overlap, and are worth two thirds as many independent ones."""
-    return 2 * (runs - 1) / 3
+def _is_rateless(old: Stored, new: Stored) -> bool:
+    """Whether both sides are of one benchmark, which gave them some value and no time."""
+    if old.rate or new.rate or old.result.model_id != new.result.model_id:
+        return False
+    before, after = (
+        {
+            name
+            for name, change in each.row.own_metrics.items()
+            if is_custom(name) and each.value_in(change) is not None
+        }
+        for each in (old, new)
+    )
+    return bool(before & after)
 
 
 def _lacks_cases(run: Run, other: Run) -> bool:
@@ -399,7 +416,7 @@ def _interval_note(drift: Drift) -> str:
     if drift.why:
         return drift.why
     if math.isfinite(drift.freedom):
-        return "The interval allows for the variation between this case's stored runs."
+        return LEARNT
     return (
         f"The interval allows for runs that differ by {drift.sd:.0%}, "
         f"until {RUNS_TO_LEARN_FROM} runs of a case show how they do. `fusewatch compare` is sharper."

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from fusewatch.db.document import Accuracy, Comparison, Machine, OutputCheck, Result, Run, Speed
+from fusewatch.db.document.metrics import MetricChange
 from fusewatch.db.errors import InputError
 from fusewatch.runner.accuracy.verdict import judge_outputs
 from fusewatch.runner.history.commands import build_flag, build_names, command_for
@@ -27,6 +28,10 @@ class Stored(NamedTuple):
     def accuracy(self) -> Accuracy | None:
         """The row's verdict, which is about its new side."""
         return self.row.accuracy if self.result is self.row.new else None
+
+    def value_in(self, change: MetricChange) -> float | None:
+        """Its own side of one of the row's metrics."""
+        return change.new if self.result is self.row.new else change.old
 
     @property
     def anchor(self) -> tuple[str | None, ...] | None:
@@ -103,6 +108,7 @@ def row_between(
         ops_new=new.ops if new else None,
         reproduce=_reproduce(old, new) if old and new else None,
         arguments=known.row.arguments,
+        benchmark=known.row.benchmark,
         machine=known.machine,
         phase=known.row.phase,
         threads=known.row.threads,

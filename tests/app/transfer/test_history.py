@@ -119,7 +119,7 @@ def test_a_bad_row_is_named_and_no_file_is_imported(archive, row, cause):
     [
         ("", "it is empty"),
         ("Dear diary\n", "no form that can be imported"),
-        ("Title\n" * 50 + PLAIN, "commit, date named within 50 lines"),
+        ("Title\n" * 50 + PLAIN, "commit and date, named within 50 lines"),
         ("case,rate,date\na,1,2024-01-02\n", "line 1: the header lacks commit"),
         ("case,rate,Rate,commit,date\n", "two columns are named 'rate'"),
         ("case,rate,commit,date,batch\na,1,c,2024-01-02,1.5\n", "line 2: the batch '1.5'"),
