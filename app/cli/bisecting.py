@@ -71,11 +71,11 @@ def _print(run: "Run", outcome: "Outcome", faster: bool, format: options.Format)
 
 
 def _conclusion(run: "Run", outcome: "Outcome", faster: bool) -> list[str]:
-    from fusewatch.db.document.metrics import METRICS, RATE
+    from fusewatch.db.document.metrics import RATE, metric_named
     from fusewatch.runner.bisect.search import words_for
 
     ends = f"{_name(outcome.bad, titled=False)} against {_name(outcome.good, titled=False)}"
-    metric = METRICS[outcome.metric]
+    metric = metric_named(outcome.metric)
     worse, better = (
         ("slower", "faster")
         if metric is RATE

@@ -152,10 +152,14 @@ def list_zoo(
     """List the cases, without downloading any."""
     from fusewatch.app.tables.listing import print_listing
     from fusewatch.runner.prepare.client import list_cases
-    from fusewatch.runner.zoo.selection import Selection
+    from fusewatch.runner.zoo.selection import Selection, apart_from_benchmarks
 
-    cases = list_cases(Selection((), zoo, config, pattern).cases())
-    print_listing("cases", ["case", "batch", "precision", "source"], [*map(asdict, cases)], format)
+    models, benchmarks = apart_from_benchmarks(Selection((), zoo, config, pattern).cases())
+    columns = ["case", "batch", "precision", "source"]
+    commands = [
+        dict.fromkeys(columns) | {"case": each.name, "source": str(each.source)} for each in benchmarks
+    ]
+    print_listing("cases", columns, [*map(asdict, list_cases(models)), *commands], format)
 
 
 @zoo_app.command()
@@ -164,9 +168,9 @@ def fetch(
 ) -> None:
     """Download, export and convert the models, so that the zoo then runs offline."""
     from fusewatch.runner.prepare.client import fetch_cases
-    from fusewatch.runner.zoo.selection import Selection
+    from fusewatch.runner.zoo.selection import Selection, apart_from_benchmarks
 
-    fetch_cases(Selection((), zoo, config, pattern).cases())
+    fetch_cases(apart_from_benchmarks(Selection((), zoo, config, pattern).cases())[0])
 
 
 @cache_app.command("list")

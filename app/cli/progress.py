@@ -53,6 +53,7 @@ class TerminalProgress(Progress):
 
     def run_started(self, run_id: str, rows: int) -> None:
         self.run_id, self._rows, self._started = run_id, rows, time.monotonic()
+        self._places: set[int] = set()
         self.done = 0
         for earlier in self._bar.task_ids:
             self._bar.remove_task(earlier)
@@ -73,6 +74,11 @@ class TerminalProgress(Progress):
         self._bar.update(self._task, description=step, place=place, completed=self.done, refresh=True)
 
     def row_finished(self, row: Comparison) -> None:
+        # A benchmark is planned as one row, and names the others itself.
+        if row.benchmark and row.position in self._places:
+            self._rows += 1
+            self._bar.update(self._task, total=self._rows)
+        self._places.add(row.position)
         self.done += 1
         self._announced_at = -math.inf
         usual = row.between == "builds" and row.new.variant == "fused"

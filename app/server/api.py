@@ -23,9 +23,9 @@ from fusewatch.app.webhook import announce
 from fusewatch.db import Database
 from fusewatch.db.document import Run
 from fusewatch.db.document.alert import AlertState, Triage
-from fusewatch.db.document.metrics import COSTS, METRICS
+from fusewatch.db.document.metrics import Metric
 from fusewatch.db.errors import InputError, JobError
-from fusewatch.db.queries.history import SIDES, Series, Span
+from fusewatch.db.queries.history import SIDES, Series, Span, metrics_in
 from fusewatch.runner.history.alerts import update_alerts
 from fusewatch.runner.history.compare import UnlikeRunsError, compare_runs
 
@@ -123,11 +123,12 @@ def reading_routes(database: Database) -> Blueprint:
             if (found := known.get(series_id)) is None:
                 raise NotFound(f"No series has the id {series_id!r}.")
             span = Span(found, until=window.before, last=window.limit)
-            points = reader.points(spans=[span], metrics=METRICS.values()).to_dict("records")
+            frame = reader.points(spans=[span], metrics=None)
+            points, costs = frame.to_dict("records"), metrics_in(frame)[1:]
             first_at = points[0]["run"].at if points else None
             goes_on = first_at and not reader.points(spans=[Span(found, until=first_at, last=1)]).empty
         return _series(found) | {
-            "points": [_point(point, reader.repairs.excluded) for point in points],
+            "points": [_point(point, costs, reader.repairs.excluded) for point in points],
             "next_before": _time(first_at) if first_at and goes_on else None,
         }
 
@@ -168,14 +169,14 @@ def _series(series: Series) -> Json:
     }
 
 
-def _point(point: dict[Any, Any], excluded: Collection[str]) -> Json:
+def _point(point: dict[Any, Any], costs: list[Metric], excluded: Collection[str]) -> Json:
     run, build = point["run"].document, point["build"]
     numbers = {
         "threshold_pct": point["rate_threshold_pct"],
         **{f"rate_{side}": point[f"rate_{side}"] for side in SIDES},
         **{
             f"{each.result_key or each.name}_{side}": point[f"{each.name}_{side}"]
-            for each in COSTS
+            for each in costs
             for side in SIDES
         },
         "low_pct": point["rate_low_pct"],

@@ -12,7 +12,7 @@ from fusewatch.app.tables.report import COSTS_TITLE, FIGURE_COLUMNS, Finding, Re
 from fusewatch.app.tables.terminal import print_document, print_text, render_terminal
 from fusewatch.app.tables.text import UNKNOWN, capitalised, cell, code_block, log_tail, one_line, prose
 from fusewatch.db.document import Comparison, Run
-from fusewatch.db.document.metrics import COSTS, TAIL_LATENCY, Metric
+from fusewatch.db.document.metrics import COSTS, RATE, TAIL_LATENCY, Metric
 
 RATES_HEAD = (
     f"| Test | {' | '.join(FIGURE_COLUMNS)} | Compare |\n| :-- |{' --: |' * len(FIGURE_COLUMNS)} :-- |"
@@ -69,12 +69,13 @@ def _table(table: Table) -> list[str]:
 
 
 def rates_line(name: str, row: Row) -> str:
-    return f"| {' | '.join([cell(name), *row.figures, str(row.compare)])} |"
+    figures = row.figures if row.comparison.main_metric == RATE.name else map(cell, row.figures)
+    return f"| {' | '.join([cell(name), *figures, str(row.compare)])} |"
 
 
 def metrics_line(name: str, row: Comparison) -> str | None:
     """Returns the row's line in the table of metrics, if it has more of them than its sides' results hold."""
-    if not row.own_metrics:
+    if not any(metric.name in row.own_metrics for metric in COSTS):
         return None
     metrics, changed = row.metrics, row.changed_costs
     cells = [_old_to_new(TAIL_LATENCY, row.old.p50_ms, row.new.p50_ms)]

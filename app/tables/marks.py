@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 from fusewatch.app.tables.text import inert
 from fusewatch.db.document import Accuracy, Comparison, Doubt, Speed, Verdict
 from fusewatch.db.document.comparison import NO_BUILD
-from fusewatch.db.document.metrics import metric_named
+from fusewatch.db.document.metrics import RATE, metric_named
 
 Tone = Literal["good", "gain", "doubt", "bad", "plain"]
 
@@ -68,6 +68,8 @@ def speed_status(row: Comparison) -> Status:
     if row.speed == "skipped" and row.old.build == NO_BUILD:
         # Nothing failed: there was never an old side.
         return SPEED["skipped"]._replace(mark=ACCURACY["skipped"].mark)
+    if row.main_metric != RATE.name and row.own_metrics[row.main_metric].verdict == "better":
+        return SPEED["faster"]._replace(word="better")
     if row.speed == "slower" and row.accepted:
         return ACCEPTED
     return UNGATED if row.speed == "slower" and "rate" not in row.gate else SPEED[row.speed]

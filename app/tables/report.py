@@ -18,7 +18,7 @@ from fusewatch.app.tables.regions import region_lines, top_region
 from fusewatch.app.tables.sentences import tolerance_sentence
 from fusewatch.db.document import Comparison, Run
 from fusewatch.db.document.comparison import is_failure
-from fusewatch.db.document.metrics import TAIL_LATENCY
+from fusewatch.db.document.metrics import RATE, TAIL_LATENCY, metric_named
 from fusewatch.runner.history.commands import next_commands
 
 FIGURE_COLUMNS = ("Batch", "Rate new", "Rate old", "Diff", "95% interval")
@@ -189,16 +189,29 @@ def _row(row: Comparison, test: str, name_is_shared: bool, pair: str) -> Row:
         test=test,
         label=f"{test} at batch {row.batch}" if name_is_shared and row.batch is not None else test,
         pair=pair,
-        figures=(
-            text.UNKNOWN if row.batch is None else str(row.batch),
-            text.rate(row.rate_new),
-            text.rate(row.rate_old),
-            text.diff(row.diff_pct),
-            text.interval(row.low_pct, row.high_pct, row.threshold_pct),
-        ),
+        figures=(text.UNKNOWN if row.batch is None else str(row.batch), *_figures(row)),
         compare=compare_status(row),
         tolerance=tolerance_status(row),
     )
+
+
+def _figures(row: Comparison) -> list[str]:
+    """A row whose values are no speed shows them with their unit, where the others have their rates."""
+    if row.main_metric == RATE.name:
+        values = [text.rate(row.rate_new), text.rate(row.rate_old)]
+        return [*values, text.diff(row.diff_pct), text.interval(row.low_pct, row.high_pct, row.threshold_pct)]
+    metric, change = metric_named(row.main_metric), row.own_metrics[row.main_metric]
+    values = [
+        text.UNKNOWN if value is None else text.inert(f"{metric.spell(value)} {metric.unit}".strip())
+        for value in (change.new, change.old)
+    ]
+    if (change.old or 0) < metric.floor:
+        return [*values, text.UNKNOWN, text.UNKNOWN]
+    return [
+        *values,
+        text.diff(change.diff_pct),
+        text.interval(change.low_pct, change.high_pct, change.threshold_pct),
+    ]
 
 
 def _open_costs(row: Comparison) -> list[str]:
@@ -225,7 +238,7 @@ def _finding(label: str, row: Comparison, run: Run) -> Finding:
     if row.accepted and row.is_worse:
         what = "slowdown" if row.speed == "slower" else "cost"
         reasons.append(f"A maintainer has accepted this {what}, for this commit only.")
-    if row.speed == "unsure" or _open_costs(row):
+    if row.speed == "unsure" or any(row.metrics[name].new is not None for name in _open_costs(row)):
         reasons.append(
             "The budget ran out before the row was settled. A larger --budget narrows its interval."
             if run.paired

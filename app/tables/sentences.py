@@ -18,7 +18,7 @@ from fusewatch.app.tables.marks import (
 )
 from fusewatch.db.document import Accuracy, Comparison, Loss, OutputCheck, Result, Run
 from fusewatch.db.document.comparison import NO_BUILD, TIMED
-from fusewatch.db.document.metrics import TAIL_LATENCY, MetricChange, metric_named
+from fusewatch.db.document.metrics import RATE, TAIL_LATENCY, MetricChange, metric_named
 from fusewatch.runner.reasons import duration
 
 NAMES_SHOWN = 8
@@ -26,6 +26,7 @@ CASES_NAMED = 2
 _PLAIN_NAME = re.compile(r"[\w.-]{1,40}", re.ASCII)
 
 OUTPUTS_NAMED = 3
+NO_RATE = "with no rate"
 
 _MEANING: dict[Accuracy, str] = {
     "passed": "within tolerance",
@@ -138,8 +139,10 @@ def units(rows: list[Comparison]) -> str:
 
 def cost_change(name: str, change: MetricChange) -> str:
     metric = metric_named(name)
+    if change.new is None:
+        return f"{text.one_line(metric.label)} is no longer reported"
     old, new = (metric.spell(value or 0) for value in (change.old, change.new))
-    sentence = f"{text.one_line(metric.label)} went from {old} to {new} {text.inert(change.unit)}"
+    sentence = f"{text.one_line(metric.label)} went from {old} to {new} {text.inert(change.unit)}".rstrip()
     # A percentage of next to nothing says nothing.
     if change.diff_pct is None or (change.old or 0) < metric.floor:
         return sentence
@@ -170,13 +173,14 @@ def untimed(rows: list[Comparison]) -> list[str]:
 def counts(rows: list[Comparison]) -> list[str]:
     if not rows:
         return []
-    speeds = Counter(speed_status(row).word for row in rows)
+    speeds = Counter(speed_status(row).word if row.main_metric == RATE.name else NO_RATE for row in rows)
     words = [
         SPEED["slower"].word,
         ACCEPTED.word,
         UNGATED.word,
         *(word for word in SPEED if word != "slower"),
         NOT_MEASURED.word,
+        NO_RATE,
     ]
     accuracies = Counter(row.accuracy for row in rows)
     return [
@@ -229,14 +233,17 @@ def verdict_reason(run: Run) -> str:
         parts.append(f"{flagged.total():,} of {text.count(len(run.rows), 'row')} flagged ({words})")
     if not run.complete:
         parts.append("the run is incomplete")
-    return ", and ".join(parts) or ("no row is flagged" if run.rows else "the run has no rows")
+    reason = ", and ".join(parts) or ("no row is flagged" if run.rows else "the run has no rows")
+    if speed_only := sum(row.is_speed_only for row in run.rows):
+        return f"{reason}; only speed was judged in {speed_only:,} of {text.count(len(run.rows), 'row')}"
+    return reason
 
 
 def tolerance_sentence(row: Comparison) -> str:
     checks = row.outputs_old if row.accuracy == "fixed" else row.outputs
     missed = [check for check in checks if not check.passed]
     message = text.one_line(row.message or row.new.failure or row.old.failure or "")
-    if message and row.accuracy == "error":
+    if message and (row.accuracy == "error" or row.is_speed_only):
         return message
     parts = ["out of tolerance on both sides" if row.doubt == "wrong" else _MEANING[row.accuracy]]
     if row.accuracy == "passed" and len(row.checks) > 1:

@@ -9,7 +9,15 @@ from pydantic import Field, PositiveFloat, computed_field, model_validator
 from fusewatch.db.document import upgrades
 from fusewatch.db.document.base import Items, Record
 from fusewatch.db.document.machine import Machine
-from fusewatch.db.document.metrics import COSTS, RATE, Metric, MetricChange, MetricVerdict, metric_named
+from fusewatch.db.document.metrics import (
+    COSTS,
+    RATE,
+    Metric,
+    MetricChange,
+    MetricVerdict,
+    is_custom,
+    metric_named,
+)
 from fusewatch.db.document.regions import Declined, Region
 
 Speed = Literal["slower", "faster", "same", "unsure", "error", "added", "removed", "skipped"]
@@ -33,6 +41,8 @@ NO_BUILD = "none"
 UNFUSED = "unfused"
 # The check on the inputs that are timed, which every row has.
 TIMED = "the timed inputs"
+# How the id of a benchmark's rows' model begins.
+BENCHMARK_ID = "benchmark:"
 # Among the times by op, the part of a call that no op accounts for.
 BETWEEN_OPS = "(between ops)"
 
@@ -226,6 +236,8 @@ class Comparison(Record):
     regions: Items[Region] = Field(default_factory=list)
     # What Fusewatch's own passes left unfused on the new side.
     declined: Items[Declined] = Field(default_factory=list)
+    # The case of the [[benchmark]] whose command gave the row, beside any others.
+    benchmark: str | None = None
     # Those of `metrics` that do not follow from the other keys.
     own_metrics: dict[str, MetricChange] = Field(
         default_factory=dict, validation_alias="metrics", exclude=True
@@ -276,11 +288,19 @@ class Comparison(Record):
         return [
             name
             for name, change in (self.own_metrics.items() if self._gates_costs else ())
-            if name in self.gate and change.verdict == "unsure" and change.high_pct and change.high_pct > 0
-            if self._matters(
-                name, change, metric_named(name).floored(change.old or 0) * (1 + change.high_pct / 100)
-            )
+            if name in self.gate and change.verdict == "unsure" and self._may_be_worse(name, change)
         ]
+
+    @property
+    def is_speed_only(self) -> bool:
+        """Whether it was timed by a command that gives no outputs to check."""
+        return bool(self.benchmark) and self.accuracy == "skipped" and not (self.doubt or self.unmeasured)
+
+    @property
+    def main_metric(self) -> str:
+        """The rate, unless another tool gave the row only values that are no speed."""
+        has_rate = self.rate_old or self.rate_new or self.identical
+        return RATE.name if has_rate else next(filter(is_custom, self.own_metrics), RATE.name)
 
     @property
     def is_worse(self) -> bool:
@@ -290,6 +310,16 @@ class Comparison(Record):
     @property
     def _gates_costs(self) -> bool:
         return self.gate != [RATE.name]
+
+    def _may_be_worse(self, name: str, change: MetricChange) -> bool:
+        if self.benchmark and change.new is None:
+            # The command has stopped reporting it.
+            return not (self.unmeasured or change.old is None)
+        metric = metric_named(name)
+        end = change.low_pct if metric.higher_is_better else change.high_pct
+        if not (end and metric.is_worse(end)):
+            return False
+        return self._matters(name, change, metric.floored(change.old or 0) * (1 + end / 100))
 
     def _stands_out(self, name: str, change: MetricChange) -> bool:
         if name == RATE.name or change.verdict not in ("worse", "better"):
@@ -317,6 +347,7 @@ class Comparison(Record):
             for name, change in metrics.items()
             if name != RATE.name
             if (change.threshold_pct is not None and not self.costs)
+            or is_custom(name)
             or change != self._implied_cost(metric_named(name))
         }
 

@@ -16,7 +16,7 @@ from sqlalchemy import ColumnElement, Connection, Select, bindparam, func, liter
 from fusewatch.db.columns import Moment, from_json, in_batches
 from fusewatch.db.document import Comparison, Run
 from fusewatch.db.document.alert import Alert
-from fusewatch.db.document.metrics import RATE, Metric
+from fusewatch.db.document.metrics import METRICS, RATE, Metric, is_custom, metric_named
 from fusewatch.db.document.run import HISTORY_KINDS
 from fusewatch.db.queries.alerts import read_alerts, read_progress
 from fusewatch.db.queries.edits import read_repairs
@@ -172,14 +172,14 @@ class HistoryReader:
         of_runs: Collection[DatedRun] = (),
         variants: Collection[str] | None = None,
         spans: Iterable[Span] = (),
-        metrics: Collection[Metric] = (RATE,),
+        metrics: Collection[Metric] | None = (RATE,),
     ) -> pd.DataFrame:
         """A line for each row that the runs have in these variants, or that lies in a span, in order of time.
 
         Runs, series and builds are objects. Each metric has the columns NAME_old, NAME_new, NAME_low_pct,
-        NAME_high_pct and NAME_threshold_pct.
+        NAME_high_pct and NAME_threshold_pct. Without `metrics`, those are ours and any of the rows' own.
         """
-        costs = [metric.name for metric in metrics if metric is not RATE]
+        costs = [metric.name for metric in metrics or METRICS.values() if metric is not RATE]
         parts, rows = list(self._of_runs(of_runs, variants, bool(costs))), list[Sequence[Any]]()
         for span in spans:
             bounds = {"since": span.since or _EARLIEST, "until": span.until or _LATEST}
@@ -187,7 +187,7 @@ class HistoryReader:
             rows += self._finished(
                 query, series=span.series.id, count=span.last or span.first or 2**30, **bounds
             )
-        return self._frame([*parts, _as_columns(rows, bool(costs))], costs)
+        return self._frame([*parts, _as_columns(rows, bool(costs))], costs, with_custom=metrics is None)
 
     def whole_rows(self, ids: Sequence[int]) -> dict[int, Comparison]:
         return {
@@ -334,7 +334,7 @@ class HistoryReader:
                     columns = self._kept.add(key, _as_columns(self._finished(query, run=run_id), with_costs))
                 yield columns
 
-    def _frame(self, parts: Sequence[Columns], costs: Sequence[str]) -> pd.DataFrame:
+    def _frame(self, parts: Sequence[Columns], costs: Sequence[str], with_custom: bool) -> pd.DataFrame:
         columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         found = sorted(self._dated(pd.unique(columns["run"]).tolist()), key=lambda run: (run.at, run.id))
         places = _looked_up(columns["run"], {run.id: place for place, run in enumerate(found)}, int)
@@ -350,7 +350,7 @@ class HistoryReader:
         }
         for name, known in (objects | {"build": self._builds, "old_build": self._builds}).items():
             columns[name] = _looked_up(columns[name], known, object)
-        unpacked = _unpacked(columns.pop("metrics").tolist(), costs) if costs else {}
+        unpacked = _unpacked(columns.pop("metrics").tolist(), costs, with_custom) if costs else {}
         frame = {name: pd.Series(each, dtype=each.dtype, copy=False) for name, each in columns.items()}
         return pd.DataFrame(frame | unpacked, copy=False)
 
@@ -369,6 +369,13 @@ class HistoryReader:
         for some in in_batches(list(build_ids.difference(self._builds))):
             for row in self._connection.execute(select(builds).where(builds.c.id.in_(some))):
                 self._builds[row.id] = Build(row.fingerprint, row.runtime, row.commit)
+
+
+def metrics_in(frame: pd.DataFrame) -> list[Metric]:
+    """The metrics that a frame of points has columns for."""
+    return [
+        metric_named(name.removesuffix("_low_pct")) for name in frame.columns if name.endswith("_low_pct")
+    ]
 
 
 def _select_points(with_costs: bool) -> Select[Any]:
@@ -401,11 +408,13 @@ def _looked_up(ids: NDArray[Any], known: Mapping[int, object], dtype: type) -> N
     return np.fromiter((known[each] for each in distinct.tolist()), dtype, len(distinct))[codes]
 
 
-def _unpacked(packed: Sequence[str | None], names: Sequence[str]) -> dict[str, "pd.Series[float]"]:
+def _unpacked(
+    packed: Sequence[str | None], names: Sequence[str], with_custom: bool
+) -> dict[str, "pd.Series[float]"]:
     # As one text, which is parsed several times quicker than many.
     parsed = pydantic_core.from_json(f"[{','.join(each or '{}' for each in packed)}]")
     columns: dict[str, pd.Series[float]] = {}
-    for name in names:
+    for name in [*names, *(sorted(filter(is_custom, set().union(*parsed))) if with_custom else ())]:
         values = np.full((len(METRIC_KEYS), len(parsed)), math.nan)
         if places := [at for at, each in enumerate(parsed) if name in each]:
             padded = [[*(own := parsed[at][name]), *_UNKNOWN[len(own) :]] for at in places]

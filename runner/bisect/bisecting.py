@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 
 from fusewatch.db.document import Comparison, Run
-from fusewatch.db.document.metrics import METRICS, RATE, Metric, MetricChange
+from fusewatch.db.document.metrics import RATE, Metric, MetricChange, metric_named
 from fusewatch.db.errors import InputError, JobError
 from fusewatch.runner.bisect.candidates import commits_between, merged_branch, releases_between
 from fusewatch.runner.bisect.search import (
@@ -25,7 +25,7 @@ from fusewatch.runner.bisect.search import (
 from fusewatch.runner.builds.names import Commit, Packages, parse_build_name
 from fusewatch.runner.config.schema import find_variant, metric_name
 from fusewatch.runner.measure.execution import Executor
-from fusewatch.runner.measure.plan import Plan, Request
+from fusewatch.runner.measure.plan import Plan, Request, narrowed_to
 from fusewatch.runner.measure.planners import plan_comparison, sized_rows
 from fusewatch.runner.zoo.cases import Case
 
@@ -82,7 +82,7 @@ class _Bisect:
         log.info("Comparing the ends. Builds between them: %d.", len(self.line) - 2)
         run, bad_end = self._compare_ends()
         symptoms = symptoms_of(bad_end, self.faster, self._metric)
-        metric = self._metric or (METRICS[bad_end.worse_costs[0]] if symptoms[:1] == ["cost"] else RATE)
+        metric = self._metric or (metric_named(bad_end.worse_costs[0]) if symptoms[:1] == ["cost"] else RATE)
         outcome = Outcome(
             over="commits" if good.commit else "releases",
             good=good,
@@ -109,11 +109,12 @@ class _Bisect:
         if len(self.line) > 2:
             log.info("Comparing %s with %s.", new.build, old.build)
             with ExitStack() as builds:
-                run = self.executor.execute(self._plan(builds, old, new, self._budget, bad_end.id))
+                run = self.executor.execute(self._plan(builds, old, new, self._budget, bad_end))
         outcome.confirmed = any(symptom in symptoms_of(row, self.faster, self._metric) for row in run.rows)
         # `explain` looks for what harms its new side, and with a gain that is the earlier build.
         well, ill = (new, old) if self.faster else (old, new)
-        outcome.explain = self._command("explain", "--old", well.build, "--new", ill.build)
+        if not bad_end.benchmark:
+            outcome.explain = self._command("explain", "--old", well.build, "--new", ill.build)
         if new.commit and not outcome.undecided and (branch := merged_branch(new.commit)):
             ends = ["--good", branch[0], "--bad", branch[1], *(["--faster"] if self.faster else [])]
             outcome.bisect_branch = self._command("bisect", *ends)
@@ -129,6 +130,8 @@ class _Bisect:
             if row.speed in ("added", "removed"):
                 end = "good" if row.speed == "added" else "bad"
                 raise InputError(f"The {end} end has no model {row.case}. Choose ends that both have it.")
+            if row.benchmark and row.unmeasured == "unchanged":
+                raise InputError(row.notes[0])
             if row.speed == "skipped":
                 cause = row.old.failure or row.message
                 raise InputError(f"{row.case} does not run at the good end, {row.old.build}: {cause}")
@@ -146,7 +149,7 @@ class _Bisect:
         for factor in BUDGET_FACTORS:
             with ExitStack() as builds:
                 try:
-                    plan = self._plan(builds, self.line[0], candidate, factor * budget, bad_end.id)
+                    plan = self._plan(builds, self.line[0], candidate, factor * budget, bad_end)
                 except (InputError, JobError) as error:
                     step.message = str(error)
                     return step
@@ -161,25 +164,27 @@ class _Bisect:
         return step
 
     def _plan(
-        self, builds: ExitStack, old: Candidate, new: Candidate, budget: float, row_id: str | None = None
+        self,
+        builds: ExitStack,
+        old: Candidate,
+        new: Candidate,
+        budget: float,
+        followed: Comparison | None = None,
     ) -> Plan:
         """Plans the comparison of two builds, which stay open as long as `builds` does."""
         planning = plan_comparison(self.request, old.build, new.build, self.variant, "current")
         plan = builds.enter_context(planning)
+        rows = sized_rows(plan.rows, plan.dims, self.executor.preparer, plan.config.threads)
         return dataclasses.replace(
             plan,
             kind="bisect",
-            rows=[
-                row
-                for row in sized_rows(plan.rows, plan.dims, self.executor.preparer, plan.config.threads)
-                if row_id in (None, row.id)
-            ],
+            rows=narrowed_to(rows, [followed]) if followed else rows,
             config=plan.config.model_copy(update={"budget": budget}),
         )
 
     @property
     def _metric(self) -> Metric | None:
-        return METRICS[metric_name(self.request.metric)] if self.request.metric else None
+        return metric_named(metric_name(self.request.metric)) if self.request.metric else None
 
     @property
     def _budget(self) -> float:

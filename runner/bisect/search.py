@@ -7,7 +7,7 @@ from typing import Literal, get_args
 
 from fusewatch.db.document import Comparison
 from fusewatch.db.document.base import Record
-from fusewatch.db.document.metrics import METRICS, RATE, Metric, MetricChange
+from fusewatch.db.document.metrics import RATE, Metric, MetricChange, metric_named
 
 Mark = Literal["good", "bad", "skipped"]
 
@@ -104,7 +104,7 @@ def mark_of(
         return "skipped"
     if symptom != "accuracy":
         changes = [each.metrics.get(metric, MetricChange()) for each in (bad_end, *rows)]
-        return _mark_by_metric(METRICS[metric], changes[0], changes[1:])
+        return _mark_by_metric(metric_named(metric), changes[0], changes[1:])
     if row.accuracy in ("unstable", "skipped"):
         return "skipped"
     return "bad" if row.accuracy in ("failed", "changed") else "good"

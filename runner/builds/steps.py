@@ -2,18 +2,17 @@
 
 import os
 import re
-import signal
-import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
 from fusewatch.db.errors import JobError
 from fusewatch.runner.builds.git import REPOSITORY_VARIABLE
 from fusewatch.runner.builds.indexes import index_variables
-from fusewatch.runner.processes.child import kill_when_closed, without_secrets
+from fusewatch.runner.processes.child import without_secrets
+from fusewatch.runner.processes.commands import run_to_the_end
 from fusewatch.runner.processes.redaction import redacted_tail, secrets_in
 
 # Python reads an empty variable as one that is not set.
@@ -70,41 +69,15 @@ def run_step(
     folder: Path | None = None,
 ) -> None:
     """Runs a command. Whatever it starts ends with it, and with this process however that ends."""
-    with ExitStack() as stack:
-        log = stack.enter_context(tempfile.TemporaryFile())
-        far_lifeline, lifeline = os.pipe()
-        stack.callback(os.close, lifeline)
-        stack.callback(os.close, far_lifeline)
+    with tempfile.TemporaryFile() as log:
         try:
-            process = subprocess.Popen(
-                command,
-                cwd=folder,
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=subprocess.STDOUT,
-                pass_fds=(far_lifeline,),
-                start_new_session=True,
-                # In the child, or a signal that ends us just after its start would leave it running.
-                preexec_fn=lambda: kill_when_closed(far_lifeline, os.getpid()),
-            )
+            ending = run_to_the_end(command, environment, folder, (log, log), timeout)
         except OSError as error:
             raise JobError(f"{what} could not start: {error}") from error
-        stack.callback(_kill_group, process)
-        try:
-            status = process.wait(timeout)
-        except subprocess.TimeoutExpired:
-            cause = f"{what} ran into its `timeout` of {timeout:g} s"
-            raise StepError(cause, _end_of(log, environment)) from None
-        if status:
-            ending = f"ended with status {status}" if status > 0 else f"was killed by signal {-status}"
-            raise StepError(f"{what} {ending}", _end_of(log, environment))
-
-
-def _kill_group(process: subprocess.Popen[bytes]) -> None:
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(process.pid, signal.SIGKILL)
-    process.wait()
+        if ending.status is None:
+            raise StepError(f"{what} ran into its `timeout` of {timeout:g} s", _end_of(log, environment))
+        if ending.status:
+            raise StepError(f"{what} {ending.fault}", _end_of(log, environment))
 
 
 def _end_of(log: IO[bytes], environment: Mapping[str, str]) -> str:

@@ -31,7 +31,7 @@ from fusewatch.runner.measure.plan import Plan, Side
 from fusewatch.runner.measure.shards import CaseRows
 from fusewatch.runner.prepare.client import Preparer
 from fusewatch.runner.processes.child import ChildError
-from fusewatch.runner.zoo.cases import FileSource
+from fusewatch.runner.zoo.cases import CommandSource, FileSource
 
 CHUNK_BYTES = 4 << 20
 # A process whose message gets no answer for this long ends, and so frees the machine.
@@ -93,6 +93,12 @@ class Sender:
                 raise InputError(
                     f"variant.{variant.name} cannot run on a cluster, whose workers lack {files[0]}. "
                     "Name a module that the build installs, or a commit that has a set-up command."
+                )
+        for side in sides:
+            if side.case and isinstance(side.case.source, CommandSource) and not _is_built_with(side):
+                raise InputError(
+                    f"The benchmark {side.case.name} cannot run on a cluster with {side.build.name}, "
+                    "since no worker has its folder. Name a commit that has a set-up command, or use --shard."
                 )
         builds = {repr(side.build): side.build for side in sides}
         return [self.portable(build, plan.config) for build in builds.values()]
@@ -158,6 +164,14 @@ class Sender:
         return {location: file for location, file in files.items() if any(map(file.is_relative_to, homes))}
 
 
+def _is_built_with(side: Side) -> bool:
+    """Says whether a benchmark runs in the checkout that a worker makes when it builds the side."""
+    source, checkout = side.case and side.case.source, side.build.built_in
+    return (
+        isinstance(source, CommandSource) and checkout is not None and source.folder.is_relative_to(checkout)
+    )
+
+
 def _digest(file: Path) -> str:
     with file.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
@@ -196,6 +210,10 @@ class Job:
             source = (
                 FileSource(paths[case.source.path]) if isinstance(case.source, FileSource) else case.source
             )
+            if isinstance(source, CommandSource) and side.build.built_in and build.built_in:
+                source = replace(
+                    source, folder=build.built_in / source.folder.relative_to(side.build.built_in)
+                )
             stored = {"inputs": case.settings.inputs, "outputs": case.settings.outputs}
             settings = case.settings.model_copy(
                 update={key: str(paths[Path(path)]) for key, path in stored.items() if path}

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from fusewatch.db.document import Run
 from fusewatch.db.document.alert import Alert
 from fusewatch.db.document.base import fingerprint
-from fusewatch.db.document.metrics import METRICS, RATE
+from fusewatch.db.document.metrics import RATE
 from fusewatch.runner.history.cases import CaseHistory, case_histories
 from fusewatch.runner.history.conditions import judge_conditions
 from fusewatch.runner.history.frame import GONE_FOR, History
@@ -70,8 +70,8 @@ def drops_tonight(database: "Database", run: Run) -> list[Drop]:
     with database.reading_history() as reader:
         alerts = reader.alerts()
         raised = {(alert.row, alert.kind) for alert in alerts if alert.first_bad.run == run.run}
-        for case in case_histories(History(reader), alerts, run.started_at, DROP_LOOKBACK, METRICS.values()):
-            for series, name in itertools.product(case.with_news, METRICS):
+        for case in case_histories(History(reader), alerts, run.started_at, DROP_LOOKBACK):
+            for series, name in itertools.product(case.with_news, (each.name for each in case.metrics)):
                 for track in case.tracks[series, name]:
                     index = track.indexes.get(run.run)
                     if index is None or (row := track.points[index].row, name) in raised:
@@ -87,7 +87,7 @@ def _judge(history: History, alerts: list[Alert], since: datetime) -> list[Alert
     nightlies = [run for run in history.reader.between("nightly", since - GONE_FOR) if run.document.complete]
     edited = history.reader.edited_since(since)
     judged = []
-    for case in case_histories(history, alerts, since, LOOKBACK, METRICS.values()):
+    for case in case_histories(history, alerts, since, LOOKBACK):
         for alert in case.alerts:
             _apply_repairs(alert, case, edited)
         judge_metrics(case)

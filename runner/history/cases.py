@@ -1,13 +1,13 @@
 """One case's recent history and its alerts, as an update reads and changes them."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
 from fusewatch.db.document.alert import Alert, Levels, Night
 from fusewatch.db.document.base import fingerprint
 from fusewatch.db.document.metrics import RATE, Metric
-from fusewatch.db.queries.history import Series, Span
+from fusewatch.db.queries.history import Series, Span, metrics_in
 from fusewatch.runner.history.frame import GONE_NIGHTS, History, Point, points_of
 from fusewatch.runner.history.tracks import Track, tracks_of
 
@@ -30,6 +30,7 @@ class CaseHistory:
         self._series = {each.fingerprint: history.continuation(each) for each in history.cases[name]}
         # With their rates, in order of time.
         self.points: list[Point] = []
+        self.metrics: list[Metric] = []
         self.tracks: defaultdict[tuple[Series, str], list[Track]] = defaultdict(list)
 
     @property
@@ -65,7 +66,7 @@ class CaseHistory:
 
 
 def case_histories(
-    history: History, alerts: Sequence[Alert], since: datetime, lookback: int, metrics: Collection[Metric]
+    history: History, alerts: Sequence[Alert], since: datetime, lookback: int
 ) -> Iterator[CaseHistory]:
     """A series with a new point is read from `lookback` points before `since`."""
     case_of = {series.fingerprint: name for name, own in history.cases.items() for series in own}
@@ -88,8 +89,10 @@ def case_histories(
                 spans += [Span(series, until=since, last=lookback), Span(series, since=since)]
             else:
                 spans.append(Span(series, until=since, last=LOOKBACK_WHEN_IDLE))
-        frame = history.frame(spans=spans, metrics=metrics)
-        for metric in metrics:
+        frame = history.frame(spans=spans, metrics=None)
+        for case in cases.values():
+            case.metrics = metrics_in(frame)
+        for metric in metrics_in(frame):
             if metric is not RATE and frame[f"{metric.name}_new"].isna().all():
                 continue
             points = points_of(frame, metric)

@@ -22,6 +22,8 @@ def next_commands(row: Comparison, run: Run, old_run: Run | None = None) -> dict
 
     They are `explain` and then `reduce`, by their names.
     """
+    if row.benchmark:
+        return {}
     is_wrong = is_failure(row.speed, row.accuracy) or (run.kind == "explain" and row.accuracy == "known")
     is_worse, costs = is_wrong or row.speed in ("slower", "unsure"), row.worse_costs or row.unsure_costs
     if not (row.reproduce and (is_worse or costs)) or (sides := _side_flags(row, run, old_run)) is None:

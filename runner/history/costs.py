@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from fusewatch.db.document import Comparison
-from fusewatch.db.document.metrics import COSTS, MODEL_SIZE, Metric, MetricChange
+from fusewatch.db.document.metrics import COSTS, MODEL_SIZE, Metric, MetricChange, is_custom, metric_named
 from fusewatch.runner.history.stored import Stored
 from fusewatch.runner.timing.statistics import Estimate, ratio_variance
 from fusewatch.runner.timing.stopping import exact_change, is_suspected, stored_change
@@ -28,7 +28,7 @@ class _Cost(NamedTuple):
 
 def judge_costs(row: Comparison, old: Stored, new: Stored, rows: int) -> None:
     befores, afters, changes = old.row.metrics, new.row.metrics, {}
-    for metric in COSTS:
+    for metric in (*COSTS, *map(metric_named, filter(is_custom, afters))):
         if (before := befores.get(metric.name)) and (after := afters.get(metric.name)):
             threshold_pct = after.threshold_pct or new.run.threshold_of(metric)
             if change := _change(metric, _Cost(old, before), _Cost(new, after), threshold_pct, rows):

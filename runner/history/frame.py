@@ -20,8 +20,8 @@ from numpy.typing import NDArray
 from fusewatch.db.document import Accuracy, Run, Speed
 from fusewatch.db.document.alert import Night
 from fusewatch.db.document.comparison import RATE_VERDICTS, is_failure
-from fusewatch.db.document.metrics import METRICS, RATE, Metric, MetricVerdict
-from fusewatch.db.queries.history import Build, DatedRun, HistoryReader, Series, Span
+from fusewatch.db.document.metrics import RATE, Metric, MetricVerdict, is_custom
+from fusewatch.db.queries.history import Build, DatedRun, HistoryReader, Series, Span, metrics_in
 from fusewatch.db.schema import METRIC_KEYS
 
 NO_TRACK = -1
@@ -95,7 +95,7 @@ class Point(NamedTuple):
 
 
 def points_of(frame: pd.DataFrame, metric: Metric = RATE) -> list[Point]:
-    own = Point._fields.index("old")
+    own = Point._fields.index("yardstick")
     names = [*Point._fields[:own], *(f"{metric.name}_{name}" for name in Point._fields[own:])]
     lines = zip(*(frame[name].tolist() for name in names), strict=True)
     # As Point._make does, at half the cost.
@@ -139,7 +139,7 @@ class History:
         of_runs: Collection[DatedRun] = (),
         variants: Collection[str] | None = None,
         spans: Iterable[Span] = (),
-        metrics: Collection[Metric] = (RATE,),
+        metrics: Collection[Metric] | None = (RATE,),
         *,
         each_side: bool = False,
     ) -> pd.DataFrame:
@@ -152,14 +152,19 @@ class History:
                 *of_runs,
                 *self.reader.between("confirm", min(nights), max(nights) + _CONFIRMED_WITHIN),
             ]
-        frame = _with_confirmations(
-            self._repaired(self.reader.points(of_runs, variants, spans, metrics)), metrics
-        )
+        frame = self._repaired(self.reader.points(of_runs, variants, spans, metrics))
+        metrics = metrics or metrics_in(frame)
+        frame = _with_confirmations(frame, metrics)
         if each_side:
             frame = _each_side(frame, metrics)
-        columns: dict[str, Any] = {"yardstick": pd.Series(_yardsticks(frame), dtype=object)}
+        columns: dict[str, Any] = {}
+        old_sides = _old_sides(frame)
         for metric in metrics:
-            tracked = self._tracks(frame, columns["yardstick"].to_numpy(), metric)
+            # A benchmark may report a metric that its yardstick never did, or no rate.
+            had = frame[f"{metric.name}_old"].notna() if is_custom(metric.name) else frame["rate_old"] > 0
+            yardsticks = np.where(had.to_numpy(), old_sides, np.array(None))
+            columns[f"{metric.name}_yardstick"] = pd.Series(yardsticks, dtype=object)
+            tracked = self._tracks(frame, yardsticks, metric)
             columns[f"{metric.name}_track"], columns[f"{metric.name}_value"] = tracked
         return pd.concat([frame, pd.DataFrame(columns)], axis=1)
 
@@ -231,6 +236,8 @@ class History:
     def _ties_of(self, metric: Metric) -> dict[Series, _Ties]:
         if metric.name not in self._ties:
             found = self._ties[metric.name] = defaultdict(dict)
+            if metric not in metrics_in(self._moves):
+                return found
             old, new = _sides(self._moves, metric)
             usable = _is_usable(old) & _is_usable(new)
             moves = self._moves[usable].assign(ratio=new[usable] / old[usable])
@@ -241,7 +248,7 @@ class History:
     @cached_property
     def _moves(self) -> pd.DataFrame:
         """All that ever were, so that no tie depends on which nights are read."""
-        return self._repaired(self.reader.points(self.reader.between("yardstick"), metrics=METRICS.values()))
+        return self._repaired(self.reader.points(self.reader.between("yardstick"), metrics=None))
 
 
 def _continued(
@@ -291,15 +298,17 @@ def _confirmation(line: Mapping[Any, Any], metric: Metric) -> Confirmation:
     old, new, low_pct, high_pct, threshold_pct = (line[f"{metric.name}_{key}"] for key in METRIC_KEYS)
     old, new = metric.floored(old), metric.floored(new)
     verdict: MetricVerdict = "unsure"
+    best_pct, worst_pct = (high_pct, low_pct) if metric.higher_is_better else (low_pct, high_pct)
     if metric is RATE:
         verdict = RATE_VERDICTS.get(line["speed"], "unsure")
     # The night has pointed at this one metric, so its interval is evidence enough.
-    elif low_pct > 0 and metric.matters(old, new, threshold_pct):
+    elif metric.is_worse(best_pct) and metric.matters(old, new, threshold_pct):
         has_moved = line["speed"] in ("slower", "faster")
         expected = old * (line["rate_new"] / line["rate_old"]) ** metric.rate_power if has_moved else old
-        verdict = "worse" if new > expected and metric.matters(expected, new, threshold_pct) else "unsure"
-    elif high_pct <= 0 or (
-        high_pct > 0 and not metric.matters(old, old * (1 + high_pct / 100), threshold_pct)
+        is_own = metric.is_worse(new - expected) and metric.matters(expected, new, threshold_pct)
+        verdict = "worse" if is_own else "unsure"
+    elif not math.isnan(worst_pct) and not (
+        metric.is_worse(worst_pct) and metric.matters(old, old * (1 + worst_pct / 100), threshold_pct)
     ):
         verdict = "same"
     return Confirmation(line["run"].at, verdict, new / old if old else math.nan)
@@ -330,11 +339,10 @@ def _where_run(frame: pd.DataFrame, holds: Callable[[Run], bool]) -> NDArray[np.
     return np.array([holds(run.document) for run in runs], dtype=bool)[codes]
 
 
-def _yardsticks(frame: pd.DataFrame) -> NDArray[Any]:
+def _old_sides(frame: pd.DataFrame) -> NDArray[Any]:
     found = np.array([build.fingerprint for build in frame["old_build"].tolist()], dtype=object)
     of_variants = _where_run(frame, lambda run: run.kind == "run")
     found[of_variants] = [series.variant for series in frame["old_series"].to_numpy()[of_variants]]
-    found[~(frame["rate_old"].to_numpy() > 0)] = None
     return found
 
 

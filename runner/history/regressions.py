@@ -12,7 +12,7 @@ import numpy as np
 
 from fusewatch.db.document.alert import Alert, Night
 from fusewatch.db.document.comparison import UNFUSED
-from fusewatch.db.document.metrics import METRICS, RATE, Metric
+from fusewatch.db.document.metrics import RATE, Metric
 from fusewatch.db.queries.history import Series, Span
 from fusewatch.runner.history.cases import CaseHistory, narrow, new_alert, reinstate
 from fusewatch.runner.history.frame import Point, is_gone, points_of
@@ -55,7 +55,7 @@ class Fall:
 def judge_metrics(case: CaseHistory) -> None:
     """Adds to the case's alerts, and changes them."""
     with_news = case.with_news
-    for series, metric in itertools.product(with_news, METRICS.values()):
+    for series, metric in itertools.product(with_news, case.metrics):
         for track in case.tracks[series, metric.name]:
             _judge(track, case)
     _judge_slow_creep(case, with_news)
@@ -85,7 +85,7 @@ def fall_at(track: Track, index: int, case: CaseHistory) -> Fall | None:
     fall = Fall(level, (right or good)[-1])
     if metric is RATE:
         return fall
-    size = metric.floored(tonight.new) * (1 - level / track.values[index])
+    size = metric.floored(tonight.new) * abs(1 - level / track.values[index])
     is_own = not _follows_rate(
         track, [fall.last_good], [tonight], track.loss(level, track.values[index]), case
     )
@@ -240,7 +240,7 @@ def _judge_slow_creep(case: CaseHistory, with_news: Sequence[Series]) -> None:
         times = [point.run.at for point in case.points if point.series is series]
         if len(times) > LOOKBACK // 2 + BLOCK_NIGHTS and (began := case.history.reader.began_at):
             starts[series] = {
-                metric: _start_of_level(series, metric, case) or began for metric in METRICS.values()
+                metric: _start_of_level(series, metric, case) or began for metric in case.metrics
             }
             first, until = min(starts[series].values()), times[-(LOOKBACK // 2)]
             blocks = {
@@ -252,8 +252,8 @@ def _judge_slow_creep(case: CaseHistory, with_news: Sequence[Series]) -> None:
                 spans.append(Span(stored, since=times[-LATEST_NIGHTS]))
     if not spans:
         return
-    frame = case.history.frame(spans=spans, metrics=METRICS.values())
-    for metric in METRICS.values():
+    frame = case.history.frame(spans=spans, metrics=case.metrics)
+    for metric in case.metrics:
         right = (
             point
             for point in points_of(frame, metric)

@@ -11,7 +11,7 @@ from dataclasses import asdict
 
 from fusewatch.db.document import Run
 from fusewatch.db.document.base import fingerprint
-from fusewatch.db.document.metrics import COSTS, METRICS, MODEL_SIZE, RATE
+from fusewatch.db.document.metrics import COSTS, METRICS, MODEL_SIZE, RATE, is_custom, metric_named
 from fusewatch.runner.accuracy.verdict import WORSE_FACTOR, values_are_out
 from fusewatch.runner.history.commands import build_name, command_for
 from fusewatch.runner.history.compare import (
@@ -119,21 +119,23 @@ def _result(history: History, stored: Stored, point: Point | None) -> dict[str, 
             name: [
                 change.old,
                 change.new,
-                change.threshold_pct or run.threshold_of(METRICS[name]),
+                change.threshold_pct or run.threshold_of(metric_named(name)),
                 _short(ratio_variance(change.low_pct, change.high_pct, row.rounds)),
                 change.threshold_pct is not None,
             ]
             for name, change in row.metrics.items()
-            if name in METRICS and name != RATE.name
+            if (name in METRICS or is_custom(name)) and name != RATE.name
         },
         "explain": [
             command_for(row, "explain", "--variant", result.variant),
             shlex.quote(build_name(result, run.rebuild)),
             run.rebuild and run.rebuild.commit and shlex.quote(f"git:{run.rebuild.commit:.12}"),
         ]
-        if run.kind == "nightly"
+        if run.kind == "nightly" and not row.benchmark
         else None,
     }
+    if custom := {name: asdict(metric_named(name)) for name in row.own_metrics if is_custom(name)}:
+        summary["custom"] = custom
     if point is None:
         return summary
     machines = [point.series, *history.on_other_machines(point.series)]

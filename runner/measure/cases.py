@@ -7,15 +7,17 @@ from functools import partial
 
 from fusewatch.db.document import Comparison
 from fusewatch.runner.config.schema import Config
+from fusewatch.runner.measure.benchmarks import Benchmark
 from fusewatch.runner.measure.plan import Plan, PlannedRow
 from fusewatch.runner.measure.row import measure_row
 from fusewatch.runner.measure.shards import CaseRows
 from fusewatch.runner.measure.workspace import Workspace
 from fusewatch.runner.prepare.client import Preparer
 from fusewatch.runner.processes.folders import scratch_folder
-from fusewatch.runner.processes.machine import machine_to_ourselves, timing_cores
+from fusewatch.runner.processes.machine import ANY_DEVICE, machine_to_ourselves, timing_cores
 from fusewatch.runner.timing.settling import Timing
 from fusewatch.runner.timing.stopping import Rule
+from fusewatch.runner.zoo.cases import Case
 
 # Less time than this is not worth loading a row's sides again for.
 LEAST_SHARE_OF_BUDGET = 0.25
@@ -33,6 +35,9 @@ def measure_cases(
     left_s = 0.0
     try:
         for rows in cases:
+            if next(iter(rows.values())).is_benchmark:
+                yield from _measure_benchmark(plan, rows, tell)
+                continue
             of_case = [_Row(plan, position, planned) for position, planned in rows.items()]
             with open_workspace(plan, [*rows.values()], preparer) as workspace:
                 for row in of_case:
@@ -69,6 +74,28 @@ def measure_cases(
         raise
 
 
+def _measure_benchmark(plan: Plan, rows: CaseRows, tell: Callable[[str, str], None]) -> Iterator[Comparison]:
+    for position, planned in rows.items():
+        cores = _cores_of(plan, planned.case)
+        # Nothing tells which device a command uses.
+        with machine_to_ourselves([ANY_DEVICE]), scratch_folder() as folder:
+            benchmark = Benchmark(planned, plan.config, len(plan.rows), cores, folder)
+            measured = benchmark.measure(partial(tell, planned.case.name))
+        yield from (_placed(row, plan, position, planned, cores) for row in measured)
+
+
+def _placed(row: Comparison, plan: Plan, position: int, planned: PlannedRow, cores: list[int]) -> Comparison:
+    if plan.finish_row:
+        plan.finish_row(row)
+    row.position, row.threads = position, len(cores) if planned.case.threads else None
+    row.accepted = plan.accepts_slowdowns and row.is_worse
+    return row
+
+
+def _cores_of(plan: Plan, case: Case) -> list[int]:
+    return timing_cores(case.threads or plan.config.threads[0])
+
+
 class _Row:
     def __init__(self, plan: Plan, position: int, planned: PlannedRow) -> None:
         self._plan, self._position, self.planned = plan, position, planned
@@ -79,9 +106,7 @@ class _Row:
         row = (plan.measure_row or measure_row)(
             planned, workspace, self.timing, partial(tell, planned.case.name)
         )
-        row.position, row.threads = self._position, len(workspace.cores) if planned.case.threads else None
-        row.accepted = plan.accepts_slowdowns and row.is_worse
-        self.result = row
+        self.result = _placed(row, plan, self._position, planned, workspace.cores)
 
     def take_from(self, twin: Comparison, workspace: Workspace) -> None:
         """The same bytes are the same with any threads, and their outputs were checked with several."""
@@ -117,7 +142,7 @@ def rule_for(config: Config, planned: PlannedRow, rows: int) -> Rule:
 def open_workspace(plan: Plan, rows: Sequence[PlannedRow], preparer: Preparer) -> Iterator[Workspace]:
     """Takes the machine for the rows of one case."""
     case = rows[0].case
-    cores = timing_cores(case.threads or plan.config.threads[0])
+    cores = _cores_of(plan, case)
     devices = [side.variant.device for row in rows for side in (row.old, row.new)]
     with machine_to_ourselves(filter(None, devices)), scratch_folder() as folder:
         yield Workspace(preparer, folder, cores, case.settings.timeout or plan.config.timeout)

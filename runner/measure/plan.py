@@ -14,7 +14,7 @@ from fusewatch.runner.builds.build import Build
 from fusewatch.runner.builds.git import repository_root
 from fusewatch.runner.config.loading import validate_config
 from fusewatch.runner.config.schema import Config, Variant, find_variant, metric_name
-from fusewatch.runner.zoo.cases import Case, relocated, require_files
+from fusewatch.runner.zoo.cases import Case, CommandSource, relocated, require_files
 from fusewatch.runner.zoo.selection import Selection
 
 if TYPE_CHECKING:
@@ -56,10 +56,28 @@ class PlannedRow:
     reports_changed_outputs: bool = False
     # The plan's sizes, its threads and a decoder's phases have been applied.
     is_sized: bool = False
+    # Of a benchmark: the ids of the rows that are wanted, if not all are.
+    only: frozenset[str] = frozenset()
 
     @property
     def id(self) -> str:
         return fingerprint(self.case.name, self.case.batch, self.old.variant.name, self.new.variant.name)
+
+    @property
+    def is_benchmark(self) -> bool:
+        return isinstance(self.case.source, CommandSource)
+
+
+def narrowed_to(rows: Sequence[PlannedRow], wanted: Sequence[Comparison]) -> list[PlannedRow]:
+    """Returns the planned rows that measure these again, and nothing else."""
+    ids, narrowed = {row.id for row in wanted}, []
+    for planned in rows:
+        key = planned.case.name, planned.new.variant.name
+        if planned.id in ids:
+            narrowed.append(planned)
+        elif own := frozenset(row.id for row in wanted if (row.benchmark, row.new.variant) == key):
+            narrowed.append(dataclasses.replace(planned, only=own))
+    return narrowed
 
 
 # Its last argument hears each step.
@@ -80,6 +98,8 @@ class Plan:
     dims: Dims = field(default_factory=dict)
     # Takes the place of `row.measure_row`. It must pickle, since another machine may call it.
     measure_row: MeasureRow | None = None
+    # Has the last word on each row. It must pickle too.
+    finish_row: Callable[[Comparison], None] | None = None
     # Whether to take up an interrupted run of the same plan, as a shard always does.
     resumes: bool = False
     # Whether to refuse a variant's settings that none of the plan's builds would obey.
@@ -166,6 +186,22 @@ def parse_dims(flags: Sequence[str] | None) -> Dims:
 
 def listed_variants(config: Config) -> list[Variant]:
     return [find_variant(name, config) for name in dict.fromkeys(config.variants)]
+
+
+def variants_for(case: Case, variants: Sequence[Variant]) -> list[Variant]:
+    """Of those that would run a benchmark alike, it keeps `fused`, or else the first."""
+    if not isinstance(case.source, CommandSource):
+        return list(variants)
+    kept: list[Variant] = []
+    for variant in sorted(variants, key=lambda each: each.name != "fused"):
+        if not any(are_alike_to(case.source, variant, other) for other in kept):
+            kept.append(variant)
+    return [variant for variant in variants if variant in kept]
+
+
+def are_alike_to(benchmark: CommandSource, one: Variant, other: Variant) -> bool:
+    is_told = "{variant}" in benchmark.settings.command.replace("${", "") and one.name != other.name
+    return not is_told and one.settings.environment == other.settings.environment
 
 
 def unlisted_notes(config: Config) -> tuple[str, ...]:

@@ -28,6 +28,7 @@ from fusewatch.runner.processes.child import ChildError
 from fusewatch.runner.processes.folders import scratch_folder
 from fusewatch.runner.zoo.cases import (
     Case,
+    CommandSource,
     FileSource,
     HubSource,
     at_sizes,
@@ -73,7 +74,8 @@ def plan_variants(request: Request, variant_names: Sequence[str] | None, build_n
 
 
 def _refuse_absent(case: Case, build: Build) -> NoReturn:
-    raise InputError(f"{case.name}: {build.name} has no file {case.source}.")
+    what = f"folder {case.source.folder}" if isinstance(case.source, CommandSource) else f"file {case.source}"
+    raise InputError(f"{case.name}: {build.name} has no {what}.")
 
 
 @contextmanager
@@ -176,7 +178,7 @@ def sized_rows(
     for _, group in itertools.groupby(rows, key=lambda row: row.case.key):
         of_case = list(group)
         model = of_case[0].old.case or of_case[0].new.case or of_case[0].case
-        outline = _outline(model, preparer) if dims else Outline()
+        outline = _outline(model, preparer) if dims and not of_case[0].is_benchmark else Outline()
         all_read &= outline is not None
         free.update(outline.sizes if outline else ())
         for case in _at_flagged_sizes(of_case[0].case, dims, outline or Outline()):

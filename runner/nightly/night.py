@@ -7,9 +7,9 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
-from fusewatch.db.document import Pin, Run, RunKind
+from fusewatch.db.document import Comparison, Pin, Run, RunKind
 from fusewatch.db.document.comparison import NO_BUILD
-from fusewatch.db.document.metrics import METRICS, RATE
+from fusewatch.db.document.metrics import RATE, MetricChange, metric_named
 from fusewatch.db.errors import InputError, JobError
 from fusewatch.runner.builds.build import Build
 from fusewatch.runner.builds.git import commits_since, head_commit
@@ -22,10 +22,12 @@ from fusewatch.runner.measure.plan import (
     PlannedRow,
     Request,
     listed_variants,
+    narrowed_to,
     pair_cases,
     pinned_name,
     row_between_builds,
     unlisted_notes,
+    variants_for,
 )
 from fusewatch.runner.measure.planners import sized_rows
 from fusewatch.runner.measure.shards import ShardSpec
@@ -35,12 +37,11 @@ from fusewatch.runner.nightly.yardstick import (
     configured_yardstick,
     describe,
     measure_against_yardstick,
-    measure_nightly_row,
     open_pin,
     pin_of,
     reads_own_files,
 )
-from fusewatch.runner.zoo.cases import Case
+from fusewatch.runner.zoo.cases import Case, CommandSource
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +66,8 @@ def run_night(
     previous = _previous_yardstick(earlier, executor.shard)
     with ExitStack() as stack:
         build = stack.enter_context(open_build(build_name, config))
-        own_files = reads_own_files(night.cases, variants)
+        runs_commands = any(isinstance(case.source, CommandSource) for case in night.cases)
+        own_files = runs_commands or reads_own_files(night.cases, variants)
         rebuild = pin_of(build, variants, config, own_files)
         if yardstick_name:
             yardstick = configured_yardstick(yardstick_name, previous, own_files, config, stack)
@@ -78,8 +80,7 @@ def run_night(
         news = _new_commits(earlier, build.commit or head_commit())
         plan = night.plan("nightly", rows, notes, yardstick=yardstick.pin, rebuild=rebuild, **news)
         run = executor.execute(plan)
-        own_rows = {row.id for case in executor.shard.cases_of(plan) for row in case.values()}
-        night.confirm_drops(run, build, own_rows)
+        night.confirm_drops(run, build)
     return run, yardstick.failure
 
 
@@ -118,7 +119,8 @@ class _Night:
             selection.zoo_name,
             notes,
             about=about,
-            measure_row=measure_nightly_row if kind == "nightly" else measure_against_yardstick,
+            measure_row=measure_against_yardstick,
+            finish_row=keep_absolute_rate if kind == "nightly" else None,
             resumes=kind == "nightly",
             # Two yardsticks are measured without tonight's build, which may be the one that knows a name.
             checks_settings=kind != "yardstick",
@@ -134,7 +136,7 @@ class _Night:
         sides = ["--old", _as_side(old or new, new), "--new", pinned_name(new)]
         rows = []
         for pair in pair_cases(cases, (old, cases) if old else (nothing, []), (new, cases)):
-            for variant in self.variants:
+            for variant in variants_for(pair.case, self.variants):
                 reproduce = self.request.command_for(pair.case, "compare", *sides, "--variant", variant.name)
                 row = row_between_builds(
                     pair, variant, old or nothing, new, reproduce, self.request.arguments_for(pair.case)
@@ -156,13 +158,15 @@ class _Night:
             self.executor.execute(self.plan("yardstick", self.rows(old, yardstick.build), (moved,)))
         return moved
 
-    def confirm_drops(self, run: Run, build: Build, own_rows: set[str]) -> None:
-        dropped: dict[tuple[str, tuple[str, ...]], set[str]] = defaultdict(set)
+    def confirm_drops(self, run: Run, build: Build) -> None:
+        own_rows = {row.id: row for row in run.rows if row.shard == self.executor.shard.index}
+        dropped: dict[tuple[str, tuple[str, ...]], list[Comparison]] = defaultdict(list)
         for drop in drops_tonight(self.executor.database, run):
             if drop.row_id in own_rows:
-                dropped[drop.last_good_run, drop.metrics].add(drop.row_id)
-        for (run_id, metrics), row_ids in dropped.items():
-            what = "A rate dropped" if RATE.name in metrics else f"A row's {METRICS[metrics[0]].label} rose"
+                dropped[drop.last_good_run, drop.metrics].append(own_rows[drop.row_id])
+        for (run_id, metrics), suspects in dropped.items():
+            label = metric_named(metrics[0]).label
+            what = "A rate dropped" if RATE.name in metrics else f"A row's {label} got worse"
             last_good = self.executor.database.run(run_id)
             with ExitStack() as stack:
                 old = self._reopen(last_good.rebuild, stack) if last_good.rebuild else None
@@ -170,10 +174,10 @@ class _Night:
                     log.info("%s, but the last good build cannot be rebuilt. Later nights will tell.", what)
                     continue
                 log.info("%s. Measuring it again, against the build of run %s.", what, run_id)
-                rows = [row for row in self.rows(old, build) if row.id in row_ids]
+                rows = narrowed_to(self.rows(old, build), suspects)
                 plan = self.plan("confirm", rows, confirms=run.run, confirms_metrics=list(metrics))
                 # A metric that does not gate would get no rounds of its own.
-                gate = [*self.config.gate_for("builds"), *metrics]
+                gate = [*dict.fromkeys([*self.config.gate_for("builds"), *metrics])]
                 plan = dataclasses.replace(plan, config=self.config.model_copy(update={"gate": gate}))
                 dataclasses.replace(self.executor, shard=ShardSpec()).execute(plan)
 
@@ -184,6 +188,27 @@ class _Night:
             log.warning("%s", error)
             return None
         return build if build.runtime == pin.runtime else None
+
+
+def keep_absolute_rate(row: Comparison) -> None:
+    """Keeps tonight's rate where the yardstick gives none, or has run tonight's very program."""
+    if row.benchmark and row.unmeasured == "unchanged":
+        row.rate_old = row.diff_pct = row.low_pct = row.high_pct = row.unmeasured = None
+        row.costs, row.reasons, row.notes = [], [], []
+        row.set_metrics(
+            {name: MetricChange(new=each.new, unit=each.unit) for name, each in row.own_metrics.items()}
+        )
+    main = row.metrics.get(row.main_metric)
+    if main and main.new is not None and main.old is None:
+        row.speed = "skipped"
+        if row.accuracy == "fixed" and row.outputs and row.old.failed_step == "starting":
+            # Tonight has mended nothing: the yardstick merely lacks what the variant names.
+            row.accuracy = "passed"
+        if row.benchmark:
+            row.doubt = None
+        row.notes.append(
+            "No yardstick ran it, so history keeps its absolute rate, which drifts with the machine."
+        )
 
 
 def _as_side(old: Build, new: Build) -> str:

@@ -23,7 +23,9 @@ from fusewatch.runner.worker.channel import CannotStartError
 
 log = logging.getLogger(__name__)
 
-_PRIVATE_NAME = re.compile(r"^(FUSEWATCH|DATABASE|DB|POSTGRES|GIT_CONFIG)_|^PG[A-Z]+$", re.IGNORECASE)
+_PRIVATE_NAME = re.compile(
+    r"^(FUSEWATCH(?!_FORM$)|DATABASE|DB|POSTGRES|GIT_CONFIG)_|^PG[A-Z]+$", re.IGNORECASE
+)
 # Whatever the name: a URL with a login, or a database address.
 _PRIVATE_VALUE = re.compile(r"://[^/\s]*@|^(postgres(ql)?|sqlite)(\+\w+)?://|\bpassword=")
 

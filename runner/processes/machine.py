@@ -25,6 +25,8 @@ log = logging.getLogger(__name__)
 _INSTRUCTION_SET = re.compile(r"sse4_\d|avx.*|fma|f16c|amx.*|asimd.*|sve.*|sme2?|i8mm|bf16|fphp")
 
 ASK_DRIVER_S = 30
+# In place of a device's number, it locks them all.
+ANY_DEVICE = "any"
 
 
 def describe_machine() -> Machine:

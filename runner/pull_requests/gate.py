@@ -10,7 +10,7 @@ from typing import Any
 from fusewatch.db.errors import InputError
 from fusewatch.runner.config.loading import CONFIG_NAME
 from fusewatch.runner.config.schema import Config
-from fusewatch.runner.zoo.cases import Case, rebased
+from fusewatch.runner.zoo.cases import Case, CommandSource, rebased
 from fusewatch.runner.zoo.selection import BUILT_IN_ZOOS, Selection
 
 MAX_CHANGES_NAMED = 12
@@ -21,14 +21,13 @@ def describe_changes(
     base: Config, head: Config, base_cases: list[Case], head_cases: list[Case]
 ) -> str | None:
     """Says how the head's settings differ from the base's. The cases' paths must start from one folder."""
-    # Each side uses its own set-up command, and the cases stand for `model` and `zoo`.
-    apart = {"build", "model", "zoo"}
+    # Each side uses its own set-up command, and the cases stand for the other three.
+    apart = {"build", "model", "benchmark", "zoo"}
     changes = list(_differences("", base.model_dump(exclude=apart), head.model_dump(exclude=apart)))
     before, after = ({case.name: case for case in cases} for cases in (base_cases, head_cases))
     for name, case in before.items():
         if name in after:
-            settings = (each.settings.model_dump(exclude={"name"}) for each in (case, after[name]))
-            changes += _differences(f"{name}: ", *settings)
+            changes += _differences(f"{name}: ", _settings_of(case), _settings_of(after[name]))
         else:
             changes.append(f"{name} is no longer listed")
     changes += [f"{name} is added" for name in after if name not in before]
@@ -39,6 +38,11 @@ def describe_changes(
         f"This pull request changes its own gate: {'; '.join(changes[:MAX_CHANGES_NAMED])}{more}. "
         "The base's cases were judged by the base's settings."
     )
+
+
+def _settings_of(case: Case) -> dict[str, Any]:
+    settings = case.source.settings if isinstance(case.source, CommandSource) else case.settings
+    return settings.model_dump(exclude={"name"})
 
 
 def _differences(prefix: str, base: dict[str, Any], head: dict[str, Any]) -> Iterator[str]:

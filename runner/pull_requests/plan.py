@@ -26,9 +26,10 @@ from fusewatch.runner.measure.plan import (
     pair_cases,
     row_between_builds,
     unlisted_notes,
+    variants_for,
 )
 from fusewatch.runner.pull_requests.gate import read_gate
-from fusewatch.runner.zoo.cases import Case, HubSource
+from fusewatch.runner.zoo.cases import Case, CommandSource, HubSource, Source
 from fusewatch.runner.zoo.selection import exact_patterns
 
 log = logging.getLogger(__name__)
@@ -145,7 +146,7 @@ def plan_pull_request(
         theirs = (
             dataclasses.replace(selection, pattern=None).listed_in(root, new.checkout or head.folder) or []
         )
-        patterns = exact_patterns(case.name for case in gate.cases + theirs)
+        patterns = exact_patterns(case.name for case in gate.cases + theirs + ours)
         words = ["pr", "--base", base.commit[:12], "--head", head.commit[:12]]
         words += ["--old", old.name, "--new", new.name] if prebuilt else []
         words += ["--zoo", selection.zoo] if selection.zoo else []
@@ -154,8 +155,8 @@ def plan_pull_request(
             row_between_builds(
                 pair, variant, old, new, request.command(*words, "-k", patterns[pair.case.name])
             )
-            for pair in _with_hub_sources(pairs, theirs)
-            for variant in variants
+            for pair in _with_sources_of(theirs, pairs)
+            for variant in variants_for(pair.case, variants)
         ]
         paths = _changed_paths(base.commit, head.commit)
         # A build of the repository is under test even where only its docs change.
@@ -184,14 +185,25 @@ def plan_pull_request(
         )
 
 
-def _with_hub_sources(pairs: list[CasePair], of_head: list[Case]) -> Iterator[CasePair]:
-    """Gives the new side the head's source where either is on the hub, as no checkout holds that change."""
+def _with_sources_of(of_head: list[Case], pairs: list[CasePair]) -> Iterator[CasePair]:
+    """Gives the new side what only the head's configuration holds: its command, or an address on the hub."""
     sources = {case.key: case.source for case in of_head}
     for pair in pairs:
-        source = sources.get(pair.case.key)
-        if pair.new and source and any(isinstance(each, HubSource) for each in (source, pair.new.source)):
-            pair = dataclasses.replace(pair, new=dataclasses.replace(pair.new, source=source))
+        if pair.new and (source := sources.get(pair.case.key)):
+            pair = dataclasses.replace(pair, new=_with_source(pair.new, source))
         yield pair
+
+
+def _with_source(case: Case, source: Source) -> Case:
+    if isinstance(case.source, CommandSource) and isinstance(source, CommandSource):
+        settings = case.source.settings.model_copy(update={"command": source.settings.command})
+        return dataclasses.replace(case, source=dataclasses.replace(case.source, settings=settings))
+    kinds = {type(source), type(case.source)}
+    return (
+        dataclasses.replace(case, source=source)
+        if HubSource in kinds and CommandSource not in kinds
+        else case
+    )
 
 
 def _has_one_source(row: PlannedRow) -> bool:

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from fusewatch.db.document.metrics import CPU_TIME, MEMORY_GROWTH, METRICS, RATE, TAIL_LATENCY
+from fusewatch.db.document.metrics import CPU_TIME, MEMORY_GROWTH, RATE, TAIL_LATENCY, metric_named
 from fusewatch.runner.timing.statistics import Observation, trimmed_mean, variance_of_mean
 
 TAIL_PERCENTILE = 99
@@ -174,7 +174,7 @@ def observe(old: SideRound, new: SideRound) -> dict[str, Observation]:
 
 
 def observation(name: str, old: float, new: float) -> Observation:
-    return Observation(old, new, floor=METRICS[name].floor)
+    return Observation(old, new, floor=metric_named(name).floor)
 
 
 def log_ratios(old: Calls, new: Calls) -> NDArray[np.float64]:

@@ -9,12 +9,12 @@ from fusewatch.db.document import Speed
 from fusewatch.db.document.comparison import SPEEDS
 from fusewatch.db.document.metrics import (
     COSTS,
-    METRICS,
     RATE,
     TRANSFORM_TIME,
     Metric,
     MetricChange,
     MetricVerdict,
+    metric_named,
 )
 from fusewatch.runner.timing.statistics import INTERVAL_ERROR_RATE, Estimate, Observation, estimate
 
@@ -49,7 +49,7 @@ class Rule:
 
     def change(self, name: str, rounds: Sequence[Observation]) -> MetricChange:
         """Judges a metric that is measured no further."""
-        metric = METRICS[name]
+        metric = metric_named(name)
         found, threshold_pct = estimate(rounds, metric), self.threshold_of(metric)
         error_rate = self._error_rate(metric, found)
         if self._is_only_listed(metric, found) and _is_clear(metric, found, threshold_pct):
@@ -63,7 +63,7 @@ class Rule:
     def wants_another_round(self, name: str, rounds: Sequence[Observation], has_time: bool) -> bool:
         if len(rounds) < MIN_ROUNDS:
             return True
-        metric = METRICS[name]
+        metric = metric_named(name)
         found, threshold_pct = estimate(rounds, metric), self.threshold_of(metric)
         if _judge(metric, found, threshold_pct, self._error_rate(metric, found)) != "unsure":
             return False
@@ -114,7 +114,7 @@ class Tally:
         return {name: self.change(name) for name in self.observations}
 
     def wants_another_round(self, has_time: bool) -> bool:
-        if RATE.name not in self.observations:
+        if not self.observations.keys() - {TRANSFORM_TIME.name}:
             return True
         wanted = [
             name
@@ -123,9 +123,9 @@ class Tally:
             if name != TRANSFORM_TIME.name and self._rule.wants_another_round(name, seen, has_time)
         ]
         # Once the row is red, another metric gets a few rounds if it looks worse by itself.
-        if wanted and RATE.name not in wanted and self.is_regressed:
+        if wanted and RATE.name in self.observations.keys() - wanted and self.is_regressed:
             is_slower = self.change(RATE.name).verdict == "worse"
-            own = [name for name in wanted if not (is_slower and METRICS[name].rate_power < 0)]
+            own = [name for name in wanted if not (is_slower and metric_named(name).rate_power < 0)]
             is_early = len(self.observations[RATE.name]) < ROUNDS_FOR_A_SUSPECT
             return is_early and any(is_suspected(name, self.change(name)) for name in own)
         return bool(wanted)
@@ -155,7 +155,7 @@ class Tally:
 
 def is_suspected(name: str, change: MetricChange) -> bool:
     """Says whether the estimate is worse by more than the threshold, whatever the interval."""
-    metric = METRICS[name]
+    metric = metric_named(name)
     old, new = metric.floored(change.old or 0), metric.floored(change.new or 0)
     return metric.is_worse(new - old) and metric.matters(old, new, change.threshold_pct or 0)
 

@@ -15,7 +15,15 @@ from fusewatch.db.errors import InputError
 from fusewatch.runner.config.fields import suggest
 from fusewatch.runner.config.loading import CONFIG_NAME, read_config, validate_config
 from fusewatch.runner.config.schema import MAX_CASES, Config
-from fusewatch.runner.zoo.cases import Case, cases_of, composed, names_a_model, refuse_duplicates
+from fusewatch.runner.zoo.cases import (
+    Case,
+    CommandSource,
+    benchmark_case,
+    cases_of,
+    composed,
+    names_a_model,
+    refuse_duplicates,
+)
 
 BUILT_IN_ZOOS = {path.stem: path for path in sorted(Path(__file__).with_name("zoos").glob("*.toml"))}
 
@@ -46,7 +54,9 @@ class Selection:
             cases = self.configured_cases or _zoo_cases(BUILT_IN_ZOOS["quick"])
         refuse_duplicates(cases)
         if not cases:
-            raise InputError(f"{self.zoo} lists no model. Add a [[model]] table with a `source`.")
+            raise InputError(
+                f"{self.zoo} lists no model. Add a [[model]] table with a `source`, or a [[benchmark]]."
+            )
         if self.pattern is not None and not self.matching(cases):
             hint = suggest(self.pattern, (case.name for case in cases))
             raise InputError(f"-k {self.pattern!r} matches no case. {hint}")
@@ -113,6 +123,9 @@ class Selection:
 
     def _cases_named(self, text: str) -> list[Case]:
         known = self._cases_by_name
+        is_model = text in known or os.path.isfile(self.folder / text)  # noqa: PTH113
+        if not is_model and (result := _one_result(self.configured_cases, composed(text))):
+            return result
         name, _, model = text.partition("=")
         # Unlike Path.exists, this does not raise for a name that is too long.
         if not model or "/" in name or composed(text) in known or os.path.exists(self.folder / text):  # noqa: PTH110
@@ -138,7 +151,13 @@ class Selection:
             case
             for case in cases
             if pattern in case.name.lower() or fnmatch.fnmatch(case.name.lower(), pattern)
-        ]
+        ] or _one_result(cases, composed(self.pattern))
+
+
+def apart_from_benchmarks(cases: Sequence[Case]) -> tuple[list[Case], list[Case]]:
+    """Returns the cases of models, and those of benchmarks."""
+    models = [case for case in cases if not isinstance(case.source, CommandSource)]
+    return models, [case for case in cases if isinstance(case.source, CommandSource)]
 
 
 def exact_patterns(names: Iterable[str]) -> dict[str, str]:
@@ -184,7 +203,19 @@ def _listed_cases(config: Config, file: Path, including: tuple[Path, ...]) -> li
         cases += [dataclasses.replace(case, selector=(case.name,)) for case in own]
         if len(cases) > MAX_CASES:
             raise InputError(f"{file} lists more than the limit of {MAX_CASES:,} cases. Split it.")
-    return cases
+    return cases + [benchmark_case(settings, file.parent) for settings in config.benchmark]
+
+
+def _one_result(cases: Iterable[Case], name: str) -> list[Case]:
+    """Returns the case of BENCHMARK/RESULT, which is how a row of a benchmark is named."""
+    return [
+        dataclasses.replace(
+            case, name=name, source=dataclasses.replace(source, result=result), selector=(name,)
+        )
+        for case in cases
+        if isinstance(source := case.source, CommandSource) and not source.result
+        if name.startswith(f"{case.name}/") and (result := name.removeprefix(f"{case.name}/"))
+    ][:1]
 
 
 @contextmanager

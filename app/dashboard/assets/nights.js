@@ -78,14 +78,14 @@ function fusewatchCompare(rules, oldNight, newNight, laterNight) {
   }
 
   function judgeCosts(row, old, now) {
-    for (const metric of Object.values(metrics).filter(({ name }) => old.costs[name] && now.costs[name])) {
+    for (const metric of Object.values({ ...metrics, ...now.custom }).filter(({ name }) => old.costs[name] && now.costs[name])) {
       const change = judgeCost(metric, old, now);
       if (!change || change.verdict === "same") continue;
       const follows = metric.rate_power && ["slower", "faster"].includes(row.speed) && now.gate.includes("rate");
       const expected = change.old * (follows ? (now.rate / row.rateOld) ** metric.rate_power : 1);
       const standsOut = (value) => value > expected === value > change.old && matters(metric, expected, value, change.threshold);
-      const isSuspect = change.diff > 0 && matters(metric, change.old, change.value, change.threshold);
-      const counts = change.verdict === "unsure" ? isSuspect && standsOut(change.old * (1 + change.interval[1] / 100)) : !follows || standsOut(change.value);
+      const isSuspect = isWorse(metric, change.diff) && matters(metric, change.old, change.value, change.threshold);
+      const counts = change.verdict === "unsure" ? isSuspect && standsOut(change.old * (1 + change.interval[metric.higher_is_better ? 0 : 1] / 100)) : !follows || standsOut(change.value);
       if (!counts) continue;
       row.costs.push({ metric, ...change });
       if (now.gate.includes(metric.name)) row[change.verdict]?.push(metric);

@@ -12,7 +12,7 @@ from fusewatch.app.tables.alerts import commit_range, sentence
 from fusewatch.app.tables.marks import Status, Tone
 from fusewatch.db.document import Run
 from fusewatch.db.document.alert import Alert, AlertState, Decision
-from fusewatch.db.document.metrics import COSTS
+from fusewatch.db.document.metrics import METRICS, RATE, is_custom
 from fusewatch.db.errors import InputError
 from fusewatch.db.queries.history import HistoryReader
 from fusewatch.db.writes.alerts import MAX_NOTE_LENGTH
@@ -89,7 +89,8 @@ def page(site: Site, query: Query) -> Page:
 
 def metric_of(alert: Alert) -> str | None:
     """Returns the metric that the case's page should draw for the alert, unless that is the default."""
-    return next((each.name for each in COSTS if alert.levels and alert.levels.metric == each.name), None)
+    name = alert.levels.metric if alert.levels else RATE.name
+    return name if name != RATE.name and (name in METRICS or is_custom(name)) else None
 
 
 def _card(reader: HistoryReader, group: Group, state: AlertState | None, listed: slice) -> Card:

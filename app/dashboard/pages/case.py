@@ -16,9 +16,9 @@ from fusewatch.app.tables import text
 from fusewatch.app.tables.alerts import sentence
 from fusewatch.app.tables.marks import ACCURACY, Tone
 from fusewatch.db.document.alert import Alert
-from fusewatch.db.document.metrics import METRICS, RATE, Metric
+from fusewatch.db.document.metrics import METRICS, RATE, Metric, is_custom, metric_named
 from fusewatch.db.errors import InputError
-from fusewatch.db.queries.history import SIDES, DatedRun, Series, Span
+from fusewatch.db.queries.history import SIDES, DatedRun, Series, Span, metrics_in
 from fusewatch.runner.history.frame import NO_TRACK, History, Point, points_of
 from fusewatch.runner.history.steps import Change, find_changes
 from fusewatch.runner.history.tracks import lines_of, percent, tracks_of
@@ -97,9 +97,9 @@ def read_case(site: Site, name: str, batch: int | None, nights: int, around: str
         end = len(found) - max(0, (sum(run.at >= middle for run in found) if middle else 0) - nights // 2)
         runs = found[max(0, end - nights) : end]
         frame = frame[frame["run"].isin(runs)]
-        measured = [
-            each for each in METRICS.values() if each is RATE or frame[f"{each.name}_new"].notna().any()
-        ]
+        measured = [each for each in metrics_in(frame) if frame[f"{each.name}_new"].notna().any()]
+        if not any(is_custom(each.name) for each in measured):
+            measured = [*dict.fromkeys([RATE, *measured])]
         scales = {metric: _scales(history, frame, metric) for metric in measured}
         steps = [
             Step(points[each.last_good], points[each.first_bad], each)
@@ -142,10 +142,10 @@ def _read_points(
     more = 1 + nights // 10 + len(history.reader.repairs.excluded)
     spans = [Span(each, until=middle, last=nights + more) for each in series]
     spans += [Span(each, since=middle, first=nights // 2 + more) for each in series if middle]
-    frame = history.frame(spans=spans, metrics=METRICS.values())
+    frame = history.frame(spans=spans, metrics=None)
     if frame.empty:
         spans = [span._replace(kinds=("run",), side=side) for span in spans for side in SIDES]
-        frame = history.frame(spans=spans, metrics=METRICS.values(), each_side=True)
+        frame = history.frame(spans=spans, metrics=None, each_side=True)
         frame = frame[frame["series"].isin(list(map(history.continuation, series)))]
     return frame
 
@@ -184,13 +184,16 @@ def page(site: Site, query: Query) -> Page:
     nights = _number(query, "nights") or DEFAULT_NIGHTS
     if nights not in WINDOWS:
         raise InputError(f"`nights` is one of {', '.join(map(str, WINDOWS))}.")
-    if (metric := METRICS.get(query.get("metric", RATE.name))) is None:
+    if "metric" in query and not (query["metric"] in METRICS or is_custom(query["metric"])):
         raise InputError(f"`metric` is one of {', '.join(METRICS)}.")
     asked = query["name"], _number(query, "batch"), ALL_NIGHTS if site.is_static else nights, query.get("at")
     view = site.kept(("case", *asked), lambda: read_case(site, *asked))
     title = text.inert(view.name) + ("" if view.batch is None else f", batch {view.batch}")
     if not view.runs:
         return site.page("case", title, view=None)
+    # A benchmark's row may have no rate.
+    usual = RATE if RATE in view.scales else next(each for each in view.scales if is_custom(each.name))
+    metric = metric_named(query.get("metric", usual.name))
     with site.history() as history:
         found = history.reader.alerts(view.series, view.runs[0].at)
     alerts = [alert for alert in found if alert.first_bad.at <= view.runs[-1].at and not alert.withdrawn]
@@ -202,7 +205,7 @@ def page(site: Site, query: Query) -> Page:
         kept = {name: query.get(name) for name in ("metric", "figure", "nights", "at")}
         keys = {"name": view.name, "batch": view.batch, **kept, **changes}
         return site.address(
-            "/case", **keys | {"metric": None if keys["metric"] == RATE.name else keys["metric"]}
+            "/case", **keys | {"metric": None if keys["metric"] == usual.name else keys["metric"]}
         )
 
     steps = _steps_without_alerts(view, alerts)
@@ -245,6 +248,8 @@ def _listed(view: CaseView, metric: Metric, around: str | None) -> dict[DatedRun
     ids = [run.document.run for run in view.runs]
     end = min(ids.index(around) + NIGHTS_LISTED // 2, len(ids)) if around in ids else len(ids)
     listed: dict[DatedRun, dict[str, tuple[str, str]]] = defaultdict(dict)
+    if metric not in metrics_in(view.frame):
+        return listed
     frame = view.frame[view.frame["run"].isin(view.runs[max(0, end - NIGHTS_LISTED) : end])]
     for point in reversed(points_of(frame, metric)):
         wrong = f" {ACCURACY[point.accuracy]}" if point.accuracy in ("failed", "error") else ""

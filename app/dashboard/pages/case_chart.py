@@ -60,7 +60,7 @@ def case_chart(
     frame, drawing = view.frame, _Drawing(view, styles)
     label, new = text.capitalised(metric.label), frame[f"{metric.name}_new"].to_numpy()
     scales = frame[f"{metric.name}_track"].map(view.scales[metric]).to_numpy(float)
-    alone = np.where(frame["yardstick"].notna() & ratios, np.nan, new)
+    alone = np.where(frame[f"{metric.name}_yardstick"].notna() & ratios, np.nan, new)
     if ratios:
         heights = scales * frame[f"{metric.name}_value"].to_numpy()
         own = np.maximum(new, metric.floor) / np.maximum(frame[f"{metric.name}_old"].to_numpy(), metric.floor)
@@ -105,7 +105,7 @@ def _mark_events(drawing: "_Drawing", view: "CaseView", metric: Metric, alerts: 
         (bad.series.variant, bad.run.document.run, f"{change.kind} of {text.diff(change.diff_pct)}")
         for _, bad, change in (view.steps if metric is RATE else ())
     ]
-    others = {each.name for each in COSTS if each is not metric}
+    others = {each.name for each in (*COSTS, *view.scales) if each != metric}
     rings = [
         (alert.variant, alert.first_bad.run, f"alert: {alert.kind.replace('_', ' ')}, {alert.state}")
         for alert in alerts

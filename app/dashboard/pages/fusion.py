@@ -162,7 +162,7 @@ def _moves(frame: pd.DataFrame, variant: str, past: Sequence[DatedRun]) -> Gains
     levels: defaultdict[str, Gains] = defaultdict(dict)
     codes, all_series = pd.factorize(frame["series"].to_numpy())
     is_either = np.array([each.variant in (variant, UNFUSED) for each in all_series], dtype=bool)[codes]
-    wanted = is_either if is_nightly else frame["yardstick"] == UNFUSED
+    wanted = is_either if is_nightly else frame["rate_yardstick"] == UNFUSED
     for line in lines_of(points_of(frame[wanted])):
         series = line.series
         levels[series.variant][series.case, series.batch] = line.levels
@@ -230,6 +230,7 @@ def _harm(site: Site, row: Comparison, run: Run) -> Harm:
     command = command_for(
         row, "explain", "--variants", f"{UNFUSED},{row.new.variant}", *build_flag(run, row.new)
     )
+    command = (row.reproduce or "") if row.benchmark else command
     reasons = [what, *(row.reasons or reasons_for(row))]
     drawing = render_regions(row.model_copy(update={"declined": []}), 1) if top_region(row) else Markup()
     return Harm(row, _row_address(site, row, run), fusion_status(row), reasons, command, drawing)

@@ -11,10 +11,11 @@ import pandas as pd
 from fusewatch.app.tables import text
 from fusewatch.app.tables.marks import VERDICT, Status
 from fusewatch.db.document.alert import Alert
-from fusewatch.db.document.metrics import COSTS, METRICS, RATE, Metric
+from fusewatch.db.document.comparison import BENCHMARK_ID
+from fusewatch.db.document.metrics import COSTS, RATE, Metric
 from fusewatch.db.document.run import HISTORY_KINDS
 from fusewatch.db.queries.alerts import OpenAlerts
-from fusewatch.db.queries.history import DatedRun, HistoryReader, Span
+from fusewatch.db.queries.history import DatedRun, HistoryReader, Span, metrics_in
 from fusewatch.runner.history.frame import History, Point, is_gone, points_of
 from fusewatch.runner.history.tracks import (
     LEVEL_NIGHTS,
@@ -119,7 +120,7 @@ def read_latest(history: History, zoo: str | None) -> Latest:
     moved.sort(key=lambda each: -abs(each.diff_pct or 0))
     failing = [(Finding(own[-1]), len(own) > 1 and own[-2].fails) for own in spells.values() if own[-1].fails]
     known = history.reader.whole_rows([point.id for point in latest.values() if point.accuracy == "known"])
-    frame = history.frame({point.run for point in latest.values()}, metrics=METRICS.values())
+    frame = history.frame({point.run for point in latest.values()}, metrics=None)
     return Latest(
         night=night,
         whole_night=next((each for each in reversed(recent) if each.document.filter is None), night),
@@ -155,10 +156,11 @@ def _costlier(
 ) -> list[Finding]:
     """Reads a metric's earlier nights only for the few rows in which it is worse than the yardstick's."""
     found = []
-    for metric in (each for each in COSTS if each.gates):
+    for metric in (each for each in metrics_in(frame) if each.gates and each is not RATE):
+        best_pct = frame[f"{metric.name}_{'high' if metric.higher_is_better else 'low'}_pct"]
         worse = {
             point.id: point
-            for point in points_of(frame[frame[f"{metric.name}_low_pct"] > 0], metric)
+            for point in points_of(frame[best_pct < 0 if metric.higher_is_better else best_pct > 0], metric)
             if point.id in latest and point.yardstick and not (point.fails or point.is_refuted)
             if metric.matters(metric.floored(point.old), point.new, point.threshold_pct)
             if not (metric.rate_power and point.speed == ("slower" if metric.rate_power < 0 else "faster"))
@@ -171,12 +173,14 @@ def _costlier(
             last, own = track.points[-1], alerts.get((metric.name, track.series.fingerprint), [])
             level = recent_level(last, track.since_last_alert(len(track.points) - 1, own), metric)
             if level and track.loss(level, last.value) > track.threshold:
-                found.append(Finding(last, percent(track.loss(level, last.value)), metric.label))
+                found.append(Finding(last, 100 * (last.value / level - 1), metric.label))
     return found
 
 
 def _is_unchecked(point: Point) -> bool:
-    """An imported rate never had outputs, and nobody takes it for checked."""
+    """An imported rate never had outputs, and nobody takes it for checked. Nor a benchmark's without any."""
+    if point.accuracy == "skipped" and (point.series.workload.model_id or "").startswith(BENCHMARK_ID):
+        return False
     return point.ran and point.run.document.kind == "nightly" and point.accuracy in ("unstable", "skipped")
 
 

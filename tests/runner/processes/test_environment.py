@@ -28,6 +28,7 @@ def test_tokens_and_database_addresses_are_dropped(monkeypatch, name, value):
     "name",
     [
         *["PATH", "PWD", "OLDPWD", "HOME", "PYTHONPATH", "LD_LIBRARY_PATH", "OMP_NUM_THREADS"],
+        "FUSEWATCH_FORM",
         *["TOKENIZERS_PARALLELISM", "CUDA_VISIBLE_DEVICES", "MIOPEN_USER_DB_PATH", "MIGRAPHX_TRACE_PASSES"],
     ],
 )
