@@ -2,17 +2,17 @@
 
 import importlib
 import re
+import runpy
 import shlex
 from pathlib import Path
 
 import pytest
-import typer
 from markdown_it import MarkdownIt
 
-from fusewatch.app.cli.commands import app
+from fusewatch.runner.config.schema import Config
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
@@ -41,13 +41,8 @@ def commands(page):
                 yield shlex.split(line, comments=True)
 
 
-def leaves(command, path=()):
-    if not hasattr(command, "commands"):
-        return {path: command}
-    return {k: v for name, each in command.commands.items() for k, v in leaves(each, (*path, name)).items()}
-
-
-COMMANDS = leaves(typer.main.get_command(app))
+REFERENCE = runpy.run_path(str(ROOT / "docs/make_reference.py"))
+COMMANDS = REFERENCE["commands"]()
 
 
 @each_page
@@ -63,7 +58,7 @@ def test_links_lead_somewhere(page):
 
 def test_the_readme_leads_to_every_page():
     linked = {link.partition("#")[0] for link in links(PAGES[0])}
-    assert {f"docs/{page.name}" for page in PAGES[1:]} <= linked
+    assert {f"docs/{page.name}" for page in PAGES[2:]} <= linked
 
 
 def test_commands_use_flags_that_exist():
@@ -75,13 +70,20 @@ def test_commands_use_flags_that_exist():
         assert {word.partition("=")[0] for word in words if re.match(r"--?[a-z]", word)} <= known, words
 
 
-def test_every_flag_is_documented():
-    manual = set(re.findall(r"(?<![\w-])--?[a-z][\w-]*", "\n".join(page.read_text() for page in PAGES)))
-    flags = [param.opts for command in COMMANDS.values() for param in command.params]
-    assert [names for names in flags if names[0].startswith("-") and not manual & set(names)] == []
+def test_the_reference_is_what_the_code_says():
+    assert REFERENCE["PAGE"].read_text() == REFERENCE["render"](), "Run: python docs/make_reference.py"
+
+
+def test_the_reference_names_every_flag_and_key():
+    named = set(re.findall(r"[\w-]+", " ".join(re.findall("`(.*?)`", REFERENCE["PAGE"].read_text()))))
+    params = [param for command in COMMANDS.values() for param in command.params]
+    flags = {flag for param in params for flag in (*param.opts, *param.secondary_opts) if flag[0] == "-"}
+    schema = Config.model_json_schema()
+    keys = {key for table in (schema, *schema["$defs"].values()) for key in table.get("properties", ())}
+    assert (flags | keys) - named == set()
 
 
 @pytest.mark.parametrize("module", ["fusewatch.runner", "fusewatch.runner.fusion", "fusewatch.db"])
 def test_the_promise_names_exactly_what_is_public(module):
-    (line,) = re.findall(rf"^\| `{module}` \|(.*)", (ROOT / "docs/architecture.md").read_text(), re.MULTILINE)
+    (line,) = re.findall(rf"^\| `{module}` \|(.*)", (ROOT / "docs/programs.md").read_text(), re.MULTILINE)
     assert set(re.findall(r"`(\w+)`", line)) == set(importlib.import_module(module).__all__)

@@ -8,7 +8,7 @@ from fusewatch.runner.zoo.cases import HubSource, SeededSource
 from fusewatch.runner.zoo.selection import Selection
 from support.commands import fusewatch, fusewatch_json
 
-MANUAL = Path(__file__).parents[3] / "docs/zoos.md"
+MANUAL = Path(__file__).parents[3] / "docs/models.md"
 
 
 def test_it_is_listed_without_fetching_anything(tmp_path):
