@@ -21,7 +21,7 @@ from fusewatch.runner.prepare.client import Preparer
 from fusewatch.runner.prepare.prepared import Outline
 from fusewatch.runner.processes.child import ChildError
 from fusewatch.runner.processes.folders import scratch_folder
-from fusewatch.runner.zoo.cases import Case, FileSource
+from fusewatch.runner.zoo.cases import Case, FileSource, require_onnx
 
 # For each size. It is enough for a gain's first digits, and `fusewatch compare` gives the rest.
 BUDGET_S = 2
@@ -44,6 +44,7 @@ def ship(
     executor: Executor,
 ) -> Shipment:
     preparer = executor.preparer
+    require_onnx([case], "fuse")
     require_folder(folder)
     with scratch_folder() as scratch:
         try:

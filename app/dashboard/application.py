@@ -149,7 +149,7 @@ def _add_parts(app: Dash, site: Callable[[], Site]) -> None:
 
     files, started_at = bundles("served", "triage"), time.time_ns()
 
-    @server.get("/<any('fusewatch.js', 'fusewatch.css', 'plotly.js'):name>")
+    @server.get("/<any('fusewatch.js', 'fusewatch.css', 'icon.svg', 'plotly.js'):name>")
     def file(name: str) -> Response:
         content = files.get(name) or plotly_script()
         response = Response(

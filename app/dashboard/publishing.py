@@ -10,7 +10,6 @@ import json
 import multiprocessing
 import os
 import re
-import shutil
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -26,7 +25,7 @@ from markupsafe import Markup
 from pydantic_core import to_json
 
 from fusewatch.app.dashboard.charts import plotly_script
-from fusewatch.app.dashboard.markup.rendering import ASSETS, bundles, render
+from fusewatch.app.dashboard.markup.rendering import bundles, render
 from fusewatch.app.dashboard.pages import cases, compare, nights
 from fusewatch.app.dashboard.routes import ROUTES, page_at, route_at, section_of
 from fusewatch.app.dashboard.site import Page, Query, Site, collect_garbage_seldom, query_string
@@ -254,7 +253,6 @@ def _refuse_to_overwrite(folder: Path, names: set[str]) -> None:
 
 def _write_site(db: str, folder: Path, with_logs: bool) -> None:
     (folder / "plotly.js").write_bytes(plotly_script())
-    shutil.copyfile(ASSETS / "icon.svg", folder / "icon.svg")
     for name, content in bundles("nights", "published").items():
         (folder / name).write_bytes(content)
     write = partial(_write_family, (db, folder, with_logs, datetime.now(UTC)))

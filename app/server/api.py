@@ -28,6 +28,7 @@ from fusewatch.db.errors import InputError, JobError
 from fusewatch.db.queries.history import SIDES, Series, Span, metrics_in
 from fusewatch.runner.history.alerts import update_alerts
 from fusewatch.runner.history.compare import UnlikeRunsError, compare_runs
+from fusewatch.runner.history.imported import as_shown
 
 Json = dict[str, object]
 Limit = Annotated[int, Field(ge=1, le=1000)]
@@ -92,7 +93,7 @@ def reading_routes(database: Database) -> Blueprint:
 
     @routes.get("/runs/<path:run_id>")
     def run(run_id: str) -> Response:
-        return _document(stored_run(run_id))
+        return _document(as_shown(database, stored_run(run_id)))
 
     @routes.get("/comparison")
     def comparison() -> Response:

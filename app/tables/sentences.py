@@ -210,7 +210,9 @@ def nothing_measured(run: Run) -> str | None:
         return None
     if "unchanged" in reasons:
         return "nothing of the change was measured, since both sides ran the same code on the same models"
-    return "no row could be timed"
+    return (
+        "no row has an earlier point to be compared with" if run.kind == "import" else "no row could be timed"
+    )
 
 
 def undownloaded(rows: list[Comparison]) -> str | None:

@@ -37,6 +37,8 @@ BEST_TO_WORST: tuple[Verdict, ...] = ("ok", "check", "regressed")
 
 # The old side's build where a rate stands alone, as it does in a night without a yardstick.
 NO_BUILD = "none"
+# The build of a row from another tool's file.
+IMPORTED = "imported"
 # The variant that every other is held against to tell what fusion gains.
 UNFUSED = "unfused"
 # The check on the inputs that are timed, which every row has.
@@ -236,6 +238,7 @@ class Comparison(Record):
     regions: Items[Region] = Field(default_factory=list)
     # What Fusewatch's own passes left unfused on the new side.
     declined: Items[Declined] = Field(default_factory=list)
+    framework: Literal["onnx", "torch"] = "onnx"
     # The case of the [[benchmark]] whose command gave the row, beside any others.
     benchmark: str | None = None
     # Those of `metrics` that do not follow from the other keys.
@@ -293,14 +296,23 @@ class Comparison(Record):
 
     @property
     def is_speed_only(self) -> bool:
-        """Whether it was timed by a command that gives no outputs to check."""
-        return bool(self.benchmark) and self.accuracy == "skipped" and not (self.doubt or self.unmeasured)
+        """Whether it was timed by another tool, which gave no outputs to check."""
+        return not self.is_our_timing and self.accuracy == "skipped" and not (self.doubt or self.unmeasured)
+
+    @property
+    def is_our_timing(self) -> bool:
+        return not self.benchmark and self.new.build != IMPORTED
+
+    @property
+    def is_onnx(self) -> bool:
+        """Whether it has a graph that `explain` and `reduce` can work on."""
+        return not self.benchmark and self.framework == "onnx"
 
     @property
     def main_metric(self) -> str:
         """The rate, unless another tool gave the row only values that are no speed."""
         has_rate = self.rate_old or self.rate_new or self.identical
-        return RATE.name if has_rate else next(filter(is_custom, self.own_metrics), RATE.name)
+        return RATE.name if has_rate or self.is_our_timing else next(iter(self.own_metrics), RATE.name)
 
     @property
     def is_worse(self) -> bool:
@@ -317,6 +329,8 @@ class Comparison(Record):
             return not (self.unmeasured or change.old is None)
         metric = metric_named(name)
         end = change.low_pct if metric.higher_is_better else change.high_pct
+        # An imported metric may have no interval.
+        end = change.diff_pct if end is None else end
         if not (end and metric.is_worse(end)):
             return False
         return self._matters(name, change, metric.floored(change.old or 0) * (1 + end / 100))

@@ -113,7 +113,7 @@ class _Bisect:
         outcome.confirmed = any(symptom in symptoms_of(row, self.faster, self._metric) for row in run.rows)
         # `explain` looks for what harms its new side, and with a gain that is the earlier build.
         well, ill = (new, old) if self.faster else (old, new)
-        if not bad_end.benchmark:
+        if bad_end.is_onnx:
             outcome.explain = self._command("explain", "--old", well.build, "--new", ill.build)
         if new.commit and not outcome.undecided and (branch := merged_branch(new.commit)):
             ends = ["--good", branch[0], "--bad", branch[1], *(["--faster"] if self.faster else [])]

@@ -31,7 +31,7 @@ from fusewatch.runner.measure.plan import Plan, Side
 from fusewatch.runner.measure.shards import CaseRows
 from fusewatch.runner.prepare.client import Preparer
 from fusewatch.runner.processes.child import ChildError
-from fusewatch.runner.zoo.cases import CommandSource, FileSource
+from fusewatch.runner.zoo.cases import CommandSource, FileSource, TorchFile
 
 CHUNK_BYTES = 4 << 20
 # A process whose message gets no answer for this long ends, and so frees the machine.
@@ -99,6 +99,11 @@ class Sender:
                 raise InputError(
                     f"The benchmark {side.case.name} cannot run on a cluster with {side.build.name}, "
                     "since no worker has its folder. Name a commit that has a set-up command, or use --shard."
+                )
+            if side.case and isinstance(side.case.source, TorchFile):
+                raise InputError(
+                    f"{side.case.name} cannot run on a cluster, whose workers lack what "
+                    f"{side.case.source.path.name} imports. Use --shard."
                 )
         builds = {repr(side.build): side.build for side in sides}
         return [self.portable(build, plan.config) for build in builds.values()]

@@ -17,6 +17,7 @@ from fusewatch.runner.config.schema import (
     Config,
     ModelSettings,
     Tolerance,
+    TorchSettings,
     VariantSettings,
 )
 
@@ -42,6 +43,7 @@ _HOMES: dict[type[BaseModel], str] = {
     ModelSettings: "in a [[model]] table",
     VariantSettings: "in a [variant.NAME] table",
     BenchmarkSettings: "in a [[benchmark]] table",
+    TorchSettings: "in a variant's `torch` table",
     Tolerance: "in `tolerance`",
 }
 

@@ -22,7 +22,7 @@ def next_commands(row: Comparison, run: Run, old_run: Run | None = None) -> dict
 
     They are `explain` and then `reduce`, by their names.
     """
-    if row.benchmark:
+    if not row.is_onnx:
         return {}
     is_wrong = is_failure(row.speed, row.accuracy) or (run.kind == "explain" and row.accuracy == "known")
     is_worse, costs = is_wrong or row.speed in ("slower", "unsure"), row.worse_costs or row.unsure_costs

@@ -14,16 +14,15 @@ from fusewatch.db.document.base import fingerprint
 from fusewatch.db.document.metrics import COSTS, METRICS, MODEL_SIZE, RATE, is_custom, metric_named
 from fusewatch.runner.accuracy.verdict import WORSE_FACTOR, values_are_out
 from fusewatch.runner.history.commands import build_name, command_for
-from fusewatch.runner.history.compare import (
+from fusewatch.runner.history.compare import Comparer, rate_variance
+from fusewatch.runner.history.costs import CALL_DRIFT_SD, COST_DRIFT
+from fusewatch.runner.history.drift import (
     DEFAULT_RATE_DRIFT,
     DEFAULT_RATIO_DRIFT,
     RUNS_READ,
     RUNS_TO_LEARN_FROM,
-    Comparer,
     drift_freedom,
-    rate_variance,
 )
-from fusewatch.runner.history.costs import CALL_DRIFT_SD, COST_DRIFT
 from fusewatch.runner.history.frame import NO_TRACK, History, Point, points_of
 from fusewatch.runner.history.stored import Stored, accuracy_between, results_of
 from fusewatch.runner.timing.statistics import INTERVAL_ERROR_RATE, MAX_MARGIN, ratio_variance, t_quantile
@@ -131,7 +130,7 @@ def _result(history: History, stored: Stored, point: Point | None) -> dict[str, 
             shlex.quote(build_name(result, run.rebuild)),
             run.rebuild and run.rebuild.commit and shlex.quote(f"git:{run.rebuild.commit:.12}"),
         ]
-        if run.kind == "nightly" and not row.benchmark
+        if run.kind == "nightly" and row.is_onnx
         else None,
     }
     if custom := {name: asdict(metric_named(name)) for name in row.own_metrics if is_custom(name)}:

@@ -85,6 +85,7 @@ def _measure_benchmark(plan: Plan, rows: CaseRows, tell: Callable[[str, str], No
 
 
 def _placed(row: Comparison, plan: Plan, position: int, planned: PlannedRow, cores: list[int]) -> Comparison:
+    row.framework = "torch" if planned.case.is_torch else "onnx"
     if plan.finish_row:
         plan.finish_row(row)
     row.position, row.threads = position, len(cores) if planned.case.threads else None

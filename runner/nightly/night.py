@@ -31,11 +31,13 @@ from fusewatch.runner.measure.plan import (
 )
 from fusewatch.runner.measure.planners import sized_rows
 from fusewatch.runner.measure.shards import ShardSpec
+from fusewatch.runner.measure.torch_sides import variants_as_run
 from fusewatch.runner.nightly.yardstick import (
     Yardstick,
     automatic_yardstick,
     configured_yardstick,
     describe,
+    have_one_torch,
     measure_against_yardstick,
     open_pin,
     pin_of,
@@ -68,7 +70,7 @@ def run_night(
         build = stack.enter_context(open_build(build_name, config))
         runs_commands = any(isinstance(case.source, CommandSource) for case in night.cases)
         own_files = runs_commands or reads_own_files(night.cases, variants)
-        rebuild = pin_of(build, variants, config, own_files)
+        rebuild = pin_of(build, variants_as_run(variants, night.cases), config, own_files)
         if yardstick_name:
             yardstick = configured_yardstick(yardstick_name, previous, own_files, config, stack)
         else:
@@ -133,7 +135,7 @@ class _Night:
             for case in self.cases
         ]
         nothing = dataclasses.replace(new, name=NO_BUILD, runtime="", commit=None, checkout=None)
-        sides = ["--old", _as_side(old or new, new), "--new", pinned_name(new)]
+        sides = ["--old", _as_side(old or new, new, cases), "--new", pinned_name(new)]
         rows = []
         for pair in pair_cases(cases, (old, cases) if old else (nothing, []), (new, cases)):
             for variant in variants_for(pair.case, self.variants):
@@ -211,6 +213,9 @@ def keep_absolute_rate(row: Comparison) -> None:
         )
 
 
-def _as_side(old: Build, new: Build) -> str:
+def _as_side(old: Build, new: Build, cases: list[Case]) -> str:
     """Names the old build for `compare`, which takes a release or a commit: whichever of them differs."""
-    return f"git:{old.commit[:12]}" if old.commit and old.runtime == new.runtime else pinned_name(old)
+    is_alike = old.runtime == new.runtime and (
+        not any(case.is_torch for case in cases) or have_one_torch(old, new)
+    )
+    return f"git:{old.commit[:12]}" if old.commit and is_alike else pinned_name(old)

@@ -38,7 +38,7 @@ from fusewatch.runner.reduce.search import Search
 from fusewatch.runner.reduce.seeding import seed_private_values, what_is_private
 from fusewatch.runner.timing.settling import Timing
 from fusewatch.runner.worker.tensors import load_tensors
-from fusewatch.runner.zoo.cases import FileSource
+from fusewatch.runner.zoo.cases import FileSource, require_onnx
 
 log = logging.getLogger(__name__)
 
@@ -76,6 +76,7 @@ class _OutOfTimeError(Exception):
 def reduce_model(
     plan: Plan, request: Request, order: Order, preparer: Preparer, tell: Callable[[str], None]
 ) -> Reduced:
+    require_onnx((side.case for row in plan.rows for side in (row.old, row.new)), "reduce")
     if (models := len({row.case.model_name for row in plan.rows})) > 1:
         raise InputError(
             f"One model is reduced at a time, not {models:,}. Name the MODEL, or choose it with -k."

@@ -141,7 +141,7 @@ class Selection:
         if names_a_model(model) or "/" in model:
             return cases_of(typed.model[0], self.folder, (text,))
         hint = suggest(model, known)
-        raise InputError(f"{model!r} is not a .onnx or .onnxtxt file, an hf: address or a case. {hint}")
+        raise InputError(f"{model!r} is not a model file, an hf: or torch: address or a case. {hint}")
 
     def matching(self, cases: list[Case]) -> list[Case]:
         if self.pattern is None:

@@ -29,7 +29,9 @@ def bundles(*scripts: str) -> dict[str, bytes]:
     """Joins all style sheets, and the scripts of every page with these, since each request delays a page."""
     names = ("compare", "dashboard", "overview", *scripts)
     sources = {"js": [ASSETS / f"{name}.js" for name in names], "css": sorted(ASSETS.glob("*.css"))}
-    return {f"fusewatch.{suffix}": b"\n".join(map(Path.read_bytes, own)) for suffix, own in sources.items()}
+    joined = {f"fusewatch.{suffix}": b"\n".join(map(Path.read_bytes, own)) for suffix, own in sources.items()}
+    # The style sheet looks for it beside itself.
+    return joined | {"icon.svg": (ASSETS / "icon.svg").read_bytes()}
 
 
 def case_name(of: Comparison | Series) -> str:

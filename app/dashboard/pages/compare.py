@@ -14,6 +14,7 @@ from fusewatch.db.document import Run
 from fusewatch.db.errors import InputError
 from fusewatch.runner.history.commands import next_commands
 from fusewatch.runner.history.compare import compare_runs, sides_note
+from fusewatch.runner.history.imported import as_shown
 from fusewatch.runner.history.stored import variants_of
 
 # What a comparison's page fetches once it is shown, with the media type of each.
@@ -58,9 +59,12 @@ class Sides:
 
     def compared(self, site: Site) -> tuple[Run, ComparisonView]:
         def compare() -> tuple[Run, ComparisonView]:
-            run = self.new
             if self.old:
-                run = compare_runs(site.database, run, self.old, any_machine=True, variants=self.variants)
+                run = compare_runs(
+                    site.database, self.new, self.old, any_machine=True, variants=self.variants
+                )
+            else:
+                run = as_shown(site.database, self.new)
             return run, ComparisonView(replace(build_report(run), title=self.title))
 
         return site.kept(("compared", *self.query.items()), compare)

@@ -24,7 +24,8 @@ from fusewatch.db.document.comparison import UNFUSED, is_failure
 from fusewatch.db.errors import InputError
 from fusewatch.db.queries.history import DatedRun, HistoryReader
 from fusewatch.runner.history.commands import build_flag, command_for
-from fusewatch.runner.history.compare import RUNS_READ, Comparer
+from fusewatch.runner.history.compare import Comparer
+from fusewatch.runner.history.drift import RUNS_READ
 from fusewatch.runner.history.frame import points_of
 from fusewatch.runner.history.stored import variants_of
 from fusewatch.runner.history.tracks import lines_of, mean_levels, percent, power
@@ -230,7 +231,7 @@ def _harm(site: Site, row: Comparison, run: Run) -> Harm:
     command = command_for(
         row, "explain", "--variants", f"{UNFUSED},{row.new.variant}", *build_flag(run, row.new)
     )
-    command = (row.reproduce or "") if row.benchmark else command
+    command = command if row.is_onnx else row.reproduce or ""
     reasons = [what, *(row.reasons or reasons_for(row))]
     drawing = render_regions(row.model_copy(update={"declined": []}), 1) if top_region(row) else Markup()
     return Harm(row, _row_address(site, row, run), fusion_status(row), reasons, command, drawing)

@@ -23,6 +23,7 @@ _FILTERS: dict[str | None, tuple[str, RunFilter]] = {
     "unfinished": ("Unfinished", RunFilter(unfinished=True)),
 }
 _KINDS = {"yardstick": "move of the yardstick", "confirm": "confirmation", "table": "imported table"}
+_IMPORTED = Status("📥", "imported", "plain")
 _RUNNING = Status("⏳", "running", "plain")
 
 
@@ -66,11 +67,18 @@ def _entry(line: RunLine) -> Entry:
     return Entry(
         line=line,
         kind=_KINDS.get(run.kind, run.kind),
-        verdict=_RUNNING if run.state == "running" else VERDICT[run_verdict(line.verdicts, run.complete)],
+        verdict=_verdict(line),
         machines=_machines(line),
         rows=_rows(line),
         shortfall=_shortfall(run),
     )
+
+
+def _verdict(line: RunLine) -> Status:
+    # An imported run is judged only when it is shown, against the points before it.
+    if line.run.kind == "import":
+        return _IMPORTED
+    return _RUNNING if line.run.state == "running" else VERDICT[run_verdict(line.verdicts, line.run.complete)]
 
 
 def _rows(line: RunLine) -> str:
