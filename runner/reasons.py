@@ -41,6 +41,14 @@ def reasons_for(row: Comparison) -> list[str]:
     return [*causes, *filter(None, [None if causes else time_change(row), graph_change(row)])]
 
 
+def compiler_remarks(old: list[str], new: list[str]) -> list[str]:
+    """Tells of each side's graph breaks and recompilations."""
+    return [
+        *(f"{'Both sides have' if each in old else 'The new side has'} {each}." for each in new),
+        *(f"The old side has {each}." for each in old if each not in new),
+    ]
+
+
 def region_changes(row: Comparison) -> list[str]:
     """Leads with the largest net change, in which each new op is set against those that it replaced."""
     measured_ms = _profiled_loss_ms(row)

@@ -35,6 +35,8 @@ class Build:
     environment: Mapping[str, str] = field(default_factory=dict)
     # The checkout in which its set-up command ran. Unlike `checkout`, it is known on a cluster's worker too.
     built_in: Path | None = None
+    # The interpreter for PyTorch models, where an active environment has torch and nothing for ONNX models.
+    torch_python: Path | None = None
 
     def start_worker(
         self, timeout: float, variables: Mapping[str, str] | None = None, preload: bool = True

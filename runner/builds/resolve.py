@@ -79,13 +79,16 @@ def own_build() -> Build:
 
 
 def _current(config: Config) -> Build:
-    """Returns the active virtual environment if it holds a runtime, else our own."""
+    """Returns the active virtual environment for the models that it has a runtime for, else our own."""
     if active := os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX"):
         python = Path(active, "bin", "python")
         with contextlib.suppress(NoRuntimeError):
             build = Build("current", python, runtime_of(python, {}, optional=True), head_commit())
             if build.runtime or any(_loads(build, settings) for settings in _other_backends(config)):
                 return build
+            with build.start_worker(START_TIMEOUT_S, preload=False) as worker:
+                if worker.call("has_torch"):
+                    return dataclasses.replace(own_build(), torch_python=python)
     return own_build()
 
 

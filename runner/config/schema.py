@@ -89,6 +89,38 @@ _ROCM: list[tuple[str, ...]] = [("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"),
 _RENUMBERED_BY = dict.fromkeys(NVIDIA_PROVIDERS, _CUDA) | dict.fromkeys(AMD_PROVIDERS, _ROCM)
 
 
+class TorchSettings(Table):
+    """How a variant runs a PyTorch model."""
+
+    compile: bool = True
+    """Whether torch.compile runs it. Otherwise it runs eagerly."""
+    mode: Name = "default"
+    """The mode of torch.compile, such as `max-autotune`."""
+    options: Annotated[dict[str, JsonValue], DottedKeys] = {}
+    """Inductor's options, over those of the mode."""
+    fullgraph: bool = False
+    """Whether a graph break is an error."""
+    dynamic: bool | None = None
+    """Whether to compile for any size of the inputs."""
+    device: Annotated[str, AnyCase] = "cpu"
+    """`cpu`, `cuda` or `cuda:N`."""
+    tf32: bool = False
+    """Whether CUDA may compute fp32 products and convolutions in TF32."""
+
+    @model_validator(mode="after")
+    def _keys_have_an_effect(self) -> Self:
+        changed = self.model_dump(exclude_defaults=True, exclude={"compile", "device", "tf32"})
+        if not re.fullmatch(r"cpu|cuda(:\d{1,4})?", self.device):
+            raise ValueError(f"`device` should be cpu, cuda or cuda:N, not {self.device!r}")
+        if changed and not self.compile:
+            raise ValueError(
+                f"`{next(iter(changed))}` is for torch.compile, which `compile = false` leaves out"
+            )
+        if self.tf32 and self.device == "cpu":
+            raise ValueError("`tf32` needs a CUDA `device`")
+        return self
+
+
 class VariantSettings(Table):
     provider: str = "CPUExecutionProvider"
     provider_options: RuntimeSettings = {}
@@ -107,6 +139,24 @@ class VariantSettings(Table):
     backend: PathText = ONNX_RUNTIME
     backend_options: dict[str, JsonValue] = {}
     environment: RuntimeSettings = {}
+    torch: TorchSettings | None = None
+    """Makes it a variant for PyTorch models, with these settings."""
+
+    @property
+    def onnx_keys(self) -> list[str]:
+        """The keys that it sets and that mean nothing to a PyTorch model."""
+        return list(self.model_dump(exclude_defaults=True, exclude={"environment", "torch"}))
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """What its back end is constructed with."""
+        if self.torch:
+            return self.torch.model_dump()
+        return self.model_dump() if self.is_onnx_runtime else self.backend_options
+
+    @property
+    def is_on_cpu(self) -> bool:
+        return self.torch.device == "cpu" if self.torch else self.provider == "CPUExecutionProvider"
 
     @property
     def is_onnx_runtime(self) -> bool:
@@ -161,6 +211,8 @@ class VariantSettings(Table):
     @model_validator(mode="after")
     def _keys_suit_the_backend(self) -> Self:
         changed = self.model_dump(exclude_defaults=True)
+        if self.torch and self.onnx_keys:
+            raise ValueError(f"`{self.onnx_keys[0]}` is for ONNX models, and `torch` for PyTorch models")
         if self.is_onnx_runtime and self.backend_options:
             raise ValueError("`backend_options` needs a `backend`. ONNX Runtime has keys of its own")
         if not self.is_onnx_runtime and (keys := [key for key in _ONNX_RUNTIME_KEYS if key in changed]):
@@ -340,11 +392,14 @@ class Variant:
     @property
     def device(self) -> str | None:
         """The device as the whole machine numbers it, so that runs which see different devices agree."""
-        if self.settings.provider == "CPUExecutionProvider":
+        if self.settings.is_on_cpu:
             return None
         device = self.settings.provider_options.get("device_id", "0")
+        layers = _RENUMBERED_BY.get(self.settings.provider, [])
+        if self.settings.torch:
+            device, layers = self.settings.torch.device.partition(":")[2] or "0", _CUDA
         environment = {**os.environ, **self.settings.environment}
-        for variables in _RENUMBERED_BY.get(self.settings.provider, ()):
+        for variables in layers:
             visible = next((environment[name] for name in variables if environment.get(name)), "").split(",")
             device = {str(index): name.strip() for index, name in enumerate(visible)}.get(device) or device
         return device

@@ -30,8 +30,9 @@ from fusewatch.runner.measure.checking import Checker
 from fusewatch.runner.measure.plan import Plan, PlannedRow, Request
 from fusewatch.runner.measure.planners import plan_comparison, plan_variants
 from fusewatch.runner.measure.probing import REPEATS
-from fusewatch.runner.measure.row import measure_sides, regions_of
+from fusewatch.runner.measure.row import measure_row, measure_sides, regions_of
 from fusewatch.runner.measure.sides import Attempt
+from fusewatch.runner.measure.torch_sides import misfit
 from fusewatch.runner.measure.workspace import Workspace
 from fusewatch.runner.processes.child import ChildError
 from fusewatch.runner.reasons import slowed_ops
@@ -39,7 +40,7 @@ from fusewatch.runner.timing.launch import Launch, SideError, fit_together
 from fusewatch.runner.timing.settling import Timing
 from fusewatch.runner.timing.stopping import Rule, exact_change
 from fusewatch.runner.worker.tensors import Tensors
-from fusewatch.runner.zoo.cases import names_a_model
+from fusewatch.runner.zoo.cases import names_a_model, require_onnx
 
 Check = Callable[[Tensors, Tensors], list[OutputCheck]]
 
@@ -98,6 +99,8 @@ def explain_row(
     tell: Callable[[str], None],
     graphs_to: Path | None = None,
 ) -> Comparison:
+    if misfit(planned):
+        return measure_row(planned, workspace, timing, tell)
     row, old, new, checker = measure_sides(planned, workspace, timing, tell)
     if graphs_to:
         row.notes += [_save_graph(side, row, graphs_to) for side in (old, new)]
@@ -360,6 +363,7 @@ def plan_explanation(
     else:
         planning = plan_variants(request, variants or ["unfused", variant], build)
     with planning as plan:
+        require_onnx((side.case for row in plan.rows for side in (row.old, row.new)), "explain")
 
         def with_metric(row: PlannedRow) -> PlannedRow:
             """No other command takes --metric, and without it the row might not be flagged."""
@@ -384,5 +388,5 @@ def plan_explanation(
             return dataclasses.replace(row, reproduce=command)
 
         rows = [*map(with_metric, plan.rows)] if request.metric else plan.rows
-        measure_row = functools.partial(explain_row, graphs_to=graphs_to)
-        yield dataclasses.replace(plan, kind="explain", rows=rows, measure_row=measure_row)
+        explain = functools.partial(explain_row, graphs_to=graphs_to)
+        yield dataclasses.replace(plan, kind="explain", rows=rows, measure_row=explain)

@@ -33,7 +33,7 @@ def _as_written(checker: Checker, compiled: Judgement) -> Judgement:
     """Checks a changed model as written, since this compiler's rewrites may hide its fault."""
     old, new, workspace = checker.old, checker.new, checker.workspace
     reference = checker.reference_for(new)
-    if compiled.accuracy != "passed" or old.model.digest == new.model.digest or reference.is_a_side:
+    if compiled.accuracy != "passed" or old.model.is_same_model(new.model) or reference.is_a_side:
         return compiled
     probe = workspace.probe(untouched(new, workspace), Order(checker.order(new).checks))
     if isinstance(probe, ChildError):
@@ -49,7 +49,7 @@ def _as_written(checker: Checker, compiled: Judgement) -> Judgement:
 def _against_old(checker: Checker, own: Judgement) -> Judgement:
     """Judges how the sides differ from each other, once each is right by its own reference."""
     old, new = checker.old, checker.new
-    is_same_model = old.model.digest == new.model.digest
+    is_same_model = old.model.is_same_model(new.model)
     if not (is_same_model or checker.changes_precision or checker.row.reports_changed_outputs):
         return own
     precision = coarsest(*(checker.limits_for(side).precision for side in (old, new)))

@@ -36,7 +36,13 @@ class Checker:
         self.row, self.old, self.new, self.workspace = row, old, new, workspace
         self._settings, self._held_to_old = row.case.settings, held_to_old
         # Whether each side has a reference of its own.
-        self.are_apart = not held_to_old and (self._settings.reference == "own" or self.changes_precision)
+        self.are_apart = not held_to_old and (
+            self._settings.reference == "own" or self.changes_precision or self._draw_other_weights
+        )
+        if self._draw_other_weights:
+            workspace.notes.append(
+                "The two releases of torch make other weights, so each side is held to its own eager outputs."
+            )
         self._references: dict[str, Reference] = {}
         # The old side's errors, where the new side is a later form of the same compiler.
         self._earlier: list[OutputCheck] = []
@@ -101,6 +107,14 @@ class Checker:
         rounds_more = new.coarse_weights > MORE_COARSE * old.coarse_weights + 1
         reaches_more = not set(old.fine_outputs) <= set(new.fine_outputs)
         return old.graph_precision != new.graph_precision or rounds_more or reaches_more
+
+    @property
+    def _draw_other_weights(self) -> bool:
+        """Whether the same code gave other weights from the same seed, which is no fault of a release."""
+        old, new = self.old.prepared, self.new.prepared
+        if old is None or new is None:
+            return False
+        return old.digest == new.digest and old.made_by != new.made_by and old.weights != new.weights
 
     def order(self, side: Attempt) -> Order:
         row = self.row

@@ -51,7 +51,7 @@ def _start_alike(old: Attempt, new: Attempt) -> bool:
 
 
 def _have_one_model(old: Attempt, new: Attempt) -> bool:
-    return old.model.digest == new.model.digest and _inputs_of(old) == _inputs_of(new)
+    return old.model.is_same_model(new.model) and _inputs_of(old) == _inputs_of(new)
 
 
 def _inputs_of(side: Attempt) -> tuple[str, bool]:

@@ -8,6 +8,7 @@ from fusewatch.runner.builds.build import START_TIMEOUT_S, Build, located
 from fusewatch.runner.config.fields import suggest
 from fusewatch.runner.config.schema import Variant, VariantSettings
 from fusewatch.runner.measure.plan import Plan
+from fusewatch.runner.measure.torch_sides import misfit
 from fusewatch.runner.processes.child import ChildError
 
 # For a variant's key and a name under it: why it has no effect, and the names to suggest.
@@ -21,7 +22,10 @@ class SettingsCheck:
         self._passed: list[Variant] = []
 
     def refuse_ignored(self, plan: Plan) -> None:
-        sides = [side for row in plan.rows for side in (row.old, row.new) if side.case]
+        fitting = [row for row in plan.rows if not misfit(row)]
+        if plan.rows and not fitting:
+            raise InputError(misfit(plan.rows[0]))
+        sides = [side for row in fitting for side in (row.old, row.new) if side.case]
         for variant in (side.variant for side in sides):
             if variant not in self._passed:
                 _refuse_cpu_options(variant)

@@ -35,7 +35,7 @@ class Probe:
         self.folder = folder
         # By the name of the check.
         self.outcomes: dict[str, Path | ChildError] = {}
-        self.peak_memory_mb = 0.0
+        self.peak_memory_mb = self.compile_s = 0.0
         self.census: Census | None = None
         # The digests of the code that ran, where they were asked for.
         self.files_used: dict[str, str] = {}
@@ -78,8 +78,10 @@ class Prober:
         probe, launch, worker = self._probe, self._launch, self._worker
         assert worker is not None
         with self._workers:
-            worker.call("watch_files")
-            launch.compile(worker)
+            # Watching would slow Dynamo, whose cold compile this is. Its modules are known without.
+            if not launch.variant.torch:
+                worker.call("watch_files")
+            probe.compile_s = launch.compile(worker)
             timed = probe.outcomes[TIMED] = probe.folder / "outputs.npz"
             worker.call("run", inputs=launch.inputs, outputs=timed)
             probe.peak_memory_mb = worker.call("peak_memory_mb")
@@ -91,7 +93,7 @@ class Prober:
             # A provider that compiles whole subgraphs cannot save them, and so has no op counts.
             with contextlib.suppress(ChildError):
                 probe.census = take_census(self._compiled()) if order.census else None
-            if order.repeats != "none" and launch.variant.provider == "CPUExecutionProvider":
+            if order.repeats != "none" and launch.variant.is_on_cpu:
                 self._repeat_with_threads(order.repeats)
         return probe
 

@@ -13,15 +13,17 @@ from fusewatch.db.document.metrics import METRICS, RATE, TAIL_LATENCY, MetricCha
 from fusewatch.db.document.regions import Region
 from fusewatch.runner.measure.changed_models import judge_row
 from fusewatch.runner.measure.checking import Checker
+from fusewatch.runner.measure.cold_compiles import cold_compile_costs
 from fusewatch.runner.measure.derivation_costs import derivation_costs
 from fusewatch.runner.measure.findings import Judgement
 from fusewatch.runner.measure.identical import are_identical, have_one_source
 from fusewatch.runner.measure.plan import PlannedRow
 from fusewatch.runner.measure.sides import Attempt, Ready, attempt
+from fusewatch.runner.measure.torch_sides import as_run, misfit
 from fusewatch.runner.measure.workspace import Workspace
 from fusewatch.runner.processes.child import ChildError
 from fusewatch.runner.processes.machine import describe_machine
-from fusewatch.runner.reasons import reasons_for
+from fusewatch.runner.reasons import compiler_remarks, reasons_for
 from fusewatch.runner.timing.launch import SideError, fit_together
 from fusewatch.runner.timing.profiles import adding_up, profile_in_turns
 from fusewatch.runner.timing.settling import Timing, time_alone
@@ -36,7 +38,25 @@ LEAST_BUDGET_FOR_REGIONS_S = 1
 def measure_row(
     row: PlannedRow, workspace: Workspace, timing: Timing, tell: Callable[[str], None]
 ) -> Comparison:
-    return measure_sides(row, workspace, timing, tell)[0]
+    if why := misfit(row):
+        return _skipped(row, why, timing)
+    return measure_sides(as_run(row), workspace, timing, tell)[0]
+
+
+def _skipped(row: PlannedRow, why: str, timing: Timing) -> Comparison:
+    return Comparison(
+        id=row.id,
+        case=row.case.name,
+        batch=row.case.batch,
+        old=Attempt("old", row.old).result(),
+        new=Attempt("new", row.new).result(),
+        threshold_pct=timing.rule.threshold_pct,
+        speed="skipped",
+        accuracy="skipped",
+        message=why,
+        unmeasured="untimed",
+        between=row.between,
+    )
 
 
 def measure_sides(
@@ -46,13 +66,16 @@ def measure_sides(
     sides = [side for side in (row.old, row.new) if side.case]
     builds = [side.build for side in sides if side.variant.settings.is_plain]
     is_own = row.case.settings.reference == "own"
-    with workspace.starting_early(*builds, *(side.build for side in sides[: 1 + is_own])):
+    references = [side.build for side in sides[: 1 + is_own] if not row.case.is_torch]
+    with workspace.starting_early(*builds, *references):
         old = attempt("old", row.old, workspace)
         new = attempt("new", row.new, workspace, None if is_own else old.prepared)
         checker = Checker(row, old, new, workspace)
     notes: list[str] = []
     costs = derivation_costs(old, new, timing, workspace, tell)
     is_identical = are_identical(row, old, new)
+    if not is_identical:
+        costs |= cold_compile_costs(old, new, timing, workspace, tell)
     is_paired = not is_identical and _time(old, new, timing, notes, workspace.new_folder(), tell)
     tell("checking outputs")
     judgement = judge_row(checker)
@@ -124,6 +147,9 @@ def measure_sides(
         comparison.regions = regions_of(comparison, old, new, workspace)
     if is_notable:
         comparison.reasons = [*(_stalls(old, new, timing) if is_paired else ()), *reasons_for(comparison)]
+    comparison.reasons += compiler_remarks(
+        *(side.census.remarks if side.census else [] for side in (old, new))
+    )
     return comparison, old, new, checker
 
 

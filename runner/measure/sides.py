@@ -10,7 +10,7 @@ import numpy as np
 from fusewatch.db.document import Result
 from fusewatch.db.document.base import fingerprint
 from fusewatch.db.document.comparison import FailedStep
-from fusewatch.db.document.metrics import MODEL_SIZE, RATE, TRANSFORM_TIME
+from fusewatch.db.document.metrics import COMPILE_TIME, MODEL_SIZE, RATE, TRANSFORM_TIME
 from fusewatch.runner.builds.git import repository_root
 from fusewatch.runner.measure.derivation import Derived
 from fusewatch.runner.measure.plan import Side
@@ -22,7 +22,7 @@ from fusewatch.runner.processes.folders import cache_root
 from fusewatch.runner.timing.calls import SideRound
 from fusewatch.runner.timing.launch import Launch, SideName
 from fusewatch.runner.worker.onnx_runtime_internals import plain_cause
-from fusewatch.runner.zoo.cases import FileSource
+from fusewatch.runner.zoo.cases import FileSource, TorchFile
 from fusewatch.runner.zoo.fetching import DownloadError
 
 MAX_STORED_SAMPLES = 100
@@ -105,6 +105,8 @@ class Attempt:
         values = [each.values() for each in self.rounds]
         names = values[0].keys() - {RATE.name} if values else ()
         found = {name: float(np.median([each[name] for each in values])) for name in names}
+        if self.ready and self.launch.variant.torch:
+            found[COMPILE_TIME.name] = self.ready.probe.compile_s
         found[MODEL_SIZE.name] = (self.derived or self.model).size_mb
         return found | ({TRANSFORM_TIME.name: self.derived.seconds} if self.derived else {})
 
@@ -158,7 +160,8 @@ def id_by_path(side: Side) -> str | None:
         for root in filter(None, (side.build.checkout, repository_root())):
             # The cache may lie in the repository, and its files are not the repository's.
             if path.is_relative_to(root) and path.is_relative_to(cache) == root.is_relative_to(cache):
-                return f"path:{path.relative_to(root)}"
+                function = f":{source.function}" if isinstance(source, TorchFile) else ""
+                return f"path:{path.relative_to(root)}{function}"
     return None
 
 
@@ -168,7 +171,7 @@ def attempt(name: SideName, side: Side, workspace: Workspace, other_side: Prepar
     if side.case is None:
         return outcome
     try:
-        outcome.prepared = workspace.prepare(side.case, side.variant, other_side)
+        outcome.prepared = workspace.prepare_side(side, other_side)
         outcome.is_pinned = workspace.pins(side, outcome.prepared)
         outcome.launch = workspace.launch(side, outcome.prepared)
         outcome.derived = workspace.derivation.of(outcome.launch)

@@ -5,9 +5,10 @@ import dataclasses
 import functools
 import itertools
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from fusewatch.db.document.comparison import NO_BUILD
 from fusewatch.runner.builds.build import START_TIMEOUT_S, Build, located, whereabouts
@@ -16,8 +17,10 @@ from fusewatch.runner.config.schema import REFERENCE, Variant, VariantSettings
 from fusewatch.runner.measure.derivation import Derivation
 from fusewatch.runner.measure.plan import PlannedRow, Side
 from fusewatch.runner.measure.probing import TIMED_ONLY, Order, Probe, Prober
+from fusewatch.runner.measure.torch_sides import as_run, eager
 from fusewatch.runner.prepare.client import Preparer
 from fusewatch.runner.prepare.prepared import Census, Check, Prepared
+from fusewatch.runner.prepare.torch_models import prepare_torch
 from fusewatch.runner.processes.child import Child, ChildError
 from fusewatch.runner.processes.machine import describe_gpu
 from fusewatch.runner.timing.launch import Launch
@@ -48,6 +51,10 @@ class Runtimes:
         return self._known[key]
 
     def device_of(self, row: PlannedRow) -> str | None:
+        row = as_run(row)
+        # Asking takes as long as importing torch.
+        if all(side.variant.settings.torch and not side.variant.device for side in (row.old, row.new)):
+            return None
         devices = {self.of(side).device for side in (row.old, row.new)}
         return " and ".join(sorted(filter(None, devices))) or None
 
@@ -65,7 +72,7 @@ def _ask(side: Side) -> Runtime:
         build.start_worker(START_TIMEOUT_S, settings.environment, preload=False) as worker,
     ):
         worker.call("load_backend", backend=located(settings, build).backend, **whereabouts(build))
-        name, device, static = worker.call("describe", options=settings.backend_options)
+        name, device, static = worker.call("describe", options=settings.options)
         return Runtime(name[:MAX_NAME_CHARS], device and device[:MAX_NAME_CHARS], static)
     return Runtime(None)
 
@@ -107,6 +114,21 @@ class Workspace:
         # Those are the outputs of the model before the conversion.
         return prepared.model_copy(update={"stored_outputs": None})
 
+    def prepare_side(self, side: Side, other_side: Prepared | None) -> Prepared:
+        assert side.case is not None
+        if not side.case.is_torch:
+            return self.prepare(side.case, side.variant, other_side)
+        settings = eager(side.variant.settings)
+
+        def examine(recipe: Path, examples: list[Path]) -> dict[str, Any]:
+            launch = Launch(side.build, settings, recipe, examples[0], 1, self.cores, self._timeout)
+            with launch.start() as worker:
+                launch.set_up(worker)
+                return dict(worker.call("examine", model=recipe, examples=examples))
+
+        make = functools.partial(prepare_torch, side.case, examine)
+        return self._once(repr((side.case, side.build, settings)), other_side, make)
+
     def prepare_unconverted(self, case: Case, converted: Prepared) -> Prepared:
         timed_only = converted.model_copy(update={"checks": converted.checks[:1]})
         return self._prepare(_with_settings(case, convert=None), timed_only)
@@ -128,6 +150,8 @@ class Workspace:
 
     def reference_launch(self, build: Build, variant: Variant, prepared: Prepared) -> Launch:
         """Returns how to run the untouched graph unoptimised, on our ONNX Runtime if the build has none."""
+        if variant.settings.torch:
+            return self._launch(build, eager(variant.settings), prepared.source, prepared)
         settings = REFERENCE.settings
         if variant.settings.custom_op_libraries:
             # The graph may need them, and they may need the variables to load.
@@ -182,12 +206,17 @@ class Workspace:
 
     def _prepare(self, case: Case, other_side: Prepared | None) -> Prepared:
         own = repr((case.source, case.batch, case.settings, case.phase))
+        return self._once(own, other_side, functools.partial(self.preparer.prepare, case))
+
+    def _once(
+        self, own: str, other_side: Prepared | None, make: Callable[[Path, Prepared | None], Prepared]
+    ) -> Prepared:
         is_alone = other_side is None or (
             own in self._prepared and self._prepared[own].inputs == other_side.inputs
         )
         key = own if is_alone or other_side is None else f"{own} {other_side.inputs}"
         if key not in self._prepared:
-            self._prepared[key] = self.preparer.prepare(case, self.new_folder(), other_side)
+            self._prepared[key] = make(self.new_folder(), other_side)
         return self._prepared[key]
 
     def _worker_for(self, launch: Launch) -> Child:
@@ -210,11 +239,15 @@ class Workspace:
             prepared.batch,
             self.cores,
             self._timeout,
+            self.new_folder() if settings.torch and settings.torch.compile else None,
         )
 
     def _census(self, launch: Launch, kept_in: Path, worker: Child) -> Census | None:
         if not launch.variant.is_onnx_runtime:
-            return None if (ops := worker.call("op_counts")) is None else Census(ops=ops, graph_id="")
+            ops, remarks = worker.call("op_counts"), worker.call("remarks")
+            return (
+                None if ops is None and not remarks else Census(ops=ops or {}, graph_id="", remarks=remarks)
+            )
         folder = self.new_folder()
         try:
             launch.save_graph(worker, folder / "graph.onnx")

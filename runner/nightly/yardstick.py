@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import re
 import subprocess
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, ExitStack
@@ -17,13 +18,14 @@ from fusewatch.runner.builds.commits import settings_for
 from fusewatch.runner.builds.git import ask_git, head_commit, is_tracked
 from fusewatch.runner.builds.resolve import open_at_commit, open_build
 from fusewatch.runner.builds.steps import StepError
-from fusewatch.runner.config.schema import Config, Variant
+from fusewatch.runner.config.schema import REFERENCE, Config, Variant
 from fusewatch.runner.measure.plan import PlannedRow, listed_variants
 from fusewatch.runner.measure.row import measure_row
+from fusewatch.runner.measure.torch_sides import torch_build, torch_variant
 from fusewatch.runner.measure.workspace import Workspace
 from fusewatch.runner.processes.redaction import without_credentials
 from fusewatch.runner.timing.settling import Timing
-from fusewatch.runner.worker.shipped import ONNX_RUNTIME
+from fusewatch.runner.worker.shipped import ONNX_RUNTIME, TORCH
 from fusewatch.runner.zoo.cases import Case
 
 # Only names that we know. A team's own package may be private, and a public index may serve a stranger's.
@@ -32,8 +34,12 @@ _PACKAGES = {
     "onnxslim": ["onnxslim", "onnx"],
     "openvino": ["openvino"],
     "iree": ["iree-base-compiler", "iree-base-runtime", "onnx"],
+    # With those that models are commonly written in, since a model's imports are not known.
+    TORCH: ["torch", "torchvision", "torchaudio", "transformers", "timm", "diffusers", "einops"],
 }
 _OF_OWN_CODE = ["onnx"]
+# PyTorch's own index serves these.
+_TORCH_FLAVOUR = re.compile(r"^torch\w*==[\w.]+\+(cpu|cu\d+|rocm[\d.]+)$")
 
 log = logging.getLogger(__name__)
 
@@ -58,8 +64,15 @@ def tool_releases(build: Build, variants: Iterable[Variant]) -> list[str]:
     ]
     frozen = subprocess.run(command, capture_output=True, text=True, timeout=START_TIMEOUT_S).stdout
     # A file or URL is listed without `==`, and no public index serves a version with `+`.
-    releases = [line for line in frozen.splitlines() if "==" in line and "+" not in line]
+    releases = [
+        line for line in frozen.splitlines() if "==" in line and "+" not in _TORCH_FLAVOUR.sub("", line)
+    ]
     return [line for line in releases if canonicalize_name(line.partition("==")[0]) in wanted]
+
+
+def have_one_torch(old: Build, new: Build) -> bool:
+    variants = [torch_variant(REFERENCE)]
+    return tool_releases(torch_build(old), variants) == tool_releases(torch_build(new), variants)
 
 
 def open_pin(pin: Pin, config: Config) -> AbstractContextManager[Build]:
@@ -69,6 +82,7 @@ def open_pin(pin: Pin, config: Config) -> AbstractContextManager[Build]:
 def pin_of(build: Build, variants: list[Variant], config: Config, own_files: bool) -> Pin | None:
     """Returns what gives the build again later, or None if nothing can.
 
+    `variants` are in the forms that the night's cases need.
     `own_files` says that the night reads files that the repository tracks.
     """
     commit = build.commit or head_commit()
@@ -98,7 +112,11 @@ def _published_name(build: Build, variants: list[Variant]) -> str | None:
         return build.name
     with build.start_worker(START_TIMEOUT_S) as worker:
         release: str | None = worker.call("release")
-    tools = tool_releases(build, variants)
+    for_torch = [each for each in variants if each.settings.backend == TORCH]
+    torch_tools = tool_releases(torch_build(build), for_torch)
+    if for_torch and not any(line.startswith("torch==") for line in torch_tools):
+        return None
+    tools = tool_releases(build, [each for each in variants if each not in for_torch]) + torch_tools
     # A build that has only another back end has no runtime to pin.
     if not tools or (build.runtime and not release):
         return release

@@ -1,10 +1,9 @@
 """The inputs beyond the timed ones on which a case's outputs are checked: other values, padding and sizes."""
 
 import dataclasses
-import hashlib
 import itertools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,7 +28,13 @@ from fusewatch.runner.prepare.inputs import (
 )
 from fusewatch.runner.prepare.prepared import Check
 from fusewatch.runner.prepare.roles import LandmarkFinder, at_landmarks
-from fusewatch.runner.worker.tensors import MAX_TENSOR_BYTES, flattened, load_tensors, save_tensors
+from fusewatch.runner.worker.tensors import (
+    MAX_TENSOR_BYTES,
+    digest_of_tensors,
+    flattened,
+    load_tensors,
+    save_tensors,
+)
 
 LARGE_VALUES, SMALL_VALUES, POSITIVE_VALUES = "large values", "small values", "positive values"
 LANDMARKS, NEW_LANDMARKS = "values that the graph tests for", "values that the new graph tests for"
@@ -72,7 +77,7 @@ def write_checks(feeder: Feeder, feed: Feed, folder: Path, shared: Sequence[Chec
             checks.append(namesake.model_copy(update={"group": draft.group}))
             continue
         tensors = flattened(feeder.packed(draft.items))
-        digest, size = _digest(tensors), sum(tensor.nbytes for tensor in tensors.values())
+        digest, size = digest_of_tensors(tensors), sum(tensor.nbytes for tensor in tensors.values())
         is_own = shared is None or draft.is_new
         if size > min(room, MAX_TENSOR_BYTES) or (is_own and digest in {each.digest for each in checks}):
             continue
@@ -94,14 +99,6 @@ def write_checks(feeder: Feeder, feed: Feed, folder: Path, shared: Sequence[Chec
             )
         )
     return checks
-
-
-def _digest(tensors: Mapping[str, NDArray[Any]]) -> str:
-    digest = hashlib.sha256()
-    for name, tensor in sorted(tensors.items()):
-        digest.update(repr((name, tensor.shape, tensor.dtype)).encode())
-        digest.update(np.ascontiguousarray(tensor).ravel().view(np.uint8).data)
-    return digest.hexdigest()
 
 
 class _Drafter:

@@ -11,10 +11,26 @@ from fusewatch.db.document.regions import Declined, Region
 from fusewatch.db.errors import InputError, JobError
 from fusewatch.runner.config.schema import Feeding
 from fusewatch.runner.prepare.prepared import Census, Outline, Prepared
+from fusewatch.runner.prepare.torch_models import outline_of
 from fusewatch.runner.processes.child import Child, ChildError, without_secrets
 from fusewatch.runner.processes.folders import scratch_folder
-from fusewatch.runner.zoo.cases import Case, ExportedSource, FileSource, HubSource, Source, require_files
-from fusewatch.runner.zoo.fetching import DownloadError, download, exported_model, stored_model
+from fusewatch.runner.zoo.cases import (
+    Case,
+    ExportedSource,
+    FileSource,
+    HubSource,
+    Source,
+    TorchHub,
+    TorchSource,
+    require_files,
+)
+from fusewatch.runner.zoo.fetching import (
+    DownloadError,
+    download,
+    download_weights,
+    exported_model,
+    stored_model,
+)
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +63,8 @@ class Preparer:
 
     def outline(self, case: Case, folder: Path) -> Outline:
         """Reads the model's free dimensions. Converting keeps the inputs, so the source serves."""
+        if isinstance(case.source, TorchSource):
+            return outline_of(case.source)
         model = self._fetch_source(case.source, folder)
         return Outline.model_validate(
             self._call("outline", model=model, feeding=_feeding(case), batch=case.batch)
@@ -77,7 +95,7 @@ class Preparer:
         self, model: Path, inputs: Sequence[Path], folder: Path, precision: str, seed: int, boost: float
     ) -> tuple[Path, dict[Path, Path]]:
         """Copies a model and sets of inputs, with each value moved by `boost` roundings."""
-        nudged = folder / "fusewatch-nudged.onnx"
+        nudged = folder / f"fusewatch-nudged{model.suffix}"
         copies = [folder / f"fusewatch-inputs-{number}.npz" for number in range(len(inputs))]
         pairs = list(zip(inputs, copies, strict=True))
         self._call("nudge", model=[model, nudged], inputs=pairs, precision=precision, seed=seed, boost=boost)
@@ -128,6 +146,8 @@ class Preparer:
         self._child.close()
 
     def _fetch_source(self, source: Source, folder: Path) -> Path:
+        if isinstance(source, TorchHub):
+            return download_weights(source) or folder
         if isinstance(source, FileSource):
             return source.path.absolute()
         if isinstance(source, HubSource):
@@ -187,7 +207,8 @@ def fetch_cases(cases: list[Case]) -> None:
 
 
 def _is_remote(case: Case) -> bool:
-    return isinstance(case.source, HubSource | ExportedSource)
+    is_seeded = isinstance(case.source, TorchHub) and not case.source.has_weights
+    return isinstance(case.source, HubSource | ExportedSource) and not is_seeded
 
 
 def _listed(case: Case, preparer: Preparer) -> Listed:
@@ -195,7 +216,7 @@ def _listed(case: Case, preparer: Preparer) -> Listed:
     precision = settings.precision or (settings.convert.removesuffix("-static") if settings.convert else None)
     try:
         require_files([case])
-        if None in (batch, precision) and not _is_remote(case):
+        if None in (batch, precision) and not (_is_remote(case) or case.is_torch):
             unconverted = replace(case, settings=settings.model_copy(update={"convert": None}))
             with scratch_folder() as folder:
                 prepared = preparer.prepare(unconverted, folder)

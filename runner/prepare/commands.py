@@ -24,10 +24,11 @@ from fusewatch.runner.prepare.census import (
 from fusewatch.runner.prepare.check_inputs import write_checks
 from fusewatch.runner.prepare.dimensions import has_phases
 from fusewatch.runner.prepare.inputs import Feeder
-from fusewatch.runner.prepare.nudging import Nudge
+from fusewatch.runner.prepare.nudging import ROUNDING, Nudge
 from fusewatch.runner.prepare.prepared import Outline, Prepared
 from fusewatch.runner.prepare.regions import Compiled, NodeTime, match_regions
 from fusewatch.runner.prepare.stored_tensors import read_stored
+from fusewatch.runner.prepare.torch_models import RECIPE, nudge_recipe
 from fusewatch.runner.worker.tensors import flattened, load_tensors, save_tensors
 
 _TRIVIAL = '<ir_version: 8, opset_import: ["" : 17]> trivial (float[1] x) => (float[1] y) { y = Neg(x) }'
@@ -134,7 +135,11 @@ class Preparation:
     ) -> None:
         """Nudges the model and each set of inputs. Each is a pair: the file to read, and the one to write."""
         nudge = Nudge(precision, seed, boost)
-        nudge.model(*map(Path, model))
+        source, nudged = map(Path, model)
+        if source.name == RECIPE:
+            nudge_recipe(source, nudged, ROUNDING.get(precision, 0), boost, seed)
+        else:
+            nudge.model(source, nudged)
         for pair in inputs:
             nudge.inputs(*map(Path, pair))
 

@@ -27,7 +27,7 @@ class Check(BaseModel):
 
 
 class Prepared(BaseModel):
-    # The untouched graph.
+    # The untouched graph, or the recipe of a PyTorch model.
     source: Path
     # Of the kernels that a model from `fusewatch fuse` needs.
     library: Path | None = None
@@ -36,6 +36,9 @@ class Prepared(BaseModel):
     checks: list[Check]
     stored_outputs: Path | None
     digest: str
+    # A PyTorch model's digest is its code's. These are its weights' checksum, and their maker's release.
+    weights: str = ""
+    made_by: str = ""
     size_mb: float
     # The case's own word if it has one, and else the graph's.
     precision: str
@@ -51,6 +54,9 @@ class Prepared(BaseModel):
     free_dims: list[str]
     generated_inputs: list[str]
     notes: list[str]
+
+    def is_same_model(self, other: "Prepared") -> bool:
+        return (self.digest, self.weights) == (other.digest, other.weights)
 
 
 class Outline(BaseModel):
@@ -71,3 +77,5 @@ class Census(BaseModel):
     op_ids: dict[str, str] = {}
     # The graph itself, without its larger weights, for as long as its probe lives.
     graph: Path | None = None
+    # Such as "2 graph breaks: ...".
+    remarks: list[str] = []

@@ -23,9 +23,12 @@ class Launch:
     batch: int
     cores: list[int]
     timeout: float
+    # For a compiler that is too slow to start from nothing in each round: a folder that no other side uses.
+    cache: Path | None = None
 
     def start(self) -> Child:
-        return self.build.start_worker(self.timeout, self.variant.environment, self.variant.is_onnx_runtime)
+        variables = self.variant.environment | (_caches_in(self.cache) if self.cache else {})
+        return self.build.start_worker(self.timeout, variables, self.variant.is_onnx_runtime)
 
     def load_backend(self, worker: Child) -> None:
         is_ours = self.variant.is_onnx_runtime
@@ -34,12 +37,12 @@ class Launch:
 
     def set_up(self, worker: Child) -> None:
         self.load_backend(worker)
-        options = self.variant.model_dump() if self.variant.is_onnx_runtime else self.variant.backend_options
-        worker.call("set_up", options=options, cores=self.cores)
+        worker.call("set_up", options=self.variant.options, cores=self.cores)
 
-    def compile(self, worker: Child, profile_to: Path | None = None) -> None:
+    def compile(self, worker: Child, profile_to: Path | None = None) -> float:
+        """Returns the seconds that it took."""
         self.set_up(worker)
-        worker.call("compile", model=self.model, profile_to=profile_to)
+        return float(worker.call("compile", model=self.model, profile_to=profile_to))
 
     def save_graph(self, worker: Child, path: Path) -> float:
         """Writes the graph as ONNX Runtime compiles it. Returns the seconds that it took."""
@@ -49,8 +52,18 @@ class Launch:
     @property
     def can_share_its_core(self) -> bool:
         """Whether its work is known to be one thread's computing, which stands still when preempted."""
-        is_on_cpu = self.variant.is_onnx_runtime and self.variant.provider == "CPUExecutionProvider"
-        return is_on_cpu and len(self.cores) == 1
+        return self.variant.is_onnx_runtime and self.variant.is_on_cpu and len(self.cores) == 1
+
+
+def _caches_in(folder: Path) -> dict[str, str]:
+    remote = ("FX_GRAPH", "AUTOGRAD", "AUTOTUNE", "BUNDLED_AUTOTUNE")
+    return {
+        "TORCHINDUCTOR_CACHE_DIR": str(folder / "inductor"),
+        "TRITON_CACHE_DIR": str(folder / "triton"),
+        # Inductor keeps its precompiled headers in the temporary folder, wherever its cache is.
+        "TMPDIR": str(folder),
+        **{f"TORCHINDUCTOR_{name}_REMOTE_CACHE": "0" for name in remote},
+    }
 
 
 class SideError(Exception):

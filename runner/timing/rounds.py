@@ -4,7 +4,7 @@ import random
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,8 @@ from fusewatch.runner.timing.pace import Pace
 
 # Short rounds, and so more of them, because part of the error stays with a pair of processes.
 ROUND_S = 0.4
+# Sides that take seconds to start get few rounds, and each of those should tell more.
+SLOW_START_ROUND_S = 2.0
 # Long beside the hand-over, and as short as that allows: the machine's speed changes within milliseconds.
 SLICE_S = 0.003
 # After the other side's turn, a slice starts with calls that win the caches back, unless they are long.
@@ -63,6 +65,7 @@ def play_round(
 
     `outputs_to` is a folder for each side's outputs of one more call, as NAME.npz.
     """
+    has_caches, began = any(each.cache for each in launches.values()), time.perf_counter()
     with ExitStack() as stack:
         sides = [_Side(name, each, stack.enter_context(each.start())) for name, each in launches.items()]
         order = sides[::-1] if index % 2 else sides
@@ -78,8 +81,9 @@ def play_round(
             side.add_deferred_work(side.repeat(pace.warm_up_calls))
             side.repeat(pace.offset(index, side.call_s))
         turns = _Turns(order, pace, shares, random.Random(index))
-        turns.take(length)
-        timing_s = time.perf_counter() - start
+        turns.take(replace(length, seconds=max(length.seconds, SLOW_START_ROUND_S * has_caches)))
+        # Starting such sides takes longer than timing them, so a budget without it would bound nothing.
+        timing_s = time.perf_counter() - (began if has_caches else start)
         return Round([side.finish(outputs_to) for side in sides], timing_s)
 
 
@@ -91,8 +95,13 @@ def _load(sides: Sequence["_Side"], at_once: bool) -> None:
         called = _ask(group, "first_call", [{"inputs": side.launch.inputs} for side in group])
         warm = _ask(group, "warm_up", [{} for _ in group])
         for side, compile_s, first_s, (call_s, slowest_s) in zip(group, compiled, called, warm, strict=True):
-            side.round.costs |= {COMPILE_TIME.name: compile_s, FIRST_CALL.name: 1e3 * first_s}
-            side.call_s = call_s
+            side.call_s, costs = call_s, side.round.costs
+            if side.launch.variant.torch:
+                # It compiles in its first call, here from a warm cache. A cold compile is timed apart.
+                costs[FIRST_CALL.name] = 1e3 * compile_s
+                side.add_deferred_work(first_s)
+            else:
+                costs |= {COMPILE_TIME.name: compile_s, FIRST_CALL.name: 1e3 * first_s}
             side.add_deferred_work(slowest_s)
 
 

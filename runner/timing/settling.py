@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from fusewatch.db.document.metrics import MEMORY_GROWTH, RATE, TRANSFORM_TIME
+from fusewatch.db.document.metrics import COMPILE_TIME, MEMORY_GROWTH, RATE, TRANSFORM_TIME, MetricChange
 from fusewatch.runner.timing.calls import Calls, SideRound, observation, observe
 from fusewatch.runner.timing.launch import Launch, SideName
 from fusewatch.runner.timing.pace import (
@@ -16,6 +16,7 @@ from fusewatch.runner.timing.pace import (
     for_warm_up,
 )
 from fusewatch.runner.timing.rounds import FAVOUR, Length, Round, play_round
+from fusewatch.runner.timing.statistics import Observation
 from fusewatch.runner.timing.stopping import MIN_ROUNDS, Rule, Tally, is_suspected
 
 # The first round is long, to show a side that tunes itself, a leak, or a slow call among many.
@@ -29,6 +30,8 @@ ENDURANCE_CALLS = (1024, 512)
 OUTLASTED_MB, SHORTEST_OUTLASTING_S = 20, 6
 
 Tell = Callable[[str], None]
+# The old and the new side's seconds.
+Pair = tuple[float, float]
 
 
 class Timing:
@@ -40,6 +43,7 @@ class Timing:
         self.budget_s, self.spent_s = rule.budget_s, 0.0
         self.rounds: list[Round] = []
         self.tally = Tally(rule)
+        self.cold_compiles: list[Observation] = []
         self._played = 0
         self._long_rounds_left, self._has_endured = (0, True) if pace else (MOST_LONG_ROUNDS, False)
         self._has_outlasted = pace is not None
@@ -70,12 +74,19 @@ class Timing:
             else:
                 return self
 
-    def settle_transform(
-        self, first: tuple[float, float], again: Callable[[int], tuple[float, float]]
-    ) -> None:
+    def settle_transform(self, first: Pair, again: Callable[[int], Pair]) -> None:
         """`first` holds the old and the new side's seconds, and `again` measures them once more."""
         name = TRANSFORM_TIME.name
-        seen = self.tally.observations.setdefault(name, [])
+        self._settle_apart(name, self.tally.observations.setdefault(name, []), first, again)
+
+    def settle_cold_compile(self, first: Pair, again: Callable[[int], Pair]) -> MetricChange:
+        """Judges the compile time of sides whose rounds use a cache. It is measured as a transform's is."""
+        self._settle_apart(COMPILE_TIME.name, self.cold_compiles, first, again)
+        return self.rule.change(COMPILE_TIME.name, self.cold_compiles)
+
+    def _settle_apart(
+        self, name: str, seen: list[Observation], first: Pair, again: Callable[[int], Pair]
+    ) -> None:
         seen.append(observation(name, *first))
         while self.rule.wants_another_round(name, seen, self.spent_s < self.budget_s):
             seen.append(observation(name, *again(len(seen))))

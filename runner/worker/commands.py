@@ -14,7 +14,7 @@ from typing import Any
 from . import meters
 from .backend import Backend, command_as_function, load, move_to
 from .channel import PRELOAD_VARIABLE
-from .shipped import BACKENDS, ONNX_RUNTIME, TRANSFORMS
+from .shipped import BACKENDS, ONNX_RUNTIME, TORCH, TORCH_BACKEND, TRANSFORMS
 from .tensors import Tensors, flattened, load_tensors, save_tensors
 from .watching import Watcher, WorkingTree
 
@@ -59,8 +59,13 @@ class Worker:
             return digests(files, self._home, self._started_at)
 
     def runtime(self, optional: bool = False) -> str:
-        """Returns ONNX Runtime's version. With `optional`, that is empty where it is not installed."""
-        return "" if optional and not _has_onnx_runtime() else str(_onnx_runtime().runtime_version())
+        """Returns ONNX Runtime's version. Without one, that is empty if `optional` or torch is there."""
+        if not _has_onnx_runtime() and (optional or self.has_torch()):
+            return ""
+        return str(_onnx_runtime().runtime_version())
+
+    def has_torch(self) -> bool:
+        return importlib.util.find_spec("torch") is not None
 
     def release(self) -> str | None:
         return _onnx_runtime().published_release() if _has_onnx_runtime() else None
@@ -84,7 +89,12 @@ class Worker:
         self, backend: str, home: str | None = None, off_limits: dict[str, Any] | None = None
     ) -> None:
         self._settle(home, off_limits)
-        self._kind, self._is_onnx_runtime = load(backend, BACKENDS), backend == ONNX_RUNTIME
+        self._is_onnx_runtime, self._is_torch = backend == ONNX_RUNTIME, backend == TORCH
+        if self._is_torch and not self.has_torch():
+            raise LookupError(
+                "the build has no torch. Activate an environment with it, or name one: pip:torch"
+            )
+        self._kind = load(backend, BACKENDS | TORCH_BACKEND)
 
     def describe(self, options: dict[str, Any]) -> tuple[str, str | None, bool]:
         backend = Backend(self._kind, options, threads=1)
@@ -103,6 +113,8 @@ class Worker:
             self._backend.own.profile_to(profile_to)
         elif profile_to:
             self._backend.enable_profiling()
+        if self._is_torch:
+            self._backend.own.load(model)
         return self._making_s + meters.time_once(lambda: self._backend.compile(model))[1]
 
     def run(self, inputs: str, outputs: str) -> None:
@@ -150,6 +162,12 @@ class Worker:
 
     def op_counts(self) -> dict[str, int] | None:
         return self._backend.op_counts()
+
+    def examine(self, model: str, examples: list[str]) -> dict[str, Any]:
+        return dict(self._backend.own.examine(model, examples))
+
+    def remarks(self) -> list[str]:
+        return list(self._backend.own.remarks()) if self._is_torch else []
 
     def transformers(self, model: str, variant: dict[str, Any]) -> dict[str, bool]:
         return dict(_onnx_runtime().OnnxRuntime(variant, threads=1).transformers(model))

@@ -28,6 +28,17 @@ def load_tensors(path: str | Path) -> Tensors:
         return {str(name): archive[f"arr_{index}"] for index, name in enumerate(archive["names"])}
 
 
+def digest_of_tensors(tensors: Tensors) -> str:
+    # Imported here, as OpenSSL would add to every worker's time and memory.
+    import hashlib
+
+    digest = hashlib.sha256()
+    for name, tensor in sorted(tensors.items()):
+        digest.update(repr((name, tensor.shape, tensor.dtype)).encode())
+        digest.update(np.ascontiguousarray(tensor).ravel().view(np.uint8).data)
+    return digest.hexdigest()
+
+
 def flattened(values: Mapping[str, Any]) -> Tensors:
     """Flattens a sequence into NAME[0], NAME[1] and so on, and a map into NAME.keys and NAME.values."""
     return dict(pair for name, value in values.items() for pair in _flatten(name, value))

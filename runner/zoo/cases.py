@@ -7,7 +7,7 @@ import os.path
 import re
 import sys
 import unicodedata
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal
@@ -20,6 +20,7 @@ from fusewatch.runner.config.schema import MAX_CASES, BenchmarkSettings, ModelSe
 from fusewatch.runner.zoo.exports import RECIPES
 
 MODEL_SUFFIXES = (".onnx", ".onnxtxt")
+_ONNX_KEYS = {"shapes", "ranges", "values", "inputs", "outputs", "dynamic", "convert"}
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,40 @@ class HubSource:
 
     def __str__(self) -> str:
         return f"hf:{self.repository}/{self.file}" + (f"@{self.revision}" if self.revision else "")
+
+
+@dataclass(frozen=True)
+class TorchFile(FileSource):
+    # It returns a module and example inputs.
+    function: str
+
+    @property
+    def name(self) -> str:
+        return self.function
+
+    def __str__(self) -> str:
+        return f"torch:{self.path}:{self.function}"
+
+
+@dataclass(frozen=True)
+class TorchHub(HubSource):
+    library: Literal["hf", "timm"]
+
+    @property
+    def name(self) -> str:
+        return self.repository.partition("/")[2]
+
+    @property
+    def has_weights(self) -> bool:
+        """A timm name without a tag, such as resnet18, is only an architecture."""
+        return self.library == "hf" or "." in self.name
+
+    def __str__(self) -> str:
+        name = self.repository if self.library == "hf" else self.name
+        return f"torch:{self.library}:{name}" + (f"@{self.revision}" if self.revision else "")
+
+
+TorchSource = TorchFile | TorchHub
 
 
 @dataclass(frozen=True)
@@ -85,6 +120,8 @@ Source = FileSource | HubSource | SeededSource | ExportedSource | CommandSource
 
 def parse_source(text: str, folder: Path) -> Source:
     """Reads a model's `source`. A relative path starts from `folder`."""
+    if text.startswith("torch:"):
+        return _torch_source(text, folder)
     if text.startswith("hf:"):
         if not (address := re.fullmatch(r"hf:([\w.-]+/[\w.-]+)/([^@]+)(?:@(.+))?", text)):
             raise InputError(f"{text!r} should read hf:OWNER/REPO/FILE or hf:OWNER/REPO/FILE@REVISION.")
@@ -100,13 +137,23 @@ def parse_source(text: str, folder: Path) -> Source:
     return FileSource(_typed_path(text, folder))
 
 
+def _torch_source(text: str, folder: Path) -> TorchSource:
+    if found := re.fullmatch(r"torch:hf:([\w.-]+/[\w.-]+)(?:@(.+))?", text):
+        return TorchHub(found[1], "config.json", found[2], "hf")
+    if found := re.fullmatch(r"torch:timm:([\w.-]+)(?:@(.+))?", text):
+        return TorchHub(f"timm/{found[1]}", "config.json", found[2], "timm")
+    if found := re.fullmatch(r"torch:(.+\.py):(\w+)", text):
+        return TorchFile(_typed_path(found[1], folder), found[2])
+    raise InputError(f"{text!r} should read torch:FILE.py:FUNCTION, torch:hf:OWNER/REPO or torch:timm:NAME.")
+
+
 def _typed_path(text: str, folder: Path) -> Path:
     # Path.expanduser would raise for a name that only looks like a user's.
     return folder / os.path.expanduser(text)  # noqa: PTH111
 
 
 def names_a_model(text: str) -> bool:
-    return text.startswith(("hf:", "seeded:", "exported:")) or text.lower().endswith(MODEL_SUFFIXES)
+    return text.startswith(("hf:", "seeded:", "exported:", "torch:")) or text.lower().endswith(MODEL_SUFFIXES)
 
 
 @dataclass(frozen=True)
@@ -127,6 +174,10 @@ class Case:
     @property
     def key(self) -> tuple[str, int | None]:
         return self.name, self.batch
+
+    @property
+    def is_torch(self) -> bool:
+        return isinstance(self.source, TorchSource)
 
     @property
     def model_name(self) -> str:
@@ -164,6 +215,12 @@ class Case:
 def cases_of(settings: ModelSettings, folder: Path, selector: tuple[str, ...]) -> list[Case]:
     """Makes a case for each batch size and each choice of sizes in `dims`. Paths start from `folder`."""
     source = parse_source(settings.source, folder)
+    if isinstance(source, TorchSource) and (
+        keys := settings.model_dump(exclude_defaults=True, include=_ONNX_KEYS)
+    ):
+        raise InputError(
+            f"`{min(keys)}` is for ONNX models. A PyTorch model's function makes its inputs and weights."
+        )
     stored = {"inputs": settings.inputs, "outputs": settings.outputs}
     settings = settings.model_copy(
         update={key: str(_typed_path(path, folder)) for key, path in stored.items() if path}
@@ -213,6 +270,15 @@ def refuse_duplicates(cases: list[Case]) -> None:
                 "Rename one with NAME=MODEL, or with `name` in the configuration."
             )
         keys.add(case.key)
+
+
+def require_onnx(cases: Iterable[Case | None], command: str) -> None:
+    for case in cases:
+        if case and case.is_torch:
+            raise InputError(
+                f"`{command}` works on ONNX graphs, and {case.name} is a PyTorch model. "
+                "`run` and `compare` show its kernels, their times and its graph breaks."
+            )
 
 
 def require_files(cases: list[Case]) -> None:
@@ -287,7 +353,9 @@ def _counterpart(path: Path, home: Path, new_home: Path) -> Path:
 
 
 def _with_paths(case: Case, model: Callable[[Path], Path], data: Callable[[Path], Path]) -> Case:
-    source = FileSource(model(case.source.path)) if isinstance(case.source, FileSource) else case.source
+    source = case.source
+    if isinstance(source, FileSource):
+        source = dataclasses.replace(source, path=model(source.path))
     if isinstance(source, CommandSource):
         source = dataclasses.replace(source, folder=model(source.folder))
     stored = {

@@ -1,7 +1,9 @@
 """Downloads models from the Hugging Face Hub, and keeps those that take a while to export or convert."""
 
+import functools
 import hashlib
 import importlib.util
+import json
 import logging
 import sys
 import time
@@ -13,7 +15,7 @@ from fusewatch.db.errors import JobError
 from fusewatch.runner.cache import DAY_S, Recipe, open_cached, remove_unused
 from fusewatch.runner.processes.child import Child, ChildError, without_secrets
 from fusewatch.runner.processes.folders import FullDiskError, tells_of_full_disk
-from fusewatch.runner.zoo.cases import HubSource
+from fusewatch.runner.zoo.cases import HubSource, TorchHub
 from fusewatch.runner.zoo.exports import RECIPES, Export
 
 log = logging.getLogger(__name__)
@@ -40,6 +42,27 @@ def download(source: HubSource, external_files: Callable[[Path], list[str]]) -> 
     for location in external_files(model):
         download_file(source.repository, str(PurePosixPath(source.file).parent / location), commit)
     return model
+
+
+@functools.cache
+def download_weights(source: TorchHub) -> Path | None:
+    """Returns the folder with a PyTorch model's configuration and weights. Pickles are never fetched."""
+    if not source.has_weights:
+        return None
+    folder = download_file(source.repository, source.file, source.revision).parent
+    fetch = functools.partial(download_file, source.repository, revision=folder.name)
+    try:
+        fetch("model.safetensors")
+    except OutageError:
+        raise
+    except DownloadError as error:
+        try:
+            index = fetch("model.safetensors.index.json")
+        except DownloadError:
+            raise error from None
+        for shard in sorted(set(json.loads(index.read_bytes())["weight_map"].values())):
+            fetch(shard)
+    return folder
 
 
 def download_file(repository: str, file: str, revision: str | None) -> Path:

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
-ONNX_RUNTIME = "onnxruntime"
+ONNX_RUNTIME, TORCH = "onnxruntime", "torch"
 
 BACKENDS = {
     ONNX_RUNTIME: "..onnx_runtime:OnnxRuntime",
     "openvino": ".open_vino:OpenVino",
     "iree": ".iree_cpu:Iree",
 }
+# A model chooses this one, and no variant can.
+TORCH_BACKEND = {TORCH: ".torch_compile:Torch"}
 TRANSFORMS = {"onnxslim": ".onnx_slim:slim"}
 
 NVIDIA_PROVIDERS = ("CUDAExecutionProvider", "TensorrtExecutionProvider", "NvTensorRTRTXExecutionProvider")
