@@ -7,9 +7,16 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test integration lint
 
+# It has a database of its own, so that synthetic nights never mix with a user's results.
+DEMO := build/demo.db
+
 demo: $(VENV)/.installed
-	$(BIN)/fusewatch run --zoo quick --variants unfused,fused,fused-plus --fail-on never
-	$(BIN)/fusewatch serve
+	@mkdir -p build && rm -f $(DEMO)*
+	@$(BIN)/python benchmarks/synthetic_history.py $(DEMO) --cases 8 --nights 90 --until-yesterday >/dev/null
+	@$(BIN)/fusewatch run --zoo quick --fail-on never --db $(DEMO)
+	@echo
+	@echo "That run was measured, and is the first under Runs. The nights and alerts beside it are synthetic."
+	@$(BIN)/fusewatch serve --db $(DEMO)
 
 test: $(VENV)/.installed
 	$(BIN)/pytest -q -n 2 --dist worksteal -m "not integration"

@@ -40,14 +40,19 @@ R = TypeVar("R", Result, Comparison)
 
 
 def write_history(
-    database: Database, cases: int = 8, nights: int = 60, seed: int = 0, whole: int = 0
+    database: Database,
+    cases: int = 8,
+    nights: int = 60,
+    seed: int = 0,
+    whole: int = 0,
+    last_night: datetime = LAST_NIGHT,
 ) -> Story:
     """Also updates the alerts. All of the story's events show from 4 cases and 60 nights.
 
     The rows of the last `whole` nights are as large as measured ones, with every metric and 100 samples.
     """
     story = make_story(cases, nights, seed)
-    runs = _Writer(story, random.Random(seed), whole).runs()
+    runs = _Writer(story, random.Random(seed), whole, last_night).runs()
     # A transaction looks each series up once, but its journal grows until it ends.
     while database.add_runs(islice(runs, RUNS_PER_TRANSACTION)):
         pass
@@ -80,7 +85,8 @@ class _Side:
 
 
 class _Writer:
-    def __init__(self, story: Story, chance: random.Random, whole: int) -> None:
+    def __init__(self, story: Story, chance: random.Random, whole: int, last_night: datetime) -> None:
+        self._last_night = last_night
         self._story, self._chance, self._whole_from = story, chance, story.nights - whole
         self._graph = cache(graph_of)
         self._steps_in = lru_cache(2 * len(story.cases))(story.steps_in)
@@ -153,7 +159,7 @@ class _Writer:
 
     def _run(self, run_id: str, kind: Any, night: float, rows: list[Comparison], **about: Any) -> Run:
         machine = MACHINES[night >= self._story.cpu_changes]
-        started_at = LAST_NIGHT - timedelta(days=self._story.nights - 1 - night)
+        started_at = self._last_night - timedelta(days=self._story.nights - 1 - night)
         return Run(
             run=run_id,
             kind=kind,
@@ -316,6 +322,7 @@ def main() -> None:
     parser.add_argument(
         "--whole", type=int, default=125, help="the last nights, whose rows have every metric"
     )
+    parser.add_argument("--until-yesterday", action="store_true", help="so that the history looks current")
     options = parser.parse_args()
     if min(options.cases, options.nights) < 1:
         parser.error("--cases and --nights must be at least 1")
@@ -323,7 +330,8 @@ def main() -> None:
         if database.run_count():
             parser.error("the database holds runs, and synthetic ones must not mix with them")
         start = time.perf_counter()
-        write_history(database, options.cases, options.nights, options.seed, options.whole)
+        last_night = datetime.now(UTC) - timedelta(days=1) if options.until_yesterday else LAST_NIGHT
+        write_history(database, options.cases, options.nights, options.seed, options.whole, last_night)
         seconds = time.perf_counter() - start
         print(f"{database.run_count():,} synthetic runs, {len(database.alerts()):,} alerts, {seconds:.0f} s")
 

@@ -29,7 +29,7 @@ LARGER_BATCH = 4
 
 
 class Shipment(NamedTuple):
-    # None if it was wrong, and so was not written.
+    # None if it was wrong or could not be checked, and so was not written.
     fused: fusion.FusedModel | None
     # The fused model against the model as given, at each size.
     trial: Run
@@ -42,7 +42,9 @@ def ship(
     pinned: Mapping[str, int],
     disabled_passes: Collection[str],
     executor: Executor,
+    unchecked: bool = False,
 ) -> Shipment:
+    """With `unchecked`, it also writes a model whose outputs could not be checked."""
     preparer = executor.preparer
     require_onnx([case], "fuse")
     require_folder(folder)
@@ -59,7 +61,7 @@ def ship(
         trial = _try(
             _at_several_sizes(given, pinned, preparer, scratch), fused.model, pinned, config, executor
         )
-        if any(is_failure(row.speed, row.accuracy) for row in trial.rows if not row.old.failure):
+        if is_wrong(trial) or not (unchecked or is_checked(trial)):
             return Shipment(None, trial)
         folder.mkdir(parents=True, exist_ok=True)
         for file in draft.iterdir():
@@ -68,6 +70,15 @@ def ship(
             shutil.move(file, folder / file.name)
     model, library = (folder / each.name for each in (fused.model, fused.library))
     return Shipment(dataclasses.replace(fused, model=model, library=library), trial)
+
+
+def is_wrong(trial: Run) -> bool:
+    # A size of our own choosing may be one that the model does not take.
+    return any(is_failure(row.speed, row.accuracy) for row in trial.rows if not row.old.failure)
+
+
+def is_checked(trial: Run) -> bool:
+    return any(row.outputs and row.doubt != "unchecked" for row in trial.rows if not row.old.failure)
 
 
 def _at_several_sizes(case: Case, pinned: Mapping[str, int], preparer: Preparer, scratch: Path) -> list[Case]:

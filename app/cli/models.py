@@ -27,6 +27,9 @@ Dims = Annotated[
     list[str] | None, Option("--dim", metavar="NAME=SIZE", help="Pin a symbolic dimension. Repeatable.")
 ]
 Disabled = Annotated[str | None, Option("--disable", metavar="PASS,...", help="Passes to leave out.")]
+Unchecked = Annotated[
+    bool, Option("--unchecked", help="Write the model even if no inputs could be made to check it on.")
+]
 Verbose = Annotated[bool, Option("-v", "--verbose", help="List each change and refusal.")]
 
 zoo_app = typer.Typer(help="List or fetch the cases of a zoo.", no_args_is_help=True)
@@ -35,7 +38,7 @@ ZooArgument = Annotated[
     str | None,
     Argument(
         metavar="[ZOO]",
-        help="quick, standard, patterns, or a TOML file.",
+        help="quick, standard, patterns, torch, or a TOML file.",
         show_default="./fusewatch.toml, else quick",
     ),
 ]
@@ -64,13 +67,14 @@ def fuse(
     folder: Folder,
     dim: Dims = None,
     disable: Disabled = None,
+    unchecked: Unchecked = False,
     verbose: Verbose = False,
     config: options.ConfigFile = None,
 ) -> None:
     """Apply Fusewatch's own fusions, check and time the result, and write it for plain onnxruntime."""
     from fusewatch.app.tables.terminal import print_text
     from fusewatch.runner.processes.folders import scratch_folder
-    from fusewatch.runner.shipping import ship
+    from fusewatch.runner.shipping import is_wrong, ship
     from fusewatch.runner.zoo.cases import require_files
     from fusewatch.runner.zoo.selection import Selection
 
@@ -79,7 +83,14 @@ def fuse(
     case = selection.cases()[0]
     require_files([case])
     with scratch_folder() as scratch, open_executor(str(scratch / "trial.db")) as executor:
-        fused, trial = ship(case, selection.config(), folder, dims, disabled, executor)
+        fused, trial = ship(case, selection.config(), folder, dims, disabled, executor, unchecked)
+    if fused is None and not is_wrong(trial):
+        raise InputError(
+            "\n".join(
+                ["The fused model could not be checked, so nothing was written.", *_describe_trial(trial)]
+            )
+            + "\nGive the model `inputs`, `ranges` or `dims` in fusewatch.toml, or pass --unchecked."
+        )
     if fused is None:
         raise JobError(
             "\n".join(["The fused model is wrong, so nothing was written.", *_describe_trial(trial)])

@@ -134,6 +134,28 @@ def build_report(run: Run) -> Report:
     )
 
 
+def tolerance_lines(table: Table) -> list[tuple[str, Status, str]]:
+    """Gives each row's label, status and sentence. Rows with nothing of their own to tell share a line."""
+    shared: dict[str, list[Row]] = defaultdict(list)
+    lines = []
+    for row in table.rows:
+        own = row.comparison
+        if own.is_speed_only:
+            shared[row.tolerance_sentence].append(row)
+        elif own.accuracy == "passed" and not (own.loss or own.message or own.doubt):
+            shared[sentences.tolerance_sentence(own.model_copy(update={"checks": []}))].append(row)
+        else:
+            lines.append((row.label, row.tolerance, row.tolerance_sentence))
+    for sentence, (first, *others) in shared.items():
+        which = f"{'All ' * (1 + len(others) == len(table.rows))}{1 + len(others):,} rows"
+        lines.append(
+            (which, first.tolerance, sentence)
+            if others
+            else (first.label, first.tolerance, first.tolerance_sentence)
+        )
+    return lines
+
+
 def severity(row: Comparison) -> int:
     """A sort key that puts regressed rows first, then those to check."""
     return list(VERDICT).index(row.verdict)

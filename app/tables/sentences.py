@@ -245,6 +245,8 @@ def tolerance_sentence(row: Comparison) -> str:
     checks = row.outputs_old if row.accuracy == "fixed" else row.outputs
     missed = [check for check in checks if not check.passed]
     message = text.one_line(row.message or row.new.failure or row.old.failure or "")
+    if row.is_speed_only and not message:
+        return "Only speed was judged."
     if message and (row.accuracy == "error" or row.is_speed_only):
         return message
     parts = ["out of tolerance on both sides" if row.doubt == "wrong" else _MEANING[row.accuracy]]

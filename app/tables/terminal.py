@@ -10,7 +10,7 @@ from rich.text import Text
 
 from fusewatch.app.streams import write_output
 from fusewatch.app.tables.marks import Status, Tone
-from fusewatch.app.tables.report import COSTS_TITLE, FIGURE_COLUMNS, Finding, Report, Table
+from fusewatch.app.tables.report import COSTS_TITLE, FIGURE_COLUMNS, Finding, Report, Table, tolerance_lines
 from fusewatch.app.tables.text import log_tail
 
 _STYLES: dict[Tone, str] = {
@@ -55,6 +55,8 @@ class _Writer:
         self._console = console
 
     def write(self, report: Report) -> None:
+        verdict = Text.assemble("Verdict: ", self._status(report.verdict), f": {report.verdict_reason}")
+        self._line(verdict)
         self._line(self._text(report.title, "bold"))
         for line in report.setting:
             self._line(self._text(line))
@@ -69,8 +71,9 @@ class _Writer:
         self._section(COSTS_TITLE, report.costs)
         self._section("Notes", report.notes)
         self._section("Summary", report.summary)
+        # Again, since a terminal shows the end of a long report.
         self._console.line()
-        self._line(Text.assemble("Verdict: ", self._status(report.verdict), f": {report.verdict_reason}"))
+        self._line(verdict)
 
     def _table(self, table: Table) -> None:
         self._heading(table.title)
@@ -79,10 +82,9 @@ class _Writer:
         self._console.line()
         self._rates(table)
         self._console.line()
-        for row in table.rows:
-            word = self._text(row.tolerance.word, _STYLES[row.tolerance.tone])
-            opening = self._text(f"{self._mark(row.tolerance)}{row.label}: ")
-            self._line(opening + word + self._text(f": {row.tolerance_sentence}"))
+        for label, status, sentence in tolerance_lines(table):
+            word = self._text(status.word, _STYLES[status.tone])
+            self._line(self._text(f"{self._mark(status)}{label}: ") + word + self._text(f": {sentence}"))
 
     def _rates(self, table: Table) -> None:
         header = [Text(name) for name in ("Test", *FIGURE_COLUMNS, "Compare")]

@@ -54,6 +54,20 @@ def test_a_dimension_that_is_not_there_is_named(folder):
     assert "Did you mean 'batch'" in refused.stderr
 
 
+def test_a_model_that_cannot_be_checked_is_written_only_when_asked(tmp_path):
+    write_model(
+        tmp_path / "picky.onnxtxt",
+        "picky (float[n,7] x, float[m,7] y) => (float[?,?] z) <int64[2] shape = {5, 5}> "
+        "{ a = Sin(x)\n b = Mul(a, a)\n z = Reshape(b, shape) }",
+    )
+    refused = fusewatch("fuse", "picky.onnxtxt", "-o", "out", cwd=tmp_path, status=2)
+    assert "could not be checked" in refused.stderr
+    assert not (tmp_path / "out").exists()
+    assert (
+        "Not checked" in fusewatch("fuse", "picky.onnxtxt", "-o", "out", "--unchecked", cwd=tmp_path).stdout
+    )
+
+
 def test_the_configuration_knows_every_pass():
     assert tuple(each.name for each in (*PASSES, *TIDYING)) == OWN_PASSES
 

@@ -59,3 +59,12 @@ def test_other_encodings_get_words_in_place_of_marks(encoding):
     assert len(rows) == len(awkward_text().rows)
     assert len({len(row) for row in rows}) == 1
     assert rows[-1].startswith(r"\u6a21\u578b")
+
+
+def test_the_verdict_leads_and_passing_rows_share_a_line():
+    rows = [showcase_row(name, 100, 100, "same") for name in ("a", "b", "c")]
+    rows[2].accuracy = "failed"
+    lines = written(showcase_run(rows), terminal=False).splitlines()
+    assert lines[0].startswith("Verdict: 🔴 regressed")
+    assert [line for line in lines if "PASSED" in line] == ["✅ 2 rows: PASSED: within tolerance"]
+    assert any(line.startswith("🔴 c: FAILED") for line in lines)
