@@ -36,14 +36,17 @@ class Server:
         self._configured_token = self._token = configured_token()
         self._retries = RetryPolicy(MAX_ATTEMPTS, sleep, MAX_WAIT_S)
 
-    def upload(self, run: Run) -> Receipt:
-        """Sends the run. Sending it again adds nothing, so a request that may have landed is repeated too."""
-        body = gzip.compress(run.model_dump_json().encode(), compresslevel=6)
-        return self._retries.call(lambda: self._upload_once(body), "The upload failed")
+    def upload(self, run: Run, more: bool = False) -> Receipt:
+        """Sends the run. Sending it again adds nothing, so a request that may have landed is repeated too.
 
-    def _upload_once(self, body: bytes) -> Receipt:
+        With `more`, the server leaves the search for alerts to a later upload.
+        """
+        body = gzip.compress(run.model_dump_json().encode(), compresslevel=6)
+        return self._retries.call(lambda: self._upload_once(body, more), "The upload failed")
+
+    def _upload_once(self, body: bytes, more: bool) -> Receipt:
         try:
-            reply, content = self._post(body)
+            reply, content = self._post(body, more)
         except httpx.HTTPError as error:
             cause = self._quoted(str(error) or type(error).__name__)
             raise TransientError(f"the server gave no reply ({cause}).") from None
@@ -54,7 +57,7 @@ class Server:
             raise TransientError(cause, reply)
         raise ConflictError(cause) if reply.status_code == 409 else JobError(cause)
 
-    def _post(self, body: bytes) -> tuple[httpx.Response, bytes]:
+    def _post(self, body: bytes, more: bool) -> tuple[httpx.Response, bytes]:
         # For each attempt, since the server may have been restarted, or another taken its port.
         url, self._token = find_local_server(self._url) or (self._url, self._configured_token)
         host = self._url.netloc.decode()
@@ -64,7 +67,13 @@ class Server:
         # The environment's proxy could read the token in a plain request, but only tunnels an encrypted one.
         encrypted = self._url.scheme == "https"
         with httpx.stream(
-            "POST", url, content=body, headers=headers, timeout=TIMEOUT, trust_env=encrypted
+            "POST",
+            url,
+            params={"more": "true"} if more else None,
+            content=body,
+            headers=headers,
+            timeout=TIMEOUT,
+            trust_env=encrypted,
         ) as reply:
             content = bytearray()
             for piece in reply.iter_bytes():
@@ -121,7 +130,8 @@ def upload_imported(database: Database, run_ids: Collection[str], address: str) 
         dated = sorted(map(reader.find, run_ids), key=lambda run: (run.at, run.id))
     for sent, run in enumerate(dated):
         try:
-            receipt = server.upload(database.run(run.document.run))
+            # Half of a history would raise alerts that the rest withdraws.
+            receipt = server.upload(database.run(run.document.run), more=run is not dated[-1])
         except JobError as error:
             raise JobError(
                 f"The upload stopped after {sent:,} of {count(len(dated), 'run')}: {error}\n"

@@ -138,7 +138,9 @@ def import_files(
     ] = None,
     better: Annotated[
         Literal["higher", "lower"] | None,
-        Option("--better", case_sensitive=False, help="Which way is good, where a unit does not say."),
+        Option(
+            "--better", case_sensitive=False, help="Which way is good, in custom JSON and where no unit says."
+        ),
     ] = None,
     suite: Annotated[
         str | None, Option("--suite", metavar="NAME", help="Put NAME/ before the names of the benchmarks.")

@@ -52,7 +52,7 @@ class _Entry(Foreign):
 
 
 class _Data(Foreign):
-    entries: dict[Text, list[dict[str, Any]]]
+    entries: dict[Text, Items[dict[str, Any]]]
 
 
 def is_action_history(opening: str) -> bool:

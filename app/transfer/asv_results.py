@@ -14,10 +14,20 @@ from fusewatch.app.transfer.cells import read_commit, read_moment, read_name
 from fusewatch.app.transfer.imported_runs import Measurement, case_name, measured, row_of, store_measurement
 from fusewatch.app.transfer.source import Settings, Source, quoted
 from fusewatch.app.transfer.storing import Store
+from fusewatch.db.document import Comparison
 from fusewatch.db.document.base import Items
 from fusewatch.db.document.metrics import PEAK_MEMORY
 from fusewatch.db.errors import InputError
-from fusewatch.runner.formats.format import MAX_CHARS, MAX_ROWS, Foreign, Text, reading_of, text_at, validated
+from fusewatch.runner.formats.format import (
+    MAX_CHARS,
+    MAX_ROWS,
+    Foreign,
+    Text,
+    limit_rows,
+    reading_of,
+    text_at,
+    validated,
+)
 from fusewatch.runner.formats.reading import Better, Reading
 from fusewatch.runner.formats.units import main_value, named_value, unit_named
 
@@ -40,8 +50,8 @@ class _File(Foreign):
 
 class _Result(Foreign):
     # One for each combination of the parameters. Null is a failure, and NaN a skip.
-    result: Annotated[list[float | None] | None, Field(max_length=MAX_ROWS)] = None
-    params: Annotated[list[list[Text]] | None, Field(max_length=MAX_PARAMETERS)] = None
+    result: Items[float | None] = []
+    params: Annotated[Items[Items[Text]], Field(max_length=MAX_PARAMETERS)] = []
     # A hash of the benchmark's code.
     version: Text | None = None
 
@@ -61,7 +71,7 @@ def is_description(path: Path) -> bool:
 
 
 def is_asv(opening: str) -> bool:
-    return opening[:1] == "{" and '"commit_hash"' in opening and ('"env_name"' in opening)
+    return opening[:1] == "{" and '"commit_hash"' in opening and '"env_name"' in opening
 
 
 def store_asv(source: Source, settings: Settings, store: Store) -> None:
@@ -69,16 +79,21 @@ def store_asv(source: Source, settings: Settings, store: Store) -> None:
     document = source.parsed(source.start(source.size))
     if document.get("version") == 1:
         raise source.error("it is from asv 0.4 or earlier. Run `asv update` first.")
+    with source.placing_errors():
+        limit_rows(document.get("results"))
     file = validated(_File, document, source.place())
     commit, environment = (
         read_commit(source, None, file.commit_hash),
         read_name(source, None, "env_name", file.env_name),
     )
-    described, rows = _descriptions(source.path.resolve().parent.parent / BENCHMARKS), []
+    described = _descriptions(source.path.resolve().parent.parent / BENCHMARKS)
+    rows: list[Comparison] = []
     for name, cells in file.results.items():
-        content = dict(zip(file.result_columns, cells, strict=False))
+        content = {
+            key: cell for key, cell in zip(file.result_columns, cells, strict=False) if cell is not None
+        }
         result = validated(_Result, content, f"{source.place()}: {quoted(name)}")
-        if len(rows) + math.prod(map(len, result.params or [])) > MAX_ROWS:
+        if len(rows) + math.prod(map(len, result.params)) > MAX_ROWS:
             raise source.error(f"it has more than the limit of {MAX_ROWS:,} rows.")
         with source.placing_errors():
             readings = measured(
@@ -106,8 +121,8 @@ def _parsed(path: Path, _modified: int) -> Any:
 
 
 def _readings(name: str, result: _Result, unit: str | None, better: Better | None) -> Iterator[Reading]:
-    names = [f"{name}({', '.join(each)})" if each else name for each in product(*result.params or [])]
-    if result.result is not None and len(result.result) != len(names):
+    names = [f"{name}({', '.join(each)})" if each else name for each in product(*result.params)]
+    if result.result and len(result.result) != len(names):
         raise InputError(
             f"{quoted(name)} has {len(result.result):,} results for {len(names):,} sets of parameters."
         )

@@ -14,7 +14,7 @@ _TIMES = ("latency", "time", "real_time", "duration", "median", "p50", "mean", "
 _MAIN = (RATE.name, OWN_VALUE, "throughput", *_TIMES)
 _BRACKETED = re.compile(r"[(\[]\s*(?:in )?([^()\[\]]+)[)\]]")
 # Such as `9.9 ms`.
-_WITH_UNIT = re.compile(r"(.{1,40}?\d)\s?([^\W\d_]{1,20}(?:/\w{1,20})?)")
+_WITH_UNIT = re.compile(r"(.{0,40}?\d)\s?([^\W\d_]{1,20}(?:/\w{1,20})?)")
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,8 @@ class ValueColumn:
     def read(self, numbers: Numbers, line: int, cells: dict[str, str], batch: int) -> tuple[str, float]:
         """Returns the metric and the value."""
         text, unit = self.split(cells)
-        if self.label in (RATE.name, "throughput") and not unit and self.better != "lower":
+        is_rate = self.label in (RATE.name, "throughput") and self.better != "lower"
+        if is_rate and unit_named(unit).kind == "other":
             return RATE.name, numbers.rate(line, text)
         value = numbers.read(line, text)
         if self.label in _TIMES and unit_named(unit).kind != "time":
@@ -59,9 +60,7 @@ class ValueColumn:
         with self.source.placing_errors(line):
             if self.label in METRICS and self.label != RATE.name:
                 return named_value(self.label, value, unit)
-            # Where the units vary, what is said of the whole file only fills a gap.
-            better = unit_named(unit).better or self.better if cells.get("unit") else self.better
-            return main_value(value, unit, better, batch)
+            return main_value(value, unit, unit_named(unit).better or self.better, batch)
 
 
 def value_column(sheet: Sheet, better: Better | None) -> ValueColumn:

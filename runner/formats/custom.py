@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from fusewatch.db.document.metrics import METRICS
 from fusewatch.db.errors import InputError
@@ -21,6 +21,15 @@ from fusewatch.runner.formats.format import (
 from fusewatch.runner.formats.reading import Better, Reading
 from fusewatch.runner.formats.units import MAX_VALUE, UnusableValueError, main_value, named_value, unit_named
 
+# One that lacks a key should be refused as such.
+_TELLING_KEYS = (
+    {"name", "value"},
+    {"name", "unit"},
+    {"unit", "value"},
+    {"name", "metrics"},
+    {"name", "error"},
+)
+
 
 class _Quantity(Foreign):
     name: Annotated[Text, Field(min_length=1)]
@@ -33,17 +42,19 @@ class _Entry(_Quantity):
     value: float | None = None
     batch: Batch | None = None
     metrics: Annotated[list[_Quantity], Field(max_length=MAX_METRICS)] = []
-    op_times_ms: dict[Text, Annotated[float, Field(ge=0, le=MAX_VALUE)]] = {}
+    op_times_ms: Annotated[
+        dict[Text, Annotated[float, Field(ge=0, le=MAX_VALUE)]], BeforeValidator(limit_rows)
+    ] = {}
     outputs: str | dict[str, Any] | None = None
     error: Message | None = None
 
 
 def _recognises(document: Any) -> bool:
     first = document[0] if isinstance(document, list) and document else None
-    return isinstance(first, dict) and "name" in first and bool({"value", "metrics", "error"} & set(first))
+    return isinstance(first, dict) and any(keys <= first.keys() for keys in _TELLING_KEYS)
 
 
-def read_entries(document: list[Any], better: Better | None) -> list[Reading]:
+def _read(document: list[Any], better: Better | None) -> list[Reading]:
     limit_rows(document)
     entries = [validated(_Entry, each, f"entry {number}") for number, each in enumerate(document, 1)]
     return [
@@ -80,4 +91,4 @@ def _number(quantity: _Quantity) -> float:
     return quantity.value
 
 
-CUSTOM = Format('a JSON list of {"name", "unit", "value"}', _recognises, read_entries)
+CUSTOM = Format('a JSON list of {"name", "unit", "value"}', _recognises, _read)

@@ -67,9 +67,10 @@ def validated(model: type[Model], content: Any, place: str) -> Model:
         raise InputError(f"{place}: {f'{key}: ' if key else ''}{cause}.") from None
 
 
-def limit_rows(rows: Sized) -> None:
-    if len(rows) > MAX_ROWS:
+def limit_rows(rows: Content) -> Content:
+    if isinstance(rows, Sized) and len(rows) > MAX_ROWS:
         raise InputError(f"it has more than the limit of {MAX_ROWS:,} rows.")
+    return rows
 
 
 @contextmanager

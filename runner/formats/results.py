@@ -23,6 +23,7 @@ MAX_BROKEN_JSON = 100
 MAX_DOCUMENTS = 200_000
 
 _COLOUR = re.compile(r"\x1b\[[0-9;?]{0,40}[A-Za-z]")
+_LINE_END = re.compile(r"[ \t\r](?<![ \t\r]{2})[ \t\r]*+\n")
 _JSON_START = re.compile(r'(?:\[\s*+)?\{\s*+"')
 _RESULTS_START = re.compile(r'\{\s*"(context|benchmarks|machine_info)"|\[\s*\{\s*"(name|unit|value)"')
 # What two of the tools print unless they are asked for JSON, rounded to a few digits.
@@ -51,8 +52,10 @@ def read_results(text: str, better: Better | None = None) -> list[Reading]:
 def read_with_stamp(text: str, better: Better | None) -> tuple[list[Reading], Stamp]:
     if len(text) > MAX_CHARS:
         raise InputError(f"the results are larger than the limit of {MAX_CHARS >> 20} MiB.")
-    text = _COLOUR.sub("", text).replace("\r\n", "\n")
-    parts = _recognised(JSON_FORMATS, _documents(text)) or _recognised(LOG_FORMATS, [text])
+    text = _COLOUR.sub("", text)
+    parts = _recognised(JSON_FORMATS, _documents(text))
+    # As it was printed, also if it was copied from a terminal or a page.
+    parts = parts or _recognised(LOG_FORMATS, [_LINE_END.sub("\n", text.replace("\xa0", " "))])
     if not parts:
         what = "no results were found in it" if text.strip() else "it is empty"
         raise UnknownFormatError(f"{what}. {advice_on(text)}These are read: {accepted_formats()}.")

@@ -12,7 +12,7 @@ _THROUGHPUT = r"\[I\] Throughput: {} qps"
 # A query is one call. The log does not say which dimension, if any, is the batch.
 _METRICS = {
     RATE.name: (_THROUGHPUT, RATE.unit),
-    TAIL_LATENCY.name: (r"\[I\] Latency: .{0,400}?percentile\(99%\) = {} ms", "ms"),
+    TAIL_LATENCY.name: (r"\[I\] Latency: [^\n\[]{0,400}?percentile\(99%\) = {} ms", "ms"),
     COMPILE_TIME.name: (r"\[I\] Engine built in {} sec", "s"),
 }
 _PROFILE = re.compile(r"Time\(ms\) +Avg\.\(ms\) +Median\(ms\) +Time\(%\) +Layer")

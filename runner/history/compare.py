@@ -30,7 +30,6 @@ from fusewatch.runner.history.drift import (
     Drift,
     learnt_drift,
 )
-from fusewatch.runner.history.drift import drift_freedom as drift_freedom
 from fusewatch.runner.history.fits import Floats, median, noise_of
 from fusewatch.runner.history.frame import NO_TRACK, History, Point, points_of
 from fusewatch.runner.history.imported import INTERVALS, Surroundings, stands_alone
@@ -155,10 +154,9 @@ class Comparer:
                 imported.judge(row, before, after, len(joined))
             elif before and after:
                 by_ratios += self._judge_speed(row, before, after, len(joined))
-                if is_rateless := _is_rateless(before, after):
-                    # Its other metrics have the say.
-                    row.speed, row.unmeasured = "same", None
-                if is_rateless or (with_costs and row.diff_pct is not None):
+                if not (before.rate or after.rate) and before.result.model_id == after.result.model_id:
+                    _judge_without_rate(row, before, after, len(joined))
+                elif with_costs and row.diff_pct is not None:
                     judge_costs(row, before, after, len(joined))
             elif _lacks_cases(*((old, new) if after else (new, old))):
                 row.speed, row.unmeasured = "skipped", "absent"
@@ -351,19 +349,11 @@ class Comparer:
         return max(drifts, default=None)
 
 
-def _is_rateless(old: Stored, new: Stored) -> bool:
-    """Whether both sides are of one benchmark, which gave them some value and no time."""
-    if old.rate or new.rate or old.result.model_id != new.result.model_id:
-        return False
-    before, after = (
-        {
-            name
-            for name, change in each.row.own_metrics.items()
-            if is_custom(name) and each.value_in(change) is not None
-        }
-        for each in (old, new)
-    )
-    return bool(before & after)
+def _judge_without_rate(row: Comparison, old: Stored, new: Stored, rows: int) -> None:
+    """A benchmark that gives no time is judged by the values that it does give."""
+    judge_costs(row, old, new, rows)
+    if any(is_custom(name) and change.diff_pct is not None for name, change in row.own_metrics.items()):
+        row.speed, row.unmeasured = "same", None
 
 
 def _lacks_cases(run: Run, other: Run) -> bool:

@@ -6,10 +6,12 @@ Only its series says how noisy such a point is, so it has an interval once that 
 import math
 from collections import defaultdict
 from datetime import datetime
+from functools import partial
 from statistics import median
 from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy import ndimage
 
 from fusewatch.db.document import Comparison, Result, Run
 from fusewatch.db.document.base import fingerprint
@@ -41,7 +43,7 @@ INTERVALS = (
     f"An interval is the variation between a case's points, once it has {RUNS_TO_LEARN_FROM}. Until then, "
     "a diff that a shared machine's noise could explain is unsure."
 )
-_OUTLIER = "The old point is better than those before it, and the new one not clearly worse than they."
+_HOPS = "Single points of this case stray as far, so it takes further points to tell a change from noise."
 
 
 def as_shown(database: "Database", run: Run) -> Run:
@@ -133,17 +135,19 @@ class Surroundings:
         if sides.old is None or sides.new is None or min(sides.old, sides.new) < 0:
             return sides
         points = [each for each in self._of(new.row, metric) if metric.floored(each.new) > 0]
-        values, threshold_pct = [metric.floored(each.new) for each in points], sides.threshold_pct or 0
+        values = {each.run.document.run: metric.floored(each.new) for each in points}
         # The latest up to this run, and later ones only where those are few.
         so_far = sum(_place(each.run) <= _place(self._run) for each in points)
-        window = values[: max(so_far, RUNS_READ)][-RUNS_READ:]
-        change = _change(metric, sides.old, sides.new, window, threshold_pct, rows)
-        runs = [each.run.document.run for each in points]
-        if change.verdict == "worse" and old.run.run in runs:
-            level = median(values[: runs.index(old.run.run) + 1][-MEDIAN_NIGHTS:])
-            if _change(metric, level, sides.new, window, threshold_pct, rows).verdict != "worse":
+        window = dict(list(values.items())[: max(so_far, RUNS_READ)][-RUNS_READ:])
+        threshold_pct = sides.threshold_pct or 0
+        change_from = partial(_change, metric, sides.new, list(window.values()), threshold_pct, rows)
+        change = change_from(sides.old)
+        if change.verdict in ("worse", "better"):
+            level = _level_at(values, old.run.run) or sides.old
+            move = abs(metric.loss(metric.floored(sides.old), metric.floored(sides.new)))
+            if change_from(level).verdict != change.verdict or move < 2 * _largest_hop(window, new.run.run):
                 change.verdict, change.low_pct, change.high_pct = "unsure", None, None
-                row.notes = [_OUTLIER]
+                row.notes = [_HOPS]
         if metric is RATE and (change.threshold_pct or 0) > threshold_pct:
             row.notes = [RAISED]
         return change
@@ -161,8 +165,25 @@ def _place(run: DatedRun) -> tuple[datetime, int]:
     return run.at, run.id
 
 
+def _level_at(values: dict[str, float], run: str) -> float | None:
+    """The median of a run's value and those just before it."""
+    if run not in values:
+        return None
+    return median(list(values.values())[: list(values).index(run) + 1][-MEDIAN_NIGHTS:])
+
+
+def _largest_hop(values: dict[str, float], own_run: str) -> float:
+    """How far another point strayed from a level that the series then came back to, as a logarithm.
+
+    Hosted runners differ in speed, and the odd one out is too rare to count as the series' noise.
+    """
+    logs = np.log(list(values.values()))
+    strays = np.abs(logs - ndimage.median_filter(logs, MEDIAN_NIGHTS, mode="nearest"))
+    return float(strays[np.array([run != own_run for run in values], dtype=bool)].max(initial=0))
+
+
 def _change(
-    metric: Metric, before: float, after: float, values: list[float], threshold_pct: float, rows: int
+    metric: Metric, after: float, values: list[float], threshold_pct: float, rows: int, before: float
 ) -> MetricChange:
     """`values` are those of the series that its noise is learnt from."""
     is_known = len(values) >= RUNS_TO_LEARN_FROM

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from fusewatch.db.document import Accuracy, Comparison, Machine, OutputCheck, Result, Run, Speed
-from fusewatch.db.document.metrics import MetricChange
 from fusewatch.db.errors import InputError
 from fusewatch.runner.accuracy.verdict import judge_outputs
 from fusewatch.runner.history.commands import build_flag, build_names, command_for
@@ -28,10 +27,6 @@ class Stored(NamedTuple):
     def accuracy(self) -> Accuracy | None:
         """The row's verdict, which is about its new side."""
         return self.row.accuracy if self.result is self.row.new else None
-
-    def value_in(self, change: MetricChange) -> float | None:
-        """Its own side of one of the row's metrics."""
-        return change.new if self.result is self.row.new else change.old
 
     @property
     def anchor(self) -> tuple[str | None, ...] | None:
@@ -179,7 +174,8 @@ def accuracy_between(old: Stored | None, new: Stored | None) -> tuple[Accuracy, 
     if not new.outputs:
         if new.rate and new.accuracy in ("failed", "known"):
             return "known" if old and old.accuracy in ("failed", "known") else "failed", new.row.message
-        return "skipped", "No outputs were checked."
+        # Another tool's results never have any, which the table says once.
+        return "skipped", None if new.run.kind == "import" else "No outputs were checked."
     if new.accuracy == "skipped":
         return "skipped", new.row.message
     before = old.outputs if old else []
