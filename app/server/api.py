@@ -26,7 +26,7 @@ from fusewatch.db.document.alert import AlertState, Triage
 from fusewatch.db.document.metrics import Metric
 from fusewatch.db.errors import InputError, JobError
 from fusewatch.db.queries.history import SIDES, Series, Span, metrics_in
-from fusewatch.runner.history.alerts import update_alerts
+from fusewatch.runner.history.alerts import News, update_alerts
 from fusewatch.runner.history.compare import UnlikeRunsError, compare_runs
 from fusewatch.runner.history.imported import as_shown
 
@@ -223,7 +223,8 @@ def writing_routes(database: Database, webhook: httpx.URL | None) -> Blueprint:
             run = _uploaded_run()
             tally = _store(database, run)
             # Also when nothing was new, since an earlier attempt may have ended before this step.
-            news = update_alerts(database)
+            # A part of a history can show steps that the rest of it explains.
+            news = News([], [], []) if "more" in request.args else update_alerts(database)
         if webhook:
             announce(database, webhook)
         receipt = Receipt(

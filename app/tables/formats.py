@@ -2,9 +2,10 @@
 
 import csv
 import io
+import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
+from itertools import chain, filterfalse
 from operator import attrgetter
 from typing import Literal
 
@@ -12,7 +13,7 @@ from fusewatch.app.tables.report import COSTS_TITLE, FIGURE_COLUMNS, Finding, Re
 from fusewatch.app.tables.terminal import print_document, print_text, render_terminal
 from fusewatch.app.tables.text import UNKNOWN, capitalised, cell, code_block, log_tail, one_line, prose
 from fusewatch.db.document import Comparison, Run
-from fusewatch.db.document.metrics import COSTS, RATE, TAIL_LATENCY, Metric
+from fusewatch.db.document.metrics import COSTS, RATE, TAIL_LATENCY, Metric, is_custom
 
 RATES_HEAD = (
     f"| Test | {' | '.join(FIGURE_COLUMNS)} | Compare |\n| :-- |{' --: |' * len(FIGURE_COLUMNS)} :-- |"
@@ -30,7 +31,13 @@ ROW_FIELDS = (
     *("id", "reproduce", "accepted"),
 )
 METRIC_FIELDS = ("old", "new", "diff_pct", "low_pct", "high_pct", "threshold_pct", "verdict")
-METRIC_COLUMNS = ("gate", "identical", *(f"{metric.name}_{key}" for metric in COSTS for key in METRIC_FIELDS))
+METRIC_COLUMNS = (
+    "gate",
+    "identical",
+    *(f"{metric.name}_{key}" for metric in COSTS for key in METRIC_FIELDS),
+    "benchmark",
+    "custom_metrics",
+)
 # Text that has the guard's apostrophe of its own gets one more, so that taking one off is always right.
 _FORMULA = re.compile(r"'*[=+\-@]")
 
@@ -135,7 +142,22 @@ def row_values(run: Run, row_fields: Sequence[str], run_fields: Sequence[str]) -
         metrics = chain.from_iterable(
             of_change(each) if each else [None] * len(METRIC_FIELDS) for each in changes
         )
-        yield (*of_row(row), *of_run(own), " ".join(row.gate), row.identical, *metrics)
+        # Their names differ from row to row, and hold spaces.
+        custom = {
+            name: each.model_dump() | {"gates": name in row.gate}
+            for name, each in known.items()
+            if is_custom(name)
+        }
+        gate = " ".join(filterfalse(is_custom, row.gate))
+        yield (
+            *of_row(row),
+            *of_run(own),
+            gate,
+            row.identical,
+            *metrics,
+            row.benchmark,
+            json.dumps(custom) if custom else None,
+        )
 
 
 def csv_text(lines: Iterable[Iterable[object]]) -> str:

@@ -236,7 +236,7 @@ def verdict_reason(run: Run) -> str:
     if not run.complete:
         parts.append("the run is incomplete")
     reason = ", and ".join(parts) or ("no row is flagged" if run.rows else "the run has no rows")
-    if speed_only := sum(row.is_speed_only for row in run.rows):
+    if speed_only := sum(row.is_speed_only and not row.unmeasured for row in run.rows):
         return f"{reason}; only speed was judged in {speed_only:,} of {text.count(len(run.rows), 'row')}"
     return reason
 

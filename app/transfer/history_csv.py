@@ -20,12 +20,13 @@ from fusewatch.app.transfer.cells import (
     read_number,
     with_lost_zeros,
 )
-from fusewatch.app.transfer.imported_rows import BUILD, imported_row
+from fusewatch.app.transfer.imported_rows import imported_row
 from fusewatch.app.transfer.imported_runs import Occasion, case_name, new_run, store_run
 from fusewatch.app.transfer.source import Settings, Sheet, Source, find_sheet, quoted
 from fusewatch.app.transfer.storing import Store, same_rate
 from fusewatch.app.transfer.value_column import ValueColumn, value_column
 from fusewatch.db.document import Result
+from fusewatch.db.document.comparison import IMPORTED
 from fusewatch.db.document.metrics import metric_named
 from fusewatch.runner.config.schema import BUILT_IN
 
@@ -212,7 +213,7 @@ def _store_run(
         by_row[entry.subject[:3]].append(entry)
     rows, lines = [], {}
     for (case, batch, variant), own in by_row.items():
-        result = Result(build=BUILD, commit=occasion.commit, variant=variant)
+        result = Result(build=IMPORTED, commit=occasion.commit, variant=variant)
         values = {entry.subject.metric: entry.value for entry in own}
         rows.append(imported_row(case, batch, result, values, threshold_pct))
         lines[rows[-1].id] = own[0].line

@@ -6,10 +6,9 @@ from typing import Any
 
 from fusewatch.db.document import Comparison, Result, Run
 from fusewatch.db.document.base import fingerprint
-from fusewatch.db.document.comparison import NO_BUILD
+from fusewatch.db.document.comparison import IMPORTED, NO_BUILD
 from fusewatch.db.document.metrics import RATE, MetricChange, is_custom, metric_named
 
-BUILD = "imported"
 NOTE = "Imported history: it has rates, and no old side to compare them with."
 
 
@@ -52,7 +51,7 @@ def _row_id(case: str, batch: int, variant: str) -> str:
 
 
 def is_imported(run: Run, row: Comparison) -> bool:
-    return run.kind == "import" and row.new.build == BUILD
+    return run.kind == "import" and row.new.build == IMPORTED
 
 
 def values_of(row: Comparison) -> dict[str, float]:
@@ -68,7 +67,7 @@ def rebuilt(row: Comparison, values: Mapping[str, float], threshold_pct: float |
 
 def without_old_sides(run: Run) -> Run:
     """Undoes what `report` adds to an imported run. History would take an old side for a yardstick."""
-    if not any(is_imported(run, row) and row.old.build == BUILD for row in run.rows):
+    if not any(is_imported(run, row) and row.old.build == IMPORTED for row in run.rows):
         return run
     own = (row.model_copy(update={"notes": []}) for row in run.rows if row.speed != "removed")
     return run.model_copy(update={"rows": [rebuilt(row, values_of(row)) for row in own], "notes": [NOTE]})

@@ -6,11 +6,12 @@ from statistics import median
 from typing import NamedTuple
 
 from fusewatch.app.transfer.cells import read_name
-from fusewatch.app.transfer.imported_rows import BUILD, NOTE, imported_row, rebuilt, values_of
+from fusewatch.app.transfer.imported_rows import NOTE, imported_row, rebuilt, values_of
 from fusewatch.app.transfer.source import Source
 from fusewatch.app.transfer.storing import Store, other_value
 from fusewatch.db.document import Comparison, Machine, Result, Run
 from fusewatch.db.document.base import fingerprint
+from fusewatch.db.document.comparison import IMPORTED
 from fusewatch.runner.config.fields import MAX_NAME_CHARS
 from fusewatch.runner.formats.reading import Reading
 
@@ -61,7 +62,7 @@ def row_of(
     model_id: str | None = None,
 ) -> Comparison:
     result = Result(
-        build=BUILD,
+        build=IMPORTED,
         commit=commit,
         variant=variant,
         model_id=model_id,

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from fusewatch.app.tables.formats import (
     METRIC_COLUMNS,
@@ -41,7 +41,7 @@ _RUN_FIELDS = (
 _COLUMNS = {field.replace(".", "_"): field for field in _ROW_FIELDS + _RUN_FIELDS} | dict(
     zip(METRIC_COLUMNS, METRIC_COLUMNS, strict=True)
 )
-_JSON_COLUMNS = ("shapes", "machine_instruction_sets")
+_JSON_COLUMNS = ("shapes", "machine_instruction_sets", "custom_metrics")
 _HASH_COLUMNS = ("id", "commit", "new_commit", "old_commit", "new_build", "old_build")
 _DECIMAL_COLUMNS = [
     column
@@ -52,6 +52,13 @@ ROWS_HELD = 10_000
 
 # By the ids of run and row, the line that first had them, and its row.
 _Lines = dict[tuple[str, str], tuple[int, Comparison]]
+
+
+class _CustomChange(MetricChange):
+    gates: bool = False
+
+
+_CUSTOM = TypeAdapter(dict[str, _CustomChange])
 
 
 def write_csv(snapshot: Snapshot) -> Iterator[str]:
@@ -115,6 +122,9 @@ def _read_row(source: Source, line: int, cells: dict[str, str], numbers: Numbers
                 }
             )
         }
+        for name, custom in _CUSTOM.validate_python(of_row.get("custom_metrics", {})).items():
+            changes[name] = MetricChange(**custom.model_dump(exclude={"gates"}))
+            row.gate += [name] * custom.gates
         if changes:
             row.add_costs(changes)
         return Run.model_validate(of_run), row

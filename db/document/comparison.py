@@ -297,7 +297,8 @@ class Comparison(Record):
     @property
     def is_speed_only(self) -> bool:
         """Whether it was timed by another tool, which gave no outputs to check."""
-        return not self.is_our_timing and self.accuracy == "skipped" and not (self.doubt or self.unmeasured)
+        has_values = not self.unmeasured or (self.new.build == IMPORTED and not self.new.failure)
+        return not self.is_our_timing and self.accuracy == "skipped" and has_values and not self.doubt
 
     @property
     def is_our_timing(self) -> bool:

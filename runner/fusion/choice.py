@@ -83,11 +83,14 @@ class MeasuredChoice:
         new = [trial for trial in dict.fromkeys(trials.values()) if trial not in self._ratios]
         # One call of the compiler serves all that the cache lacks.
         measured = functools.cache(lambda: measure(new, self._compiler))
-        self._ratios |= {trial: self._cached(trial, measured) for trial in new}
+        setting = Source().text(), self._compiler, _runtime_version()
+        self._ratios |= {trial: self._cached(trial, setting, measured) for trial in new}
         self.seconds += time.perf_counter() - start
         return [node for node, trial in trials.items() if self._ratios[trial] > MARGIN]
 
-    def _cached(self, trial: Trial, measured: Callable[[], dict[Trial, float]]) -> float:
+    def _cached(
+        self, trial: Trial, setting: tuple[object, ...], measured: Callable[[], dict[Trial, float]]
+    ) -> float:
         def fill(folder: Path) -> None:
             (folder / _RATIO).parent.mkdir()
             (folder / _RATIO).write_text(json.dumps(measured()[trial]))
@@ -98,7 +101,7 @@ class MeasuredChoice:
             except (OSError, ValueError) as error:
                 raise JobError(f"The times in {folder} are damaged.") from error
 
-        identity = repr((trial, Source().text(), self._compiler, _runtime_version()))
+        identity = repr((trial, *setting))
         recipe = Recipe(
             f"times of the product {trial}", "kernels", identity, fill, ratio_in, category="kernels"
         )

@@ -74,3 +74,16 @@ def test_a_metric_that_the_yardstick_lacks_has_a_history_all_the_same(tmp_path):
     assert [each["kind"] for each in fusewatch_json("alerts", "list", cwd=repository)["alerts"]] == [
         "top1 (%, higher)"
     ]
+
+
+def test_its_own_metrics_survive_a_trip_through_csv(tmp_path):
+    repository = repository_in(tmp_path)
+    commit(repository, results(top1=70, size_mb=130))
+    before = fusewatch_json("compare", "--old", "git:HEAD~1", "--new", "git:HEAD", cwd=repository, status=1)
+    (tmp_path / "run.csv").write_text(
+        fusewatch("report", "--format", "csv", cwd=repository, status=None).stdout
+    )
+    fusewatch("import", "run.csv", "--db", "other.db", cwd=repository)
+    after = fusewatch_json("report", "--db", "other.db", cwd=repository, status=None)
+    for key in ("metrics", "gate", "benchmark"):
+        assert [row[key] for row in after["rows"]] == [row[key] for row in before["rows"]]

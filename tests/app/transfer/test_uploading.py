@@ -22,3 +22,15 @@ def test_an_import_is_uploaded_and_reported(tmp_path, monkeypatch):
     report = fusewatch("report", "--db", "server.db", "--format", "json", cwd=tmp_path).stdout
     [row] = json.loads(report)["rows"]
     assert (row["rate_old"], row["rate_new"], row["speed"]) == (500, 250, "slower")
+
+
+@pytest.mark.integration
+def test_the_server_judges_a_history_only_once_it_has_all_of_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("FUSEWATCH_TOKEN", TOKEN)
+    # Synthetic: a loss that is mended a week later.
+    times = [10] * 12 + [20] * 6 + [10] * 10
+    lines = [f"ranker,{ms},c{day:06},2026-03-{day:02}" for day, ms in enumerate(times, 1)]
+    (tmp_path / "old.csv").write_text("\n".join(["case,latency_ms,commit,date", *lines]))
+    with served(tmp_path / "server.db", token=TOKEN) as address:
+        printed = fusewatch("import", "old.csv", "--upload", address, cwd=tmp_path).stdout
+    assert printed.endswith("Uploaded 28 runs: 28 new rows.\n")
