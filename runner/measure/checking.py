@@ -218,7 +218,9 @@ class Checker:
         old, new = self.old, self.new
         assert new.failure is not None
         if new.prepared is None:
-            return Judgement("error", f"The {'new side' if old.prepared else 'model'} {new.cause}")
+            return Judgement(
+                "error", f"The {'new side' if old.prepared or new.cannot_start else 'model'} {new.cause}"
+            )
         if old.ready:
             return Judgement("error", f"The new side {new.cause}")
         if self._inputs_are_to_blame():

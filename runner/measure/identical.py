@@ -51,7 +51,8 @@ def _start_alike(old: Attempt, new: Attempt) -> bool:
 
 
 def _have_one_model(old: Attempt, new: Attempt) -> bool:
-    return old.model.is_same_model(new.model) and _inputs_of(old) == _inputs_of(new)
+    read_alike = old.model.files_used == new.model.files_used
+    return old.model.is_same_model(new.model) and read_alike and _inputs_of(old) == _inputs_of(new)
 
 
 def _inputs_of(side: Attempt) -> tuple[str, bool]:

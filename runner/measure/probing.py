@@ -37,6 +37,8 @@ class Probe:
         self.outcomes: dict[str, Path | ChildError] = {}
         self.peak_memory_mb = self.compile_s = 0.0
         self.census: Census | None = None
+        # Of Dynamo, such as "2 graph breaks: ...".
+        self.remarks: list[str] = []
         # The digests of the code that ran, where they were asked for.
         self.files_used: dict[str, str] = {}
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
@@ -78,7 +80,7 @@ class Prober:
         probe, launch, worker = self._probe, self._launch, self._worker
         assert worker is not None
         with self._workers:
-            # Watching would slow Dynamo, whose cold compile this is. Its modules are known without.
+            # Watching would slow Dynamo, whose cold compile this is. Preparing has watched the model.
             if not launch.variant.torch:
                 worker.call("watch_files")
             probe.compile_s = launch.compile(worker)
@@ -88,6 +90,8 @@ class Prober:
             self._run_checks(order)
             if order.repeats != "none":
                 self._repeat(LATER, launch, order.repeats)
+            if launch.variant.torch and self._worker:
+                probe.remarks = self._worker.call("remarks")
             if order.files_used and self._worker:
                 probe.files_used = self._worker.call("files_used")
             # A provider that compiles whole subgraphs cannot save them, and so has no op counts.

@@ -148,7 +148,7 @@ def measure_sides(
     if is_notable:
         comparison.reasons = [*(_stalls(old, new, timing) if is_paired else ()), *reasons_for(comparison)]
     comparison.reasons += compiler_remarks(
-        *(side.census.remarks if side.census else [] for side in (old, new))
+        *(side.ready.probe.remarks if side.ready else [] for side in (old, new))
     )
     return comparison, old, new, checker
 

@@ -93,9 +93,9 @@ class Attempt:
     def failed_step(self) -> FailedStep | None:
         if self.failure is None:
             return None
-        if self.prepared is None:
-            return "preparing"
-        return "starting" if self.cannot_start else _STEPS.get(self.failure.command, "running")
+        if self.cannot_start:
+            return "starting"
+        return "preparing" if self.prepared is None else _STEPS.get(self.failure.command, "running")
 
     @property
     def costs(self) -> dict[str, float]:
@@ -114,7 +114,7 @@ class Attempt:
     def cause(self) -> str | None:
         if self.failure is None:
             return None
-        if self.prepared is None:
+        if self.failed_step == "preparing":
             return f"cannot be read or fed: {self.failure}"
         step = "transforming the model" if self.failed_step == "transforming" else self.failed_step
         hint = " (raise the model's `timeout` if it needs longer)" if self.failure.kind == "timeout" else ""

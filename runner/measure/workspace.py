@@ -124,7 +124,9 @@ class Workspace:
             launch = Launch(side.build, settings, recipe, examples[0], 1, self.cores, self._timeout)
             with launch.start() as worker:
                 launch.set_up(worker)
-                return dict(worker.call("examine", model=recipe, examples=examples))
+                worker.call("watch_files")
+                facts = worker.call("examine", model=recipe, examples=examples)
+                return {**facts, "files_used": worker.call("files_used")}
 
         make = functools.partial(prepare_torch, side.case, examine)
         return self._once(repr((side.case, side.build, settings)), other_side, make)
@@ -244,10 +246,7 @@ class Workspace:
 
     def _census(self, launch: Launch, kept_in: Path, worker: Child) -> Census | None:
         if not launch.variant.is_onnx_runtime:
-            ops, remarks = worker.call("op_counts"), worker.call("remarks")
-            return (
-                None if ops is None and not remarks else Census(ops=ops or {}, graph_id="", remarks=remarks)
-            )
+            return None if (ops := worker.call("op_counts")) is None else Census(ops=ops, graph_id="")
         folder = self.new_folder()
         try:
             launch.save_graph(worker, folder / "graph.onnx")

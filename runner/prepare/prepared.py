@@ -39,6 +39,8 @@ class Prepared(BaseModel):
     # A PyTorch model's digest is its code's. These are its weights' checksum, and their maker's release.
     weights: str = ""
     made_by: str = ""
+    # The digests of all that was imported or read to make and call it.
+    files_used: dict[str, str] = {}
     size_mb: float
     # The case's own word if it has one, and else the graph's.
     precision: str
@@ -77,5 +79,3 @@ class Census(BaseModel):
     op_ids: dict[str, str] = {}
     # The graph itself, without its larger weights, for as long as its probe lives.
     graph: Path | None = None
-    # Such as "2 graph breaks: ...".
-    remarks: list[str] = []

@@ -69,6 +69,7 @@ def prepare_torch(case: Case, examine: Examine, folder: Path, other_side: Prepar
         digest=hashlib.sha256(repr([*identity, facts["code"]]).encode()).hexdigest(),
         weights=facts["weights"],
         made_by=facts["runtime"],
+        files_used=facts["files_used"],
         size_mb=facts["size_mb"],
         precision=case.settings.precision or facts["precision"],
         graph_precision=facts["precision"],

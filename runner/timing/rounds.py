@@ -18,6 +18,8 @@ from fusewatch.runner.timing.pace import Pace
 ROUND_S = 0.4
 # Sides that take seconds to start get few rounds, and each of those should tell more.
 SLOW_START_ROUND_S = 2.0
+# Starting them uses the budget at this rate. Else it would bound nothing, or allow no round beyond the least.
+SHARE_OF_SLOW_START = 0.25
 # Long beside the hand-over, and as short as that allows: the machine's speed changes within milliseconds.
 SLICE_S = 0.003
 # After the other side's turn, a slice starts with calls that win the caches back, unless they are long.
@@ -82,8 +84,7 @@ def play_round(
             side.repeat(pace.offset(index, side.call_s))
         turns = _Turns(order, pace, shares, random.Random(index))
         turns.take(replace(length, seconds=max(length.seconds, SLOW_START_ROUND_S * has_caches)))
-        # Starting such sides takes longer than timing them, so a budget without it would bound nothing.
-        timing_s = time.perf_counter() - (began if has_caches else start)
+        timing_s = time.perf_counter() - start + SHARE_OF_SLOW_START * (start - began) * has_caches
         return Round([side.finish(outputs_to) for side in sides], timing_s)
 
 

@@ -167,7 +167,7 @@ class Worker:
         return dict(self._backend.own.examine(model, examples))
 
     def remarks(self) -> list[str]:
-        return list(self._backend.own.remarks()) if self._is_torch else []
+        return list(self._backend.own.remarks())
 
     def transformers(self, model: str, variant: dict[str, Any]) -> dict[str, bool]:
         return dict(_onnx_runtime().OnnxRuntime(variant, threads=1).transformers(model))

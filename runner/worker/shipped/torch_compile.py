@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import functools
 import hashlib
 import json
@@ -21,6 +22,7 @@ from .torch_loading import Model, leaves, output_arrays
 
 MAX_CAUSES, MAX_CAUSE_CHARS = 3, 160
 _PRECISIONS = {torch.bfloat16: "bf16", torch.float16: "fp16", torch.float32: "fp32", torch.float64: "fp64"}
+_CACHES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
 _OFF_SWITCHES = ("TORCHDYNAMO_DISABLE", "TORCH_COMPILE_DISABLE")
 
 
@@ -33,15 +35,16 @@ class Torch:
         self._is_profiled = False
         if self._device.type == "cuda":
             if (self._device.index or 0) >= torch.cuda.device_count():
-                raise CannotStartError(f"torch {torch.__version__} finds no device {self._device}")
+                raise LookupError(f"torch {torch.__version__} finds no device {self._device}")
             torch.cuda.set_device(self._device.index or 0)
+            # Convolutions have it on by default.
+            torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = options["tf32"]
             self.synchronize = functools.partial(torch.cuda.synchronize, self._device)
         for name in _OFF_SWITCHES:
             if self._compiles and os.environ.get(name) == "1":
-                raise CannotStartError(f"{name} is set, so torch.compile would run the model eagerly")
+                raise ValueError(f"{name} is set, so torch.compile would run the model eagerly")
         torch.set_num_threads(threads)
-        # Convolutions have it on by default.
-        torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = options["tf32"]
+        self._inductor_options = _inductor_options(options["mode"], options["options"])
 
     def version(self) -> str:
         return f"torch {torch.__version__}"
@@ -89,20 +92,18 @@ class Torch:
         if not self._compiles:
             self.run(self._timed)
             return
-        from torch._inductor import async_compile, config, list_mode_options
+        from torch._inductor import async_compile, config
         from torch._inductor.graph import GraphLowering
 
         _forbid_falling_back()
         config.compile_threads = self._threads
         # It hears of the code that comes from the cache too.
         GraphLowering.save_output_code = self._code.append
-        # torch.compile refuses a mode together with options, but a mode is only a set of options.
-        options = list_mode_options(self._options["mode"]) | self._options["options"]
         self._call = torch.compile(
             self._call,
             fullgraph=self._options["fullgraph"],
             dynamic=self._options["dynamic"],
-            options=options,
+            options=self._inductor_options,
         )
         self.run(self._timed)
         GraphLowering.save_output_code = None
@@ -115,7 +116,15 @@ class Torch:
         return self._model.arguments(inputs, self._device)
 
     def run(self, inputs: tuple[tuple[Any, ...], dict[str, Any]]) -> Any:
-        return self._call(*inputs[0], **inputs[1])
+        try:
+            return self._call(*inputs[0], **inputs[1])
+        except Exception as error:
+            if type(error).__name__ != "FailOnRecompileLimitHit":
+                raise
+            causes = _causes(_recompilations())
+            raise RuntimeError(
+                f"Dynamo reached its recompile_limit, and would go on eagerly: {causes}"
+            ) from error
 
     def download(self, outputs: Any) -> Tensors:
         return output_arrays(outputs)
@@ -137,19 +146,17 @@ class Torch:
         """Tells where Dynamo left the graph, and why it compiled again, in the calls so far."""
         if not self._compiles:
             return []
-        from torch._dynamo.utils import guard_failures
-
-        # A failure reads "0/1: what changed". Each recompilation lists those of all earlier compilations.
-        failures = [str(text).partition(": ") for texts in guard_failures.values() for text in texts]
-        again = Counter(_first_line(why) for number, _, why in failures if number.endswith("/0"))
         return [
             f"{(count := sum(causes.values())):,} {what}{'s' * (count > 1)}: {_causes(causes)}"
-            for what, causes in (("graph break", _graph_breaks()), ("recompilation", again))
+            for what, causes in (("graph break", _graph_breaks()), ("recompilation", _recompilations()))
             if causes
         ]
 
     def _make(self, recipe: dict[str, Any]) -> Model:
+        caches = {name: os.environ[name] for name in _CACHES if name in os.environ}
         made = Model(recipe, recipe["seed"])
+        # The model's file may name a cache of its own, which both sides would share.
+        os.environ.update(caches)
         if "weights" in recipe and made.checksum() != recipe["weights"]:
             raise CannotStartError(
                 "the model has other weights in each process. Draw them with the global generators of "
@@ -165,6 +172,20 @@ class Torch:
             # Parts of the model may be compiled by its own code.
             torch.compiler.set_stance("force_eager")
         return made
+
+
+def _inductor_options(mode: str, own: dict[str, Any]) -> dict[str, Any]:
+    """torch.compile refuses a mode together with options, but a mode is only a set of options."""
+    if mode == "default" and not own:
+        return {}
+    from torch._inductor import list_mode_options, list_options
+
+    known = list_options()
+    for name in own:
+        if name.replace("-", "_") not in known:
+            hint = "".join(f". Did you mean {each!r}?" for each in difflib.get_close_matches(name, known, 1))
+            raise LookupError(f"Inductor in torch {torch.__version__} has no option {name!r}{hint}")
+    return {**list_mode_options(mode), **own}
 
 
 def _forbid_falling_back() -> None:
@@ -187,14 +208,20 @@ def _graph_breaks() -> Counter[str]:
     return +breaks
 
 
+def _recompilations() -> Counter[str]:
+    from torch._dynamo.utils import guard_failures
+
+    # A failure reads "0/1: what changed". Each recompilation lists one for every earlier compilation.
+    failures = [str(text).partition(": ") for texts in guard_failures.values() for text in texts]
+    return Counter(_first_line(why) for number, _, why in failures if number.endswith("/0"))
+
+
 def _first_line(text: str) -> str:
     return text.strip().partition("\n")[0].partition("  #")[0].rstrip(". ")[:MAX_CAUSE_CHARS]
 
 
 def _causes(counts: Counter[str]) -> str:
-    named = [
-        f"{cause} (× {count:,})" if count > 1 else cause for cause, count in counts.most_common(MAX_CAUSES)
-    ]
+    named = [cause for cause, _ in counts.most_common(MAX_CAUSES)]
     return "; ".join(named + ["…"] * (len(counts) > MAX_CAUSES))
 
 

@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -57,11 +58,12 @@ def kernel_times_ms(call: Callable[[], Any], is_compiled: bool) -> dict[str, flo
         while calls < MIN_CALLS or (calls < MAX_CALLS and time.perf_counter() < deadline):
             call()
             calls += 1
-    times: dict[str, float] = defaultdict(float)
-    for event in profile.key_averages():
-        if "::" in event.key:
-            times[event.key.rpartition("::")[2]] += event.self_cpu_time_total / 1e3 / calls
-    return times
+    seen = defaultdict(list)
+    for event in profile.events():
+        if "::" in event.name:
+            seen[event.name.rpartition("::")[2]].append(event.self_cpu_time_total / 1e3)
+    # The median call, since another process or the profiler's start may hold up any one.
+    return {name: float(np.median([*map(sum, np.array_split(each, calls))])) for name, each in seen.items()}
 
 
 def _announce_generated_kernels() -> None:

@@ -197,7 +197,6 @@ def _from_transformers(recipe: dict[str, Any]) -> tuple[Any, Any]:
     model = kind.from_pretrained(folder, trust_remote_code=False, local_files_only=True)
     config, main = model.config, model.main_input_name
     batch, sequence = recipe["sizes"]["batch"], recipe["sizes"].get("sequence")
-    config.use_cache = False
     # The releases of transformers draw other amounts while they load.
     seed_all(torch.initial_seed())
 
@@ -219,6 +218,8 @@ def _from_transformers(recipe: dict[str, Any]) -> tuple[Any, Any]:
         raise LookupError(f"its input {main} cannot be made up. Write a function for torch:FILE.py:FUNCTION")
     if config.is_encoder_decoder and sequence:
         inputs["decoder_input_ids"] = tokens(sequence)
+    if "use_cache" in inspect.signature(model.forward).parameters:
+        inputs["use_cache"] = False
     return model, inputs
 
 

@@ -1,6 +1,7 @@
 """PyTorch models on a real torch. Most compile no C++, which takes Inductor many seconds."""
 
 import importlib.util
+import re
 from pathlib import Path
 
 import pytest
@@ -37,8 +38,8 @@ def miscompiled():
     return Miscompiled(64, 64), {"x": torch.randn(4, 64), "shift": 0.5}
 
 def nested():
-    pair, image = collections.namedtuple("Pair", "same strides"), torch.randn(2, 3, 4, 4, dtype=torch.bfloat16)
-    image = image.to(memory_format=torch.channels_last)
+    pair = collections.namedtuple("Pair", "same strides")
+    image = torch.randn(2, 3, 4, 4).bfloat16().to(memory_format=torch.channels_last)
     conv = nn.Conv2d(3, 3, 1).bfloat16()
     forward = conv.forward
     conv.forward = lambda a, rest: [{"y": forward(a)}, pair(a is rest["b"], a.stride()), None]
@@ -52,6 +53,13 @@ def unseeded():
 def uncompilable():
     hidden = torch.compiler.disable(lambda x: x + 1)
     return (lambda x: hidden(x)), torch.randn(4)
+
+def recompiled():
+    layer, calls = nn.Linear(4, 4), [False]
+    def call(x):
+        again, calls[0] = calls[0], True
+        return layer(x) if again else layer(x)
+    return call, torch.randn(2, 4)
 
 def restless():
     torch._dynamo.config.suppress_errors, torch._dynamo.config.recompile_limit = True, 2
@@ -132,13 +140,19 @@ def test_weights_that_differ_between_processes_are_refused(prepare, workspace):
     ("function", "settings", "said"),
     [
         ("miscompiled", "environment.TORCHDYNAMO_DISABLE = 1", "TORCHDYNAMO_DISABLE is set"),
+        ("miscompiled", "torch.options.freezin = true", "Did you mean 'freezing'?"),
         ("uncompilable", QUICK, "compiled no graph"),
     ],
 )
-def test_running_eagerly_is_no_success(prepare, workspace, function, settings, said):
+def test_a_side_that_would_not_compile_as_asked_fails(prepare, workspace, function, settings, said):
     assert said in str(workspace.probe(prepare(function, settings).launch))
 
 
 def test_the_limit_of_recompilations_is_an_error(prepare, workspace):
     probe = workspace.probe(prepare("restless", QUICK).launch, Order(repeats="short"))
-    assert "recompile_limit" in str(probe.outcomes["a later call"])
+    assert re.search("recompile_limit, and would go on eagerly: .*mood", str(probe.outcomes["a later call"]))
+
+
+def test_a_recompilation_is_told_with_its_cause(prepare, workspace):
+    probe = workspace.probe(prepare("recompiled", QUICK).launch, Order(repeats="short"))
+    assert [re.fullmatch("1 recompilation: .*calls.*", each) is not None for each in probe.remarks] == [True]

@@ -113,7 +113,10 @@ def test_checks_leave_masks_alone_and_both_sides_get_the_old_ones_inputs(tmp_pat
         def examine(recipe, examples):
             for path in examples:
                 save_tensors(path, {"x": np.array(values), "mask": np.ones(2)})
-            facts = dict.fromkeys(("code", "weights", "runtime"), name) | {"precision": "fp32"}
+            facts = dict.fromkeys(("code", "weights", "runtime"), name) | {
+                "precision": "fp32",
+                "files_used": {},
+            }
             return facts | dict.fromkeys(("size_mb", "coarse_weights", "draws_at_random"), 0)
 
         (tmp_path / name).mkdir()
