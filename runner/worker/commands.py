@@ -115,6 +115,7 @@ class Worker:
             self._backend.enable_profiling()
         if self._is_torch:
             self._backend.own.load(model)
+            return self._making_s + meters.time_with_children(lambda: self._backend.compile(model))
         return self._making_s + meters.time_once(lambda: self._backend.compile(model))[1]
 
     def run(self, inputs: str, outputs: str) -> None:

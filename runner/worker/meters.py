@@ -118,6 +118,26 @@ def time_once(work: Callable[[], T]) -> tuple[T, float]:
     return work(), stopwatch.stop(cores).own_s
 
 
+def time_with_children(work: Callable[[], object]) -> float:
+    """Times work that is mostly done by processes that end, whose waits for a core nobody records.
+
+    On one core, it cannot have needed more than its CPU time and the time that the core stood idle.
+    """
+    cores = os.sched_getaffinity(0)
+    stopwatch, idle_s = Stopwatch(), _idle_s(min(cores))
+    work()
+    own_s = stopwatch.stop(len(cores)).own_s
+    if len(cores) > 1 or idle_s is None:
+        return own_s
+    return min(own_s, stopwatch.cpu_s + (_idle_s(min(cores)) or idle_s) - idle_s)
+
+
+def _idle_s(core: int) -> float | None:
+    """With the time that it waited for a disk."""
+    found = re.search(rb"^cpu%d \d+ \d+ \d+ (\d+) (\d+)" % core, _read("/proc/stat"), re.MULTILINE)
+    return (int(found[1]) + int(found[2])) / os.sysconf("SC_CLK_TCK") if found else None
+
+
 def time_slice(
     call: Callable[[], Any], seconds: float, calls: int = 1, rewarm_s: float = 0, rewarm_calls: int = 0
 ) -> dict[str, Any]:

@@ -13,6 +13,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 PROFILE_S, MIN_CALLS, MAX_CALLS = 0.3, 3, 40
+_WITHOUT_A_KERNEL = ("_unsafe_view", "empty", "empty_like", "empty_strided", "new_empty")
 
 # A generated kernel is named after the ops in it, and then numbered.
 _GENERATED = r"((?:cpp|triton)_\w+)_\d+"
@@ -34,7 +35,7 @@ class Dispatched(TorchDispatchMode):  # type: ignore[misc]
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = op(*args, **(kwargs or {}))
         name = op.__name__.partition(".")[0]
-        if not (getattr(op, "is_view", False) or name == "_unsafe_view"):
+        if not (getattr(op, "is_view", False) or name in _WITHOUT_A_KERNEL):
             self.counts[name] += 1
         results = result if isinstance(result, (tuple, list)) else [result]
         self.types.update(each.dtype for each in results if torch.is_tensor(each))
