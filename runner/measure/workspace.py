@@ -84,6 +84,7 @@ class Workspace:
         self._prepared: dict[str, Prepared] = {}
         self._probes: dict[str, Probe | ChildError] = {}
         self._early: list[tuple[Build, Child]] = []
+        self._cold_compiles_s: dict[Path, float] = {}
         self.notes: list[str] = []
         self.runtimes = Runtimes()
         self.derivation = Derivation(preparer, self.new_folder, self.notes)
@@ -171,9 +172,13 @@ class Workspace:
         folder = self.new_folder()
         prober = Prober(launch, folder, self._worker_for(launch))
         try:
-            return prober.run(order, functools.partial(self._census, launch, folder))
+            probe = prober.run(order, functools.partial(self._census, launch, folder))
         except ChildError as error:
             return error
+        if launch.cache:
+            # Only the first probe finds the cache empty.
+            probe.compile_s = self._cold_compiles_s.setdefault(launch.cache, probe.compile_s)
+        return probe
 
     def probe_nudged(
         self, launch: Launch, checks: Sequence[Check], precision: str, seed: int, boost: float

@@ -16,6 +16,7 @@ from fusewatch.runner.measure.probing import Order
 from fusewatch.runner.measure.sides import attempt
 from fusewatch.runner.measure.torch_sides import torch_variant
 from fusewatch.runner.measure.workspace import Runtime, Workspace
+from fusewatch.runner.prepare.prepared import Check
 from fusewatch.runner.processes.machine import timing_cores
 from fusewatch.runner.zoo.selection import Selection
 
@@ -153,6 +154,9 @@ def test_the_limit_of_recompilations_is_an_error(prepare, workspace):
     assert re.search("recompile_limit, and would go on eagerly: .*mood", str(probe.outcomes["a later call"]))
 
 
-def test_a_recompilation_is_told_with_its_cause(prepare, workspace):
-    probe = workspace.probe(prepare("recompiled", QUICK).launch, Order(repeats="short"))
+def test_a_second_probe_keeps_the_cold_time_and_tells_why_it_recompiled(prepare, workspace):
+    launch = prepare("recompiled", QUICK).launch
+    again = Check(name="again", kind="values", inputs=launch.inputs, digest="", group="")
+    cold, probe = workspace.probe(launch), workspace.probe(launch, Order([again]))
+    assert probe.compile_s == cold.compile_s
     assert [re.fullmatch("1 recompilation: .*calls.*", each) is not None for each in probe.remarks] == [True]
