@@ -22,7 +22,7 @@ test: $(VENV)/.installed
 	$(BIN)/pytest -q -n 2 --dist worksteal -m "not integration"
 
 integration: $(VENV)/.installed
-	$(BIN)/pytest -q -m integration
+	$(BIN)/pytest -q -n 2 --dist worksteal -m integration
 
 lint: $(VENV)/.installed build/types/fusewatch
 	$(BIN)/ruff check .

@@ -38,6 +38,7 @@ def story(nights, between):
             repair(nights.database, "exclude", "night-25")
 
 
+@pytest.mark.integration
 def test_machines_that_keep_nothing_tell_the_story_that_one_database_tells(forge):
     kept, hosted = Nights(forge.database()), Nights(forge.database())
     story(kept, lambda: None)

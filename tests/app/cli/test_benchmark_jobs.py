@@ -3,6 +3,8 @@
 import gzip
 import json
 
+import pytest
+
 from support.commands import fusewatch, fusewatch_json
 from support.repositories import commit, git, make_repository
 
@@ -53,6 +55,7 @@ def test_nights_raise_confirmed_alerts_on_the_rate_and_on_its_own_metrics(tmp_pa
     assert "Value in MB, run by run" in pages
 
 
+@pytest.mark.integration
 def test_bisect_follows_the_row_and_the_metric_that_got_worse(tmp_path):
     repository = repository_in(tmp_path)
     good = git(repository, "rev-parse", "HEAD")
@@ -64,6 +67,7 @@ def test_bisect_follows_the_row_and_the_metric_that_got_worse(tmp_path):
     assert "fusewatch explain" not in done.stdout
 
 
+@pytest.mark.integration
 def test_a_metric_that_the_yardstick_lacks_has_a_history_all_the_same(tmp_path):
     repository = repository_in(tmp_path)
     commit(repository, {"results.json": json.dumps([{"name": "net", "unit": "ms", "value": 5}])})
@@ -76,6 +80,7 @@ def test_a_metric_that_the_yardstick_lacks_has_a_history_all_the_same(tmp_path):
     ]
 
 
+@pytest.mark.integration
 def test_its_own_metrics_survive_a_trip_through_csv(tmp_path):
     repository = repository_in(tmp_path)
     commit(repository, results(top1=70, size_mb=130))

@@ -102,6 +102,7 @@ def start(folder):
             process.wait()
 
 
+@pytest.mark.integration
 def test_each_fault_is_an_error_row_with_cause_and_log_and_the_rest_go_on(folder, monkeypatch, short_rounds):
     (folder / "sitecustomize.py").write_text(SITECUSTOMIZE)
     (folder / "fusewatch.toml").write_text("""model = [

@@ -54,6 +54,7 @@ def test_a_dimension_that_is_not_there_is_named(folder):
     assert "Did you mean 'batch'" in refused.stderr
 
 
+@pytest.mark.integration
 def test_a_model_that_cannot_be_checked_is_written_only_when_asked(tmp_path):
     write_model(
         tmp_path / "picky.onnxtxt",

@@ -1,6 +1,10 @@
 from datetime import date, timedelta
 
+import pytest
+
 from support.commands import fusewatch, fusewatch_json
+
+pytestmark = pytest.mark.integration
 
 
 def write_sheet(folder, *spells):

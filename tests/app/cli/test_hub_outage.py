@@ -15,6 +15,8 @@ from support.posting import pull_result, slower_row
 from support.repositories import commit, git, make_repository
 from support.runs import make_row
 
+pytestmark = pytest.mark.integration
+
 MODEL = onnx.parser.parse_model(HEADER + RELU).SerializeToString()
 NO_REPOSITORY = 401, {"X-Error-Code": "RepoNotFound"}
 
@@ -107,7 +109,6 @@ def test_only_a_name_that_the_change_broke_is_red(hub, tmp_path, base, head, ans
     assert "Could not download" in done.stdout
 
 
-@pytest.mark.integration
 def test_a_night_without_its_model_fails_raises_no_alert_and_compares_as_check(hub, tmp_path):
     folder = make_repository(tmp_path / "repository", listing())
     night = ["nightly", "--build=git:HEAD", "--yardstick=git:HEAD", "--budget=1", "--threshold=90"]

@@ -112,6 +112,7 @@ def test_a_transforms_wrong_rewrite_comes_back_as_one_node_with_nothing_private(
     assert "y1 = Sin (x1)" in report and "not attached: DATA." in report
 
 
+@pytest.mark.integration
 def test_a_sound_model_and_a_folder_with_other_files_are_refused(tmp_path):
     write_model(tmp_path / "relu.onnxtxt", RELU)
     arguments = [

@@ -9,6 +9,8 @@ from onnxruntime.transformers.float16 import convert_float_to_float16
 from support.in_process import judging
 from support.models import HEADER, write_model
 
+pytestmark = pytest.mark.integration
+
 
 @pytest.fixture(scope="module")
 def judge(tmp_path_factory):

@@ -28,6 +28,8 @@ def backend(is_wrong="False"):
     return f"""
 import numpy as np
 
+pytestmark = pytest.mark.integration
+
 class Ours:
     def __init__(self, options, threads):
         self.calls, self.threads = 0, threads
@@ -78,7 +80,6 @@ def test_a_fault_of_some_calls_fails_and_is_named(pull_request, is_wrong, check)
     assert f"with {check}, output y is off by up to 1" in render_comment(run, max_chars=60_000)
 
 
-@pytest.mark.integration
 def test_a_race_that_only_became_rarer_is_not_fixed(repository, pull_request):
     commit(repository, {"ours.py": backend("self.threads > 1 and self.calls % 2")})
     (row,) = pull_request({"ours.py": backend("self.threads > 1 and self.calls == 700")}).rows
@@ -125,7 +126,6 @@ def test_a_variant_that_converts_pairs_two_precisions(tmp_path, database):
     assert 0.001 < row.loss.relative_error < 0.05
 
 
-@pytest.mark.integration
 def test_a_night_is_held_to_the_yardsticks_outputs(repository, preparer, database):
     config = 'variants = ["fused"]\nthreshold = 95\n[[model]]\nsource = "m.onnxtxt"'
     yardstick = f"git:{commit(repository, {'fusewatch.toml': config})}"

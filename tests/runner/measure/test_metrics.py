@@ -28,6 +28,8 @@ def transform(work="pass", padding=0):
 import time
 from pathlib import Path
 
+pytestmark = pytest.mark.integration
+
 def rewrite(source, target):
     {work}
     Path(target).write_bytes(Path(source).read_bytes() + (b"2\\x7f" + b" " * 127) * {padding})
@@ -97,7 +99,6 @@ def test_a_back_ends_own_server_counts_as_the_back_end(pull_request):
     assert "peak_memory" in row.worse_costs
 
 
-@pytest.mark.integration
 @pytest.mark.parametrize(
     "call",
     [
@@ -110,7 +111,6 @@ def test_a_loss_that_takes_many_calls_is_slower(pull_request, call):
     assert row.speed == "slower"
 
 
-@pytest.mark.integration
 @pytest.mark.parametrize(
     ("old", "new"),
     [

@@ -8,6 +8,8 @@ from support.in_process import judging
 from support.models import HEADER
 from support.odd_models import CHAIN, MODELS, at_opset, parse
 
+pytestmark = pytest.mark.integration
+
 
 @pytest.fixture(scope="module")
 def judge():

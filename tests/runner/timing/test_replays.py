@@ -53,8 +53,8 @@ def test_unchanged_tables_are_not_flagged_and_their_intervals_hold_zero(recorded
     print(
         f"tables with a flag: {flagged} of {REPLAYS}; intervals that hold 0: {covered / REPLAYS / ROWS:.1%}"
     )
-    assert flagged <= 0.01 * REPLAYS
-    assert covered >= 0.93 * REPLAYS * ROWS
+    assert flagged <= 0.002 * REPLAYS
+    assert covered >= 0.99 * REPLAYS * ROWS
 
 
 def test_one_slowdown_among_many_rows_is_caught_and_its_interval_holds_it(recorded):
@@ -63,8 +63,8 @@ def test_one_slowdown_among_many_rows_is_caught_and_its_interval_holds_it(record
     caught = sum(verdict == "worse" for verdict, _ in rows)
     covered = sum(holds(rate, 100 * (100 / 105 - 1)) for _, rate in rows)
     print(f"caught: {caught} of {REPLAYS}; intervals that hold the truth: {covered / REPLAYS:.1%}")
-    assert caught >= 0.95 * REPLAYS
-    assert covered >= 0.93 * REPLAYS
+    assert caught >= 0.995 * REPLAYS
+    assert covered >= 0.97 * REPLAYS
 
 
 def test_a_tight_threshold_does_not_buy_false_alarms(recorded):
