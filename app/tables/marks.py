@@ -65,8 +65,8 @@ VERDICT: dict[Verdict, Status] = {
 def speed_status(row: Comparison) -> Status:
     if row.unmeasured in ("absent", "undownloaded"):
         return NOT_MEASURED
-    has_failure = row.accuracy != "skipped" or row.old.failure or row.new.failure
-    if row.speed == "skipped" and (row.old.build == NO_BUILD or not has_failure):
+    is_passed_over = row.accuracy == "skipped" and not (row.old.failure or row.new.failure or row.rate_new)
+    if row.speed == "skipped" and (row.old.build == NO_BUILD or is_passed_over):
         # Nothing failed: there was never an old side, or the row was passed over.
         return SPEED["skipped"]._replace(mark=ACCURACY["skipped"].mark)
     if row.main_metric != RATE.name and row.own_metrics[row.main_metric].verdict == "better":
