@@ -195,6 +195,12 @@ def upload_run(run: "Run", db: str, address: str | None) -> bool:
                 raise JobError(f"The upload failed: {error}\n{_how_to_retry(run, db, address)}") from None
             say(_summary(run_id, receipt))
             raised |= bool(receipt.new_alerts)
+        if receipt.lacks_yardstick and len(database.latest_of_kind("nightly", 2)) == 1:
+            raise JobError(
+                "The night is uploaded, but it can show no change: this machine has no earlier night, so it "
+                "was measured against its own build, as the server's night before it was. "
+                "Keep the database from night to night, or give every night the same --yardstick."
+            )
     return raised
 
 

@@ -86,6 +86,7 @@ def _refuse_earlier_commit(forge: Forge, pull: Pull, run: Run) -> None:
     names = [row.new.commit for row in run.rows if row.new.commit] or [run.commit or ""]
     measured = tuple(set(filter(None, map(_hash, names))))
     if measured and not pull.head.startswith(measured):
+        # GitHub lists only the first 250, so a later one counts for the current head.
         for commit in forge.commits(pull):
             if commit.startswith(measured):
                 require_head(pull, commit)

@@ -233,6 +233,7 @@ def writing_routes(database: Database, webhook: httpx.URL | None) -> Blueprint:
             known_rows=tally.known_rows,
             new_alerts=[alert.id for alert in news.new],
             recovered_alerts=[alert.id for alert in news.recovered],
+            lacks_yardstick=_lacks_yardstick(database, run),
         )
         return receipt.model_dump(), 201 if tally.new_runs else 200
 
@@ -249,6 +250,16 @@ def writing_routes(database: Database, webhook: httpx.URL | None) -> Blueprint:
         return {"alerts": [alert.model_dump(mode="json") for alert in alerts]}
 
     return routes
+
+
+def _lacks_yardstick(database: Database, run: Run) -> bool:
+    if not (run.kind == "nightly" and run.is_own_yardstick):
+        return False
+    others = (
+        each for each in database.latest_of_kind("nightly") if each.zoo == run.zoo and each.run != run.run
+    )
+    before = next(others, None)
+    return before is not None and before.is_own_yardstick and before.yardstick != run.yardstick
 
 
 def _uploaded_run() -> Run:

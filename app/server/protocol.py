@@ -31,6 +31,8 @@ class Receipt(BaseModel):
     differing_rows: int = 0
     new_alerts: list[str]
     recovered_alerts: list[str]
+    # The night and the one before it were each measured against their own build, so no change can show.
+    lacks_yardstick: bool = False
 
 
 class Refusal(BaseModel):

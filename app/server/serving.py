@@ -115,6 +115,12 @@ def serve(
     with _listen(host, port) as listener, ExitStack() as stack:
         address, port = listener.getsockname()[:2]
         access = access_at(host, address, prefix, names, token or secrets.token_hex(24), private)
+        is_reachable = not ipaddress.ip_address(address).is_loopback or prefix is not None or names
+        if is_reachable and token is not None and len(token) < SAFE_TOKEN_CHARS:
+            raise InputError(
+                f"FUSEWATCH_TOKEN has under {SAFE_TOKEN_CHARS} characters, so it could be guessed. "
+                "`openssl rand -hex 32` makes a good one."
+            )
         kept = Kept()
         server = create_server(
             create_site(database, access, root, parse_webhook(webhook) if webhook else None, kept),
@@ -133,8 +139,6 @@ def serve(
         if token is None:
             stack.enter_context(registered(address, port, access.token))
             lines.append(f"Log in with {_origin(_to_visit(address), port)}{root}login?token={access.token}")
-        elif len(token) < SAFE_TOKEN_CHARS:
-            log.warning("FUSEWATCH_TOKEN has under %d characters, so it could be guessed.", SAFE_TOKEN_CHARS)
         print("\n".join(lines), flush=True)
         if access.private and private is None:
             log.info("Others can reach this server, so reading needs the token too. --public opens it.")

@@ -122,6 +122,11 @@ class Run(Record):
     def verdict(self) -> Verdict:
         return run_verdict((row.standing for row in self.rows), self.complete)
 
+    @property
+    def is_own_yardstick(self) -> bool:
+        """Whether a night was measured against its own build, as the first one is."""
+        return self.yardstick is not None and self.yardstick == self.rebuild
+
     def threshold_of(self, metric: Metric) -> float:
         """For a row that does not have its own."""
         return float(getattr(self, f"{metric.name}_threshold_pct", metric.threshold_pct))

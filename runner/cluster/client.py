@@ -40,6 +40,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+# A case gets fewer if Dask's `allowed-failures` is under 2.
 MAX_ATTEMPTS = 3
 CONNECT_WITHIN_S = 10
 # Dask itself lists a silent worker for minutes.

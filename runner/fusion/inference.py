@@ -2,7 +2,8 @@
 
 A saved graph lacks many types, so what the runtime knows of each tensor is recorded first. ONNX's inference
 adds what it can. It cannot add or divide symbols, and loses them at most broadcasts, so rules of our own come
-first wherever there is one.
+first wherever there is one. Of the shapes that a model declares, only its inputs' are trusted, since
+exporters leave stale ones elsewhere.
 """
 
 import re

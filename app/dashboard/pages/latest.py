@@ -119,6 +119,8 @@ def read_latest(history: History, zoo: str | None) -> Latest:
     moved = [each for each in changes if abs(each.diff_pct or 0) > each.point.threshold_pct]
     moved.sort(key=lambda each: -abs(each.diff_pct or 0))
     failing = [(Finding(own[-1]), len(own) > 1 and own[-2].fails) for own in spells.values() if own[-1].fails]
+    # A night that is its own yardstick keeps up with it whatever has changed since the one before.
+    is_repinned = night.document.is_own_yardstick and len(recent) > 1
     known = history.reader.whole_rows([point.id for point in latest.values() if point.accuracy == "known"])
     frame = history.frame({point.run for point in latest.values()}, metrics=None)
     return Latest(
@@ -132,7 +134,7 @@ def read_latest(history: History, zoo: str | None) -> Latest:
             for point in tonight
             if point.ran and not (point.id in compared or point.fails or point.is_refuted)
             # It was looked at all the same, if it keeps up with the yardstick.
-            if not (point.yardstick and point.speed in ("same", "faster"))
+            if not (point.yardstick and point.speed in ("same", "faster")) or is_repinned
         ],
         slower=[each for each in moved if (each.diff_pct or 0) < 0],
         faster=[each for each in moved if (each.diff_pct or 0) > 0],

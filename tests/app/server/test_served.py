@@ -10,6 +10,8 @@ import httpx
 import pytest
 
 from fusewatch.app.cli.measuring import upload_run
+from fusewatch.app.dashboard.routes import page_at
+from fusewatch.app.dashboard.site import Site
 from fusewatch.app.untrusted import MAX_BYTES
 from fusewatch.db import Database
 from fusewatch.db.document import Shard
@@ -17,7 +19,7 @@ from support.browser import chromium, visit
 from support.commands import fusewatch, fusewatch_json
 from support.models import HEADER, RELU, write_model
 from support.nights import Nights, nightly_row
-from support.repositories import make_repository
+from support.repositories import commit, make_repository
 from support.runs import make_result, make_row, make_run
 from support.serving import BEARER, TOKEN, served
 
@@ -147,3 +149,22 @@ def test_the_server_raises_and_announces_the_same_alerts(tmp_path, stand_in, mon
             here, there = ([a.model_dump(exclude=times) for a in db.alerts()] for db in (database, server))
             assert (here, database.run_count()) == (there, server.run_count())
         assert (raised, nights.alarms, len(stand_in.requests)) == ([12], [12], 1)
+
+
+def test_a_server_that_others_can_reach_refuses_a_short_token(tmp_path):
+    command = "serve", "--port", "0", "--prefix", "/perf"
+    refused = fusewatch(*command, cwd=tmp_path, env={"FUSEWATCH_TOKEN": "short"}, status=2)
+    assert "could be guessed" in refused.stderr
+
+
+def test_nights_that_each_start_empty_do_not_pass_for_unchanged(tmp_path):
+    config = 'budget = 0.01\n[[benchmark]]\nname = "b"\ncommand = "cat results.json"\n'
+    folder = make_repository(tmp_path / "repository", {"fusewatch.toml": config})
+    with served(tmp_path / "server.db", token=TOKEN) as address:
+        for ms, status in ((1, 0), (2, 3)):
+            commit(folder, {"results.json": f'[{{"name": "k", "unit": "ms", "value": {ms}}}]'})
+            night = "nightly", "--db", tmp_path / f"{ms}.db", "--upload", address
+            done = fusewatch(*night, cwd=folder, env={"FUSEWATCH_TOKEN": TOKEN}, status=status)
+    assert "the same --yardstick" in done.stderr
+    with Database(tmp_path / "server.db") as database:
+        assert "no earlier rate to be compared with" in page_at(Site(database), "/", "").markup

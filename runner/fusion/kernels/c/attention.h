@@ -1,7 +1,8 @@
 /* Runs attention. A task is a block of one head's queries, which takes the keys a block at a time.
 
 Scores never leave the first-level cache. Each row keeps its largest score so far and the sum of its weights, and
-scales what it has summed down when a later block has a larger score. */
+scales what it has summed down when a later block has a larger score. A weight under 1e-38 of its row's
+largest becomes zero. */
 
 #include <float.h>
 

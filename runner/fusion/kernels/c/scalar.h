@@ -1,7 +1,7 @@
 /* Functions of one element. Those in fp32 have no branch and no call, so that a loop around them vectorises.
 
 The polynomials are near-minimax fits, by reweighted least squares, of relative error. NaN passes through every
-function: each comparison is written so that it fails for NaN. */
+function: each comparison is written so that it fails for NaN. Integer overflow wraps. */
 
 #include <math.h>
 #include <stdint.h>
