@@ -69,7 +69,7 @@ def speed_status(row: Comparison) -> Status:
     if row.speed == "skipped" and (row.old.build == NO_BUILD or is_passed_over):
         # Nothing failed: there was never an old side, or the row was passed over.
         return SPEED["skipped"]._replace(mark=ACCURACY["skipped"].mark)
-    if row.main_metric != RATE.name and row.own_metrics[row.main_metric].verdict == "better":
+    if row.main_metric != RATE.name and row.metrics[row.main_metric].verdict == "better":
         return SPEED["faster"]._replace(word="better")
     if row.speed == "slower" and row.accepted:
         return ACCEPTED

@@ -222,7 +222,7 @@ def _figures(row: Comparison) -> list[str]:
     if row.main_metric == RATE.name:
         values = [text.rate(row.rate_new), text.rate(row.rate_old)]
         return [*values, text.diff(row.diff_pct), text.interval(row.low_pct, row.high_pct, row.threshold_pct)]
-    metric, change = metric_named(row.main_metric), row.own_metrics[row.main_metric]
+    metric, change = metric_named(row.main_metric), row.metrics[row.main_metric]
     values = [
         text.UNKNOWN if value is None else text.inert(f"{metric.spell(value)} {metric.unit}".strip())
         for value in (change.new, change.old)

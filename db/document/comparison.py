@@ -43,6 +43,8 @@ IMPORTED = "imported"
 UNFUSED = "unfused"
 # The check on the inputs that are timed, which every row has.
 TIMED = "the timed inputs"
+# The label of the metric that holds a result's own value, where that is no speed.
+MAIN_VALUE = "value"
 # How the id of a benchmark's rows' model begins.
 BENCHMARK_ID = "benchmark:"
 # Among the times by op, the part of a call that no op accounts for.
@@ -312,8 +314,9 @@ class Comparison(Record):
     @property
     def main_metric(self) -> str:
         """The rate, unless another tool gave the row only values that are no speed."""
-        has_rate = self.rate_old or self.rate_new or self.identical
-        return RATE.name if has_rate or self.is_our_timing else next(iter(self.own_metrics), RATE.name)
+        if self.rate_old or self.rate_new or self.is_our_timing:
+            return RATE.name
+        return min(self.metrics, key=lambda name: metric_named(name).label != MAIN_VALUE, default=RATE.name)
 
     @property
     def is_worse(self) -> bool:

@@ -197,7 +197,9 @@ class _Bisect:
 
 
 def _diff_pct(row: Comparison, metric: Metric) -> float | None:
-    return row.metrics.get(metric.name, MetricChange()).diff_pct
+    change = row.metrics.get(metric.name, MetricChange())
+    # A percentage of next to nothing says nothing.
+    return None if row.benchmark and (change.old or 0) < metric.floor else change.diff_pct
 
 
 def _why_skipped(row: Comparison) -> str:

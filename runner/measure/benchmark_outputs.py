@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fusewatch.db.document import OutputCheck
 from fusewatch.db.document.comparison import TIMED, tolerance_used
@@ -31,18 +32,24 @@ class Outputs:
         # Each side's errors in its worst round.
         self._worst: dict[SideName, list[OutputCheck]] = {"old": [], "new": []}
         self._new_nans: set[str] = set()
-        self._new_gave_some = False
+        self.new_gave_some = False
 
     def add(self, side: SideName, given: str | dict[str, Any] | None, folder: Path, began: float) -> None:
         """Takes one round's outputs. `began` is when its command did. Raises OutputsError."""
         outputs = _tensors(given, folder, began)
-        self._new_gave_some |= side == "new" and bool(outputs)
+        self.new_gave_some |= side == "new" and bool(outputs)
         if side == "old" and outputs and not self._has_reference:
             save_tensors(self._reference, outputs)
             self._has_reference = True
             self._is_blank = any(not each.size or np.all(each != each) for each in outputs.values())
         elif self._has_reference:
             reference = load_tensors(self._reference)
+            for name in outputs.keys() & reference.keys() if isinstance(given, dict) else ():
+                # JSON does not tell 1 from 1.0.
+                if outputs[name].dtype != reference[name].dtype and reference[name].dtype.kind in "iuf":
+                    outputs[name], reference[name] = (
+                        each[name].astype(np.float64) for each in (outputs, reference)
+                    )
             found = check_outputs(outputs, reference, self._limits(reference))
             self._worst[side] = max(self._worst[side], found, key=_gravity)
             if side == "new":
@@ -52,7 +59,7 @@ class Outputs:
         if not self._has_reference:
             why = (
                 "the old side gives no outputs to compare with"
-                if self._new_gave_some
+                if self.new_gave_some
                 else "it gives no outputs"
             )
             return Judgement("skipped", f"Only speed was judged, since {why}.")
@@ -86,11 +93,16 @@ def _gravity(checks: list[OutputCheck]) -> tuple[int, int, float, int]:
     )
 
 
+def _numbers(values: Any) -> NDArray[Any]:
+    """Whole numbers, such as tokens or a checksum, stay whole. Null is how JavaScript writes NaN."""
+    array = np.asarray(values)
+    return array if array.dtype.kind in "iub" else np.asarray(values, np.float64)
+
+
 def _tensors(given: str | dict[str, Any] | None, folder: Path, began: float) -> Tensors:
     try:
         if not isinstance(given, str):
-            # JSON does not tell 1 from 1.0, and null is how JavaScript writes NaN.
-            return {name: np.asarray(values, np.float64) for name, values in (given or {}).items()}
+            return {name: _numbers(values) for name, values in (given or {}).items()}
         path = folder / given
         if path.stat().st_mtime < began - CLOCK_STEP_S:
             raise ValueError(f"{path.name} is older than this run of the command")
@@ -108,4 +120,4 @@ def _tensors(given: str | dict[str, Any] | None, folder: Path, began: float) -> 
         zipfile.BadZipFile,
         zlib.error,
     ) as error:
-        raise OutputsError(str(error)[:200]) from error
+        raise OutputsError(str(error)) from error

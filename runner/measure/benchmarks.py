@@ -1,41 +1,39 @@
 """Measures a [[benchmark]]: its sides take turns, in rounds, until each row that it names is settled."""
 
 import dataclasses
-import os
-import re
-import shlex
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
 
-from fusewatch.db.document import Comparison, Result, Speed
+from fusewatch.db.document import Comparison, Doubt, Result, Speed
 from fusewatch.db.document.base import fingerprint
 from fusewatch.db.document.comparison import BENCHMARK_ID, SPEEDS, FailedStep
 from fusewatch.db.document.metrics import METRICS, RATE, MetricChange, is_custom, metric_named
-from fusewatch.runner.builds.build import Build, off_limits, whereabouts
+from fusewatch.runner.config.fields import suggest
 from fusewatch.runner.config.schema import Config
 from fusewatch.runner.formats.reading import Reading
 from fusewatch.runner.measure.benchmark_outputs import Outputs, OutputsError
+from fusewatch.runner.measure.benchmark_sides import command_of, refuse_working_tree, sameness
 from fusewatch.runner.measure.findings import Judgement
-from fusewatch.runner.measure.plan import PlannedRow, Side, are_alike_to
-from fusewatch.runner.processes.child import ChildError
+from fusewatch.runner.measure.plan import PlannedRow, Side
 from fusewatch.runner.processes.machine import describe_machine
+from fusewatch.runner.processes.redaction import redacted
 from fusewatch.runner.reasons import reasons_for
 from fusewatch.runner.timing.launch import SideName
-from fusewatch.runner.timing.self_timed import Command, CommandError, Turn, as_disturbed_as_seen
+from fusewatch.runner.timing.self_timed import CommandError, Turn, as_disturbed_as_seen
 from fusewatch.runner.timing.statistics import Observation
 from fusewatch.runner.timing.stopping import MIN_ROUNDS, Rule, Tally
 from fusewatch.runner.zoo.cases import CommandSource, composed
 
 MAX_ROWS = 10_000
+MAX_CAUSE_CHARS = 200
 NOTABLE_DISTURBANCE = 0.01**2
-_BARE_WORD = re.compile(r"(?<![\w./-])[\w.+-]{1,100}(?![\w./-])")
 SIDES: tuple[SideName, SideName] = ("old", "new")
 
 # A result's name, as the command gives it, and its batch.
-Key = tuple[str, int | None]
+Key = tuple[str, int]
 
 
 @dataclass
@@ -105,7 +103,7 @@ class Benchmark:
         self._source, self._settings = planned.case.source, planned.case.source.settings
         timeout = self._settings.timeout or config.timeout
         self._commands = {
-            name: _command(side, cores, timeout) for name in SIDES if (side := getattr(planned, name)).case
+            name: command_of(side, cores, timeout) for name in SIDES if (side := getattr(planned, name)).case
         }
         self._failures: dict[SideName, CommandError] = {}
         self._rows: dict[Key, _Row] = {}
@@ -113,15 +111,19 @@ class Benchmark:
 
     def measure(self, tell: Callable[[str], None]) -> list[Comparison]:
         tell("looking at its sides")
-        for name in self._commands:
-            self._refuse_working_tree(name)
+        for name, command in self._commands.items():
+            try:
+                refuse_working_tree(getattr(self._planned, name).build, command, self._folder / name)
+            except CommandError as error:
+                self._failures[name] = error
         while self._wants_another_round():
             tell(f"round {self._rounds + 1}")
             self._play_round()
-        sameness = None if self._failures else self._sameness()
-        return [self._comparison(key, row, sameness) for key, row in self._wanted_rows().items()] or [
-            self._without_results()
-        ]
+        same = None
+        if len(self._running) == len(SIDES):
+            same = sameness(self._planned, self._commands["old"], self._commands["new"], self._folder)
+        rows = [self._comparison(key, row, same) for key, row in self._wanted_rows().items()]
+        return [*rows, *self._unknown_thresholds()] if rows else [self._without_results()]
 
     def _wants_another_round(self) -> bool:
         if self._commands.keys() <= self._failures.keys() or (self._rounds and "new" not in self._running):
@@ -156,7 +158,7 @@ class Benchmark:
                 row.sides[name].failure = failure
 
     def _hear(self, side: SideName, turn: Turn) -> None:
-        readings = {(composed(each.name), each.batch): each for each in turn.readings}
+        readings = {(composed(each.name), each.batch or 1): each for each in turn.readings}
         if len(self._rows.keys() | readings.keys()) > MAX_ROWS:
             raise CommandError(f"names more than the limit of {MAX_ROWS:,} results")
         for key in readings:
@@ -174,7 +176,8 @@ class Benchmark:
                 try:
                     row.outputs.add(side, reading.outputs, self._commands[side].folder, turn.began)
                 except OutputsError as error:
-                    reported.failure = CommandError(f"gave outputs that cannot be read: {error}", turn.log)
+                    cause = redacted(str(error), turn.secrets)[:MAX_CAUSE_CHARS]
+                    reported.failure = CommandError(f"gave outputs that cannot be read: {cause}", turn.log)
                 reported.readings.append(dataclasses.replace(reading, outputs=None))
 
     def _fault(self, reading: Reading | None, earlier: _Reported) -> str | None:
@@ -212,21 +215,19 @@ class Benchmark:
 
     def _rule(self, row: _Row) -> Rule:
         config, settings, between = self._config, self._settings, self._planned.between
-        threshold_pct = settings.threshold or config.threshold
+        threshold_pct = settings.thresholds.get(RATE.name) or settings.threshold or config.threshold
         thresholds, custom = config.cost_thresholds(threshold_pct), [*filter(is_custom, row.metrics)]
-        thresholds |= dict.fromkeys(custom, threshold_pct)
+        thresholds |= dict.fromkeys(custom, settings.threshold or config.threshold)
         for name in thresholds:
             own = settings.thresholds.get(name) or settings.thresholds.get(metric_named(name).label)
             thresholds[name] = own or thresholds[name]
-        gate = config.gate_for(between)
-        if config.gate is None and between != "variants":
-            gate = gate + custom
-        elif RATE.name in gate and RATE.name not in row.metrics:
-            # It stands in for the rate.
-            gate = gate + custom[:1]
+        gate = config.gate_for(between) + (custom if config.gate is None else [])
+        if RATE.name in gate and RATE.name not in row.metrics:
+            # They stand in for the rate.
+            gate = [*dict.fromkeys(gate + row.metrics)]
         return Rule(threshold_pct, config.budget, self._other_rows + len(self._rows), thresholds, gate)
 
-    def _comparison(self, key: Key, row: _Row, sameness: str | None) -> Comparison:
+    def _comparison(self, key: Key, row: _Row, same: str | None) -> Comparison:
         rule, (old, new) = self._rule(row), row.sides.values()
         changes = {
             name: MetricChange(old=old.usual(name), new=new.usual(name), unit=metric_named(name).unit)
@@ -242,6 +243,7 @@ class Benchmark:
                 "batch": key[1],
                 "arguments": self._arguments(key[0]),
                 "gate": list(rule.gate),
+                "threshold_pct": rule.threshold_pct,
                 **{f"rate_{side}": getattr(rate, side) for side in SIDES},
                 **rate.model_dump(include={"diff_pct", "low_pct", "high_pct"}),
             }
@@ -253,8 +255,8 @@ class Benchmark:
         comparison.add_costs(changes)
         if not new.ran:
             comparison.unmeasured = "untimed"
-        elif sameness:
-            comparison.notes.append(sameness)
+        elif same:
+            comparison.notes.append(same)
             comparison.unmeasured = "unchanged"
         if speed in ("slower", "faster", "unsure"):
             comparison.reasons = reasons_for(comparison)
@@ -272,16 +274,37 @@ class Benchmark:
             # Without a rate, the row's other metrics have the say.
             return SPEEDS[rate.verdict] if rate.new else "same", row.outputs.judge()
         if new.failure:
-            is_known = old.failure and not self._failures and self._planned.between == "builds"
+            # A yardstick's own failure says nothing of the nights since.
+            is_change = self._planned.between == "builds" and not self._planned.is_against_yardstick
+            is_known = old.failure and not self._failures and is_change
             which = "Both sides fail. The new one's" if old.failure else "The new side's"
             judgement = Judgement("known" if is_known else "error", f"{which} command {new.failure}")
             return "error" if old.ran else "skipped", judgement
         if not new.ran:
             why = f"skipped it: {new.skipped}" if new.skipped else "does not give it."
             return "removed" if old.ran else "skipped", Judgement("skipped", f"The new side's command {why}")
+        # With no outputs, a night has only its rate to give, and that it does.
+        is_whole = self._planned.is_against_yardstick and not row.outputs.new_gave_some
+        doubt: Doubt | None = None if is_whole else "unchecked"
         if old.failure:
-            return "skipped", Judgement("skipped", f"The old side's command {old.failure}", doubt="unchecked")
-        return "added", Judgement("skipped", "No old side gave outputs to compare with.")
+            return "skipped", Judgement("skipped", f"The old side's command {old.failure}", doubt=doubt)
+        message = "Only speed was judged, since no old side gave outputs to compare with."
+        return "added", Judgement("skipped", message, doubt=doubt if row.outputs.new_gave_some else None)
+
+    def _unknown_thresholds(self) -> list[Comparison]:
+        """A row for a mistyped name, since the metric that was meant has been judged too loosely."""
+        metrics = {name for row in self._rows.values() for name in row.metrics}
+        known = metrics | {metric_named(name).label for name in metrics}
+        if (
+            self._failures
+            or self._planned.only
+            or not (unknown := sorted(self._settings.thresholds.keys() - known))
+        ):
+            return []
+        hint = suggest(unknown[0], sorted(known))
+        message = f"`thresholds` names {unknown[0]!r}, which the command does not report. {hint}"
+        row = self._blank(_Reported(), _Reported(), "skipped", Judgement("error", message))
+        return [row.model_copy(update={"id": fingerprint(row.id, "thresholds"), "unmeasured": "untimed"})]
 
     def _without_results(self) -> Comparison:
         """One row stands for all that a command failed to name."""
@@ -348,71 +371,3 @@ class Benchmark:
         if result and words[:1] == [self._source.name]:
             words[0] += f"/{result}"
         return words
-
-    def _refuse_working_tree(self, name: SideName) -> None:
-        """Runs the command of another commit under watch, lest Python take its code from the working tree."""
-        build, command = getattr(self._planned, name).build, self._commands[name]
-        if not off_limits(build):
-            return
-        (scratch := self._folder / f"watched-{name}").mkdir()
-        *shell, line = command.words(scratch / "results.json")
-        words = [*shell, f"cd {shlex.quote(str(command.folder))}\nPATH={shlex.quote(command.path)}\n{line}"]
-        try:
-            with build.start_worker(command.timeout, command.variables, preload=False) as worker:
-                worker.call("load_transform", transform=words, **whereabouts(build))
-                worker.call("transform", source=scratch / "none", target=scratch / "none")
-        except ChildError as error:
-            # Any other fault shows in its first round.
-            if error.kind == "cannot_start":
-                self._failures[name] = CommandError(f"cannot be used: {error}", step="starting")
-
-    def _sameness(self) -> str | None:
-        """Says why the sides ran the very same program, if they did although they should differ."""
-        old, new = self._planned.old, self._planned.new
-        if len(self._commands) < 2 or (old.build, old.variant) == (new.build, new.variant):
-            return None
-        if old.variant != new.variant:
-            advice = "Give a variant an `environment`, or write {variant} in the command."
-            alike = are_alike_to(self._source, old.variant, new.variant)
-            return f"Both variants give the command the same environment. {advice}" if alike else None
-        one, other = self._commands.values()
-        if one.line != other.line:
-            return None
-        if one.variables != other.variables and (one.folder == other.folder or _names_a_program_of(old, new)):
-            return None
-        if one.folder != other.folder:
-            (empty := self._folder / "empty").mkdir()
-            homeless = dataclasses.replace(other, folder=empty, variables=new.variant.settings.environment)
-            try:
-                homeless.take_turn(self._folder / "turn")
-            except CommandError:
-                return None
-        return (
-            "The command needs nothing of its side's checkout or build, so both sides ran the same program. "
-            "Have `setup` in [build] make the program, and name it by a relative path."
-        )
-
-
-def _command(side: Side, cores: list[int], timeout: float) -> Command:
-    source = side.case and side.case.source
-    assert isinstance(source, CommandSource)
-    variables = {**side.build.environment, **_activation(side.build), **side.variant.settings.environment}
-    line, better = source.settings.command, source.settings.better
-    return Command(line, source.folder, side.variant.name, variables, cores, timeout, better)
-
-
-def _activation(build: Build) -> dict[str, str]:
-    """A build with an environment of its own comes first on the PATH. Any other leaves the user's."""
-    if build.name.startswith(("current", "git:")) and not build.built_in:
-        return {}
-    scripts = build.python.parent
-    return {"PATH": os.pathsep.join([str(scripts), *os.get_exec_path()]), "VIRTUAL_ENV": str(scripts.parent)}
-
-
-def _names_a_program_of(*sides: Side) -> bool:
-    return any(
-        (side.build.python.parent / word).is_file()
-        for side in sides
-        if side.case and _activation(side.build)
-        for word in _BARE_WORD.findall(str(side.case.source))
-    )

@@ -25,12 +25,13 @@ from fusewatch.db.document import Comparison, Machine, Run, Shard
 from fusewatch.db.document.metrics import COMPILE_TIME, PEAK_MEMORY
 from fusewatch.db.errors import JobError
 from fusewatch.runner.builds.git import commit_title, commit_url, head_commit
+from fusewatch.runner.measure.benchmark_sides import refuse_unbuilt
 from fusewatch.runner.measure.cases import measure_cases
 from fusewatch.runner.measure.ignored_settings import SettingsCheck
 from fusewatch.runner.measure.plan import Plan
 from fusewatch.runner.measure.planners import sized_rows
+from fusewatch.runner.measure.runtimes import Runtimes
 from fusewatch.runner.measure.shards import CaseRows, ShardSpec, identify
-from fusewatch.runner.measure.workspace import Runtimes
 from fusewatch.runner.prepare.client import Preparer
 from fusewatch.runner.processes.folders import cache_root
 from fusewatch.runner.processes.machine import describe_machine, timing_cores
@@ -167,6 +168,7 @@ class Executor:
     settings_check: SettingsCheck = field(default_factory=SettingsCheck)
 
     def execute(self, plan: Plan) -> Run:
+        refuse_unbuilt(plan)
         if plan.checks_settings:
             self.settings_check.refuse_ignored(plan)
         plan = replace(

@@ -13,7 +13,8 @@ from fusewatch.db.errors import InputError
 from fusewatch.runner.builds.build import Build
 from fusewatch.runner.builds.git import repository_root
 from fusewatch.runner.config.loading import validate_config
-from fusewatch.runner.config.schema import Config, Variant, find_variant, metric_name
+from fusewatch.runner.config.schema import Config, find_variant, metric_name
+from fusewatch.runner.config.variants import Variant
 from fusewatch.runner.zoo.cases import Case, CommandSource, relocated, require_files
 from fusewatch.runner.zoo.selection import Selection
 
@@ -54,6 +55,8 @@ class PlannedRow:
     keeps_source: bool = False
     # Where each side has its own reference, another model's other outputs are `changed`.
     reports_changed_outputs: bool = False
+    # The old side is a build of an earlier night, against which history is kept.
+    is_against_yardstick: bool = False
     # The plan's sizes, its threads and a decoder's phases have been applied.
     is_sized: bool = False
     # Of a benchmark: the ids of the rows that are wanted, if not all are.

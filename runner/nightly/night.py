@@ -122,7 +122,7 @@ class _Night:
             notes,
             about=about,
             measure_row=measure_against_yardstick,
-            finish_row=keep_absolute_rate if kind == "nightly" else None,
+            finish_row=keep_absolute_rate if kind == "nightly" else forget_shared_program,
             resumes=kind == "nightly",
             # Two yardsticks are measured without tonight's build, which may be the one that knows a name.
             checks_settings=kind != "yardstick",
@@ -143,7 +143,7 @@ class _Night:
                 row = row_between_builds(
                     pair, variant, old or nothing, new, reproduce, self.request.arguments_for(pair.case)
                 )
-                rows.append(dataclasses.replace(row, reports_changed_outputs=True))
+                rows.append(dataclasses.replace(row, reports_changed_outputs=True, is_against_yardstick=True))
         if not rows:
             raise InputError(f"{new.name} has none of these models. Are they committed?")
         return sized_rows(rows, self.request.dims, self.executor.preparer, self.config.threads)
@@ -195,22 +195,30 @@ class _Night:
 def keep_absolute_rate(row: Comparison) -> None:
     """Keeps tonight's rate where the yardstick gives none, or has run tonight's very program."""
     if row.benchmark and row.unmeasured == "unchanged":
-        row.rate_old = row.diff_pct = row.low_pct = row.high_pct = row.unmeasured = None
-        row.costs, row.reasons, row.notes = [], [], []
-        row.set_metrics(
-            {name: MetricChange(new=each.new, unit=each.unit) for name, each in row.own_metrics.items()}
-        )
+        _forget_old_side(row)
     main = row.metrics.get(row.main_metric)
     if main and main.new is not None and main.old is None:
         row.speed = "skipped"
         if row.accuracy == "fixed" and row.outputs and row.old.failed_step == "starting":
             # Tonight has mended nothing: the yardstick merely lacks what the variant names.
             row.accuracy = "passed"
-        if row.benchmark:
-            row.doubt = None
         row.notes.append(
             "No yardstick ran it, so history keeps its absolute rate, which drifts with the machine."
         )
+
+
+def forget_shared_program(row: Comparison) -> None:
+    """Sides that ran one program can show a slower model, but not that the program is as fast as it was."""
+    if row.benchmark and row.unmeasured == "unchanged" and not row.is_worse:
+        _forget_old_side(row)
+
+
+def _forget_old_side(row: Comparison) -> None:
+    alone = {name: MetricChange(new=each.new, unit=each.unit) for name, each in row.metrics.items()}
+    row.rate_old = row.diff_pct = row.low_pct = row.high_pct = row.unmeasured = None
+    row.old.compile_s = row.old.peak_memory_mb = None
+    row.speed, row.costs, row.reasons, row.notes = "skipped", [], [], []
+    row.set_metrics(alone)
 
 
 def _as_side(old: Build, new: Build, cases: list[Case]) -> str:

@@ -12,10 +12,10 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean, median, pvariance
-from typing import IO
+from typing import IO, Any
 
 from fusewatch.db.document.comparison import FailedStep
-from fusewatch.db.document.metrics import CPU_TIME, RATE
+from fusewatch.db.document.metrics import CPU_TIME, RATE, is_custom
 from fusewatch.db.errors import InputError
 from fusewatch.runner.formats.format import MAX_CHARS
 from fusewatch.runner.formats.reading import Better, Reading
@@ -54,6 +54,7 @@ class Turn:
     # Variance of the logarithm of its rates, for the time that other processes had its cores.
     disturbance: float
     log: str
+    secrets: set[str]
 
 
 @dataclass(frozen=True)
@@ -108,9 +109,9 @@ class Command:
                 raise CommandError(f"gave results that cannot be read: {cause}", log) from error
         readings = [_without_secrets(each, secrets) for each in readings]
         if unhindered := without_waits(readings, ending):
-            return Turn(unhindered, began, ending.seconds, 0, log)
+            return Turn(unhindered, began, ending.seconds, 0, log, secrets)
         disturbance = (BIAS_PER_WAIT_SHARE * ending.waited_s / ending.seconds) ** 2
-        return Turn(readings, began, ending.seconds, disturbance, log)
+        return Turn(readings, began, ending.seconds, disturbance, log, secrets)
 
     def _require_success(self, ending: Ending, log: str) -> None:
         if ending.status is None and ending.seconds < self.timeout:
@@ -128,8 +129,19 @@ def _size(file: IO[bytes]) -> int:
 
 
 def _without_secrets(reading: Reading, secrets: set[str]) -> Reading:
-    error = reading.error and redacted(reading.error, secrets)
-    return dataclasses.replace(reading, name=redacted(reading.name, secrets), error=error)
+    def hidden(named: dict[str, Any]) -> dict[str, Any]:
+        return {redacted(name, secrets): value for name, value in named.items()}
+
+    return dataclasses.replace(
+        reading,
+        name=redacted(reading.name, secrets),
+        values={
+            redacted(name, secrets) if is_custom(name) else name: own for name, own in reading.values.items()
+        },
+        op_times_ms=hidden(reading.op_times_ms),
+        outputs=hidden(reading.outputs) if isinstance(reading.outputs, dict) else reading.outputs,
+        error=reading.error and redacted(reading.error, secrets),
+    )
 
 
 def without_waits(readings: list[Reading], ending: Ending) -> list[Reading] | None:

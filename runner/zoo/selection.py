@@ -208,6 +208,8 @@ def _listed_cases(config: Config, file: Path, including: tuple[Path, ...]) -> li
 
 def _one_result(cases: Iterable[Case], name: str) -> list[Case]:
     """Returns the case of BENCHMARK/RESULT, which is how a row of a benchmark is named."""
+    # The configuration's `threads` give it that row again.
+    name = re.sub(r"\[threads=\w+\]$", "", name)
     return [
         dataclasses.replace(
             case, name=name, source=dataclasses.replace(source, result=result), selector=(name,)

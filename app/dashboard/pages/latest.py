@@ -122,6 +122,9 @@ def read_latest(history: History, zoo: str | None) -> Latest:
     # A night that is its own yardstick keeps up with it whatever has changed since the one before.
     is_repinned = night.document.is_own_yardstick and len(recent) > 1
     known = history.reader.whole_rows([point.id for point in latest.values() if point.accuracy == "known"])
+    alone = history.reader.whole_rows(
+        [point.id for point in latest.values() if _is_benchmark(point) and point.speed == "skipped"]
+    )
     frame = history.frame({point.run for point in latest.values()}, metrics=None)
     return Latest(
         night=night,
@@ -144,7 +147,9 @@ def read_latest(history: History, zoo: str | None) -> Latest:
         doubtful=[
             Finding(point)
             for point in latest.values()
-            if (point.id in known and not known[point.id].excused) or _is_unchecked(point)
+            if (point.id in known and not known[point.id].excused)
+            or _is_unchecked(point)
+            or (point.id in alone and alone[point.id].doubt)
         ],
         is_unjudged=history.reader.has_backlog(),
     )
@@ -179,9 +184,13 @@ def _costlier(
     return found
 
 
+def _is_benchmark(point: Point) -> bool:
+    return (point.series.workload.model_id or "").startswith(BENCHMARK_ID)
+
+
 def _is_unchecked(point: Point) -> bool:
     """An imported rate never had outputs, and nobody takes it for checked. Nor a benchmark's without any."""
-    if point.accuracy == "skipped" and (point.series.workload.model_id or "").startswith(BENCHMARK_ID):
+    if point.accuracy == "skipped" and _is_benchmark(point):
         return False
     return point.ran and point.run.document.kind == "nightly" and point.accuracy in ("unstable", "skipped")
 

@@ -8,7 +8,7 @@ import pytest
 from support.commands import fusewatch, fusewatch_json
 from support.repositories import commit, git, make_repository
 
-CONFIG = 'budget = 0.01\n[[benchmark]]\nname = "b"\ncommand = "cat results.json"\n'
+CONFIG = 'budget = 0.01\n[[benchmark]]\nname = "b"\ncommand = "bash driver.sh results.json"\n'
 
 
 def results(gemm_ms=10, top1=76, size_mb=100):
@@ -23,7 +23,8 @@ def results(gemm_ms=10, top1=76, size_mb=100):
 
 def repository_in(folder):
     return make_repository(
-        folder, {"fusewatch.toml": CONFIG, ".gitignore": ".fusewatch\n*.db*\n", **results()}
+        folder,
+        {"fusewatch.toml": CONFIG, "driver.sh": "cat $1", ".gitignore": ".fusewatch\n*.db*\n", **results()},
     )
 
 
@@ -34,7 +35,7 @@ def test_a_pull_request_runs_its_own_command_and_is_told_so(tmp_path):
     commit(repository, moved | {"fusewatch.toml": CONFIG.replace("results.json", "other.json")})
     run = fusewatch_json("pr", "--base", "main", cwd=repository, status=1)
     assert [row["speed"] for row in run["rows"]] == ["slower", "same", "same"]
-    assert 'b: command "cat results.json" → "cat other.json"' in run["notes"][0]
+    assert 'b: command "bash driver.sh results.json" → "bash driver.sh other.json"' in run["notes"][0]
 
 
 def test_nights_raise_confirmed_alerts_on_the_rate_and_on_its_own_metrics(tmp_path):
@@ -92,3 +93,34 @@ def test_its_own_metrics_survive_a_trip_through_csv(tmp_path):
     after = fusewatch_json("report", "--db", "other.db", cwd=repository, status=None)
     for key in ("metrics", "gate", "benchmark"):
         assert [row[key] for row in after["rows"]] == [row[key] for row in before["rows"]]
+
+
+@pytest.mark.integration
+def test_nights_see_an_installed_program_change_although_the_yardstick_runs_it_too(tmp_path):
+    installed = tmp_path / "installed.sh"
+    config = CONFIG.replace("driver.sh results.json", f"{installed} model.txt")
+    repository = make_repository(tmp_path / "repository", {"fusewatch.toml": config, "model.txt": "m"})
+    for ms in (10, 10, 30, 30):
+        installed.write_text(f"""cat $1 >&2 && echo '[{{"name": "k", "unit": "ms", "value": {ms}}}]'""")
+        commit(repository, {})
+        (row,) = fusewatch_json("nightly", cwd=repository, status=None)["rows"]
+        assert (row["rate_old"], row["rate_new"]) == (None, pytest.approx(1000 / ms))
+    assert [each["kind"] for each in fusewatch_json("alerts", "list", cwd=repository)["alerts"]] == ["rate"]
+
+
+@pytest.mark.integration
+def test_a_night_is_not_green_on_what_its_yardstick_fails_or_lacks(tmp_path):
+    repository = repository_in(tmp_path)
+    failing = {"name": "g", "error": "segv"}
+    commit(repository, {"results.json": json.dumps([failing])})
+    fusewatch("nightly", cwd=repository, status=None)
+    later = {"name": "later", "unit": "ms", "value": 1, "outputs": {"y": [1.5]}}
+    commit(repository, {"results.json": json.dumps([failing, later])})
+    rows = fusewatch_json("nightly", cwd=repository, status=None)["rows"]
+    assert [(row["accuracy"], row["doubt"]) for row in rows] == [("error", None), ("skipped", "unchecked")]
+
+
+def test_the_working_tree_is_not_taken_for_built(tmp_path):
+    repository = make_repository(tmp_path, {"fusewatch.toml": CONFIG + '[build]\nsetup = "make"'})
+    refused = fusewatch("compare", "--old", "current", "--new", "current", cwd=repository, status=2)
+    assert "git:HEAD" in refused.stderr

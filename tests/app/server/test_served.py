@@ -158,8 +158,10 @@ def test_a_server_that_others_can_reach_refuses_a_short_token(tmp_path):
 
 
 def test_nights_that_each_start_empty_do_not_pass_for_unchanged(tmp_path):
-    config = 'budget = 0.01\n[[benchmark]]\nname = "b"\ncommand = "cat results.json"\n'
-    folder = make_repository(tmp_path / "repository", {"fusewatch.toml": config})
+    config = 'budget = 0.01\n[[benchmark]]\nname = "b"\ncommand = "bash driver.sh"\n'
+    folder = make_repository(
+        tmp_path / "repository", {"fusewatch.toml": config, "driver.sh": "cat results.json"}
+    )
     with served(tmp_path / "server.db", token=TOKEN) as address:
         for ms, status in ((1, 0), (2, 3)):
             commit(folder, {"results.json": f'[{{"name": "k", "unit": "ms", "value": {ms}}}]'})

@@ -166,7 +166,9 @@ def test_a_command_that_fails_on_both_sides_is_an_error(between):
 
 
 def test_a_result_can_be_selected_by_its_row_name(between):
-    result = between(printing(entry("a"), entry("x/8")), printing(entry("a"), entry("x/8", 20)), "b/x/8")
+    result = between(
+        printing(entry("a"), entry("x/8")), printing(entry("a"), entry("x/8", 20)), "b/x/8[threads=2]"
+    )
     assert [(row.case, row.speed) for row in result.rows] == [("b/x/8", "slower")]
 
 
@@ -174,6 +176,41 @@ def test_a_program_that_neither_side_made_has_measured_nothing(between, tmp_path
     (tmp_path / "installed.sh").write_text(printing(entry()))
     result = between("old", "new", config=CONFIG.replace("driver.sh", str(tmp_path / "installed.sh")))
     assert (result.verdict, result.rows[0].unmeasured) == ("check", "unchanged")
+
+
+def test_nor_has_one_that_reads_a_model_that_did_not_change(between, tmp_path):
+    (tmp_path / "installed.sh").write_text("cat $1 >&2 || exit\n" + printing(entry()))
+    config = CONFIG.replace("driver.sh {output}", f"{tmp_path}/installed.sh fusewatch.toml")
+    assert between("old", "new", config=config).rows[0].unmeasured == "unchanged"
+
+
+def test_whole_numbers_must_match_exactly(between):
+    (row,) = between(*(printing(entry(outputs={"tokens": [token, 995]})) for token in (50256, 50257))).rows
+    assert row.accuracy == "failed"
+
+
+@pytest.mark.parametrize(("name", "unit", "old"), [("model_size", "MB", 10), ("peak_memory", "MB", 0)])
+def test_a_row_without_a_rate_is_gated_on_what_it_has(between, name, unit, old):
+    sides = ({"name": "k", "metrics": [{"name": name, "unit": unit, "value": value}]} for value in (old, 90))
+    result = between(*map(printing, sides))
+    assert result.verdict == "regressed"
+    assert build_report(result).tables[0].rows[0].figures[1].startswith("90.0")
+
+
+def test_a_threshold_for_no_metric_is_an_error(between):
+    driver = printing(with_accuracy(76))
+    result = between(driver, driver + "\n", config=CONFIG + "thresholds = { top2 = 0.1 }")
+    assert "Did you mean 'top1'?" in by_case(result)["b"].message
+    assert result.verdict == "regressed"
+
+
+def test_a_secret_is_hidden_in_what_a_command_reports(variants):
+    entries = json.dumps([entry(outputs={"y": "S"}), entry("other", op_times_ms={"S": 1})])
+    command = json.dumps(f"echo '{entries}' | sed s/S/$SVC_TOKEN/g")
+    config = '[variant.v]\nenvironment = { SVC_TOKEN = "made-up-secret" }\n[[benchmark]]\nname = "b"\n'
+    stored = variants(f"{config}command = {command}", ["fused", "v"]).model_dump_json()
+    assert "[hidden]" in stored
+    assert "made-up-secret" not in stored
 
 
 def test_python_may_not_take_a_side_from_the_working_tree(between, tmp_path):
