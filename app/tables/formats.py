@@ -13,12 +13,22 @@ from fusewatch.app.tables.report import COSTS_TITLE, FIGURE_COLUMNS, Finding, Re
 from fusewatch.app.tables.terminal import print_document, print_text, render_terminal
 from fusewatch.app.tables.text import UNKNOWN, capitalised, cell, code_block, log_tail, one_line, prose
 from fusewatch.db.document import Comparison, Run
-from fusewatch.db.document.metrics import COSTS, RATE, TAIL_LATENCY, Metric, is_custom
+from fusewatch.db.document.metrics import (
+    COSTS,
+    DEVICE_MEMORY,
+    PEAK_MEMORY,
+    RATE,
+    TAIL_LATENCY,
+    Metric,
+    is_custom,
+)
 
 RATES_HEAD = (
     f"| Test | {' | '.join(FIGURE_COLUMNS)} | Compare |\n| :-- |{' --: |' * len(FIGURE_COLUMNS)} :-- |"
 )
-_METRIC_COLUMNS = ["Median call, ms", *(f"{capitalised(each.label)}, {each.unit}" for each in COSTS)]
+# Device memory shares the cell of peak memory, since a column of its own would be empty on a CPU.
+_WITH_A_COLUMN = [metric for metric in COSTS if metric is not DEVICE_MEMORY]
+_METRIC_COLUMNS = ["Median call, ms", *(f"{capitalised(each.label)}, {each.unit}" for each in _WITH_A_COLUMN)]
 METRICS_HEAD = f"| Test | {' | '.join(_METRIC_COLUMNS)} |\n| :-- |{' --: |' * len(_METRIC_COLUMNS)}"
 METRICS_KEY = "Each cell reads old → new. The median call is p50, and the tail latency p99."
 
@@ -85,11 +95,16 @@ def metrics_line(name: str, row: Comparison) -> str | None:
     if not any(metric.name in row.own_metrics for metric in COSTS):
         return None
     metrics, changed = row.metrics, row.changed_costs
-    cells = [_old_to_new(TAIL_LATENCY, row.old.p50_ms, row.new.p50_ms)]
-    for metric in COSTS:
+
+    def figures_of(metric: Metric) -> str:
         change = metrics.get(metric.name)
         figures = _old_to_new(metric, change.old, change.new) if change else UNKNOWN
-        cells.append(f"**{figures}** {change.verdict}" if change and metric.name in changed else figures)
+        return f"**{figures}** {change.verdict}" if change and metric.name in changed else figures
+
+    cells = [_old_to_new(TAIL_LATENCY, row.old.p50_ms, row.new.p50_ms)]
+    for metric in _WITH_A_COLUMN:
+        has_device = metric is PEAK_MEMORY and DEVICE_MEMORY.name in metrics
+        cells.append(figures_of(metric) + f"; on the device {figures_of(DEVICE_MEMORY)}" * has_device)
     return f"| {' | '.join([cell(name), *cells])} |"
 
 

@@ -94,6 +94,10 @@ PEAK_MEMORY = Metric(
     bias_sd=0.002,
     decimals=1,
     result_key="peak_memory_mb",
+    floor=1e-6,
+)
+DEVICE_MEMORY = Metric(
+    "device_memory", "device memory", "MB", 10, least_change=32, bias_sd=0.002, decimals=1, floor=1
 )
 MEMORY_GROWTH = Metric(
     "memory_growth",
@@ -112,7 +116,7 @@ METRICS = {
     metric.name: metric
     for metric in (
         *(RATE, TAIL_LATENCY, FIRST_CALL, COMPILE_TIME, TRANSFORM_TIME),
-        *(PEAK_MEMORY, MEMORY_GROWTH, CPU_TIME, MODEL_SIZE),
+        *(PEAK_MEMORY, DEVICE_MEMORY, MEMORY_GROWTH, CPU_TIME, MODEL_SIZE),
     )
 }
 # The rate has keys of its own in a row, and decides how long the row is timed.

@@ -57,6 +57,8 @@ _QUANTISED = _Defaults(rtol=1e-1, relative=2.5e-2, rms=2e-2, offset=1 / 8)
 DEFAULTS = {
     "fp64": _SINGLE,
     "fp32": _SINGLE,
+    # Only the factors of products are rounded, to the mantissa of fp16. Sums and results stay fp32.
+    "tf32": _Defaults(rtol=1e-2, relative=3e-3, rms=5e-3, offset=1 / 8),
     "fp16": _Defaults(rtol=2e-2, relative=5e-3, rms=8e-2, offset=1 / 8),
     "bf16": _Defaults(rtol=4e-2, relative=1e-2, rms=8e-2, offset=1 / 4),
     "int8": _QUANTISED,
@@ -77,9 +79,13 @@ class Limits:
     share: float = 1
     # The outputs that are computed in fp32 all the way, whatever the precision of the others.
     fine_outputs: frozenset[str] = frozenset()
+    fine_precision: str = "fp32"
 
     def of(self, output: str) -> "Limits":
-        return Limits("fp32", self.own) if output in self.fine_outputs else self
+        return Limits(self.fine_precision, self.own) if output in self.fine_outputs else self
+
+    def with_tf32(self) -> "Limits":
+        return dataclasses.replace(self, precision=coarsest(self.precision, "tf32"), fine_precision="tf32")
 
     @property
     def are_default(self) -> bool:

@@ -12,14 +12,8 @@ from pydantic_core import ErrorDetails
 
 from fusewatch.db.errors import InputError
 from fusewatch.runner.config.fields import WINDOWS_PATHS, suggest
-from fusewatch.runner.config.schema import (
-    BenchmarkSettings,
-    Config,
-    ModelSettings,
-    Tolerance,
-    TorchSettings,
-    VariantSettings,
-)
+from fusewatch.runner.config.schema import BenchmarkSettings, Config, ModelSettings, Tolerance
+from fusewatch.runner.config.variants import TorchSettings, VariantSettings
 
 QUOTED_CHARS = 100
 

@@ -1,10 +1,7 @@
-"""The keys of fusewatch.toml, and the variants that are built in or that it defines."""
+"""The keys of fusewatch.toml, apart from those of a variant."""
 
 import math
-import os
 import re
-import shlex
-from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -19,7 +16,6 @@ from pydantic import (
 )
 
 from fusewatch.db.document import Between
-from fusewatch.db.document.base import fingerprint
 from fusewatch.db.document.metrics import COSTS, METRICS, RATE, Metric, is_custom
 from fusewatch.db.errors import InputError
 from fusewatch.runner.config.fields import (
@@ -36,215 +32,50 @@ from fusewatch.runner.config.fields import (
     Percent,
     Precision,
     Range,
-    RuntimeSettings,
     Seconds,
     ShellLine,
     Table,
     suggest,
-    with_slashes,
 )
-from fusewatch.runner.worker.shipped import (
-    AMD_PROVIDERS,
-    BACKENDS,
-    NVIDIA_PROVIDERS,
-    ONNX_RUNTIME,
-    TRANSFORMS,
-)
-
-_CODE = re.compile(r"([^\0]+\.py|\w+(\.\w+)*):\w+")
-_ONNX_RUNTIME_KEYS = (
-    "provider",
-    "provider_options",
-    "io_binding",
-    "optimization",
-    "disabled_optimizers",
-    "session",
-    "custom_op_libraries",
-    "own_passes",
-)
-# Those of runner/fusion, which is too heavy to import for reading a configuration.
-OWN_PASSES = (
-    "unit_dims",
-    "layout_chains",
-    "attention",
-    "push_reshapes",
-    "pointwise",
-    "through_reshapes",
-    "row_reductions",
-    "products",
-    "joined_products",
-    "canonicalise",
-    "shape_queries",
-)
+from fusewatch.runner.config.variants import BUILT_IN as BUILT_IN
+from fusewatch.runner.config.variants import OWN_PASSES as OWN_PASSES
+from fusewatch.runner.config.variants import Variant as Variant
+from fusewatch.runner.config.variants import VariantSettings as VariantSettings
 
 MAX_CASES = 10_000
 MAX_THREAD_COUNTS = 32
 
 Size = Annotated[NonNegativeInt, Number]
 
-# The variables that renumber a provider's devices, from the layer nearest the program down to the driver.
-# Within a layer the first that is set counts.
-_CUDA: list[tuple[str, ...]] = [("CUDA_VISIBLE_DEVICES",)]
-_ROCM: list[tuple[str, ...]] = [("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"), ("ROCR_VISIBLE_DEVICES",)]
-_RENUMBERED_BY = dict.fromkeys(NVIDIA_PROVIDERS, _CUDA) | dict.fromkeys(AMD_PROVIDERS, _ROCM)
-
-
-class TorchSettings(Table):
-    """How a variant runs a PyTorch model."""
-
-    compile: bool = True
-    """Whether torch.compile runs it. Otherwise it runs eagerly."""
-    mode: Name = "default"
-    """The mode of torch.compile, such as `max-autotune`."""
-    options: Annotated[dict[str, JsonValue], DottedKeys] = {}
-    """Inductor's options, over those of the mode."""
-    fullgraph: bool = False
-    """Whether a graph break is an error."""
-    dynamic: bool | None = None
-    """Whether to compile for any size of the inputs."""
-    device: Annotated[str, AnyCase] = "cpu"
-    """`cpu`, `cuda` or `cuda:N`."""
-    tf32: bool = False
-    """Whether CUDA may compute fp32 products and convolutions in TF32."""
-
-    @model_validator(mode="after")
-    def _keys_have_an_effect(self) -> Self:
-        changed = self.model_dump(exclude_defaults=True, exclude={"compile", "device", "tf32"})
-        if not re.fullmatch(r"cpu|cuda(:\d{1,4})?", self.device):
-            raise ValueError(f"`device` should be cpu, cuda or cuda:N, not {self.device!r}")
-        if changed and not self.compile:
-            raise ValueError(
-                f"`{next(iter(changed))}` is for torch.compile, which `compile = false` leaves out"
-            )
-        if self.tf32 and self.device == "cpu":
-            raise ValueError("`tf32` needs a CUDA `device`")
-        return self
-
-
-class VariantSettings(Table):
-    provider: str = "CPUExecutionProvider"
-    provider_options: RuntimeSettings = {}
-    io_binding: bool | None = None
-    optimization: Annotated[Literal["off", "basic", "extended", "all"], AnyCase] = "all"
-    disabled_optimizers: Annotated[list[str], OneOrMany] = []
-    session: RuntimeSettings = {}
-    custom_op_libraries: Annotated[list[PathText], OneOrMany] = []
-    own_passes: bool = False
-    disabled_passes: Annotated[list[Annotated[str, AnyCase]], OneOrMany] = []
-    fold_constants: bool = False
-    dynamic: bool = True
-    convert: Annotated[Conversion | None, AnyCase] = None
-    # The name of a function, or the words of a command.
-    transform: str | list[str] | None = None
-    backend: PathText = ONNX_RUNTIME
-    backend_options: dict[str, JsonValue] = {}
-    environment: RuntimeSettings = {}
-    torch: TorchSettings | None = None
-    """Makes it a variant for PyTorch models, with these settings."""
-
-    @property
-    def onnx_keys(self) -> list[str]:
-        """The keys that it sets and that mean nothing to a PyTorch model."""
-        return list(self.model_dump(exclude_defaults=True, exclude={"environment", "torch"}))
-
-    @property
-    def options(self) -> dict[str, Any]:
-        """What its back end is constructed with."""
-        if self.torch:
-            return self.torch.model_dump()
-        return self.model_dump() if self.is_onnx_runtime else self.backend_options
-
-    @property
-    def is_on_cpu(self) -> bool:
-        return self.torch.device == "cpu" if self.torch else self.provider == "CPUExecutionProvider"
-
-    @property
-    def is_onnx_runtime(self) -> bool:
-        return self.backend == ONNX_RUNTIME
-
-    @property
-    def is_plain(self) -> bool:
-        """Whether a worker that was started with no variant in mind can run it."""
-        return self.is_onnx_runtime and not self.environment
-
-    @field_validator("transform", mode="before")
-    @classmethod
-    def _function_or_command(cls, value: Any) -> Any:
-        if value is None:
-            return None
-        if isinstance(value, str) and "{" not in value and _names_code(value, TRANSFORMS):
-            return with_slashes(value)
-        words = shlex.split(value) if isinstance(value, str) else value
-        if not isinstance(words, list) or not all(isinstance(word, str) for word in words):
-            raise ValueError("it should be text, or a list of a command's words")
-        if not all(any(place in word for word in words) for place in ("{input}", "{output}")):
-            raise ValueError(
-                f"it should be {', '.join(TRANSFORMS)}, MODULE:FUNCTION, FILE.py:FUNCTION, "
-                "or a command with {input} and {output} in it"
-            )
-        return words
-
-    @field_validator("backend")
-    @classmethod
-    def _class(cls, value: str) -> str:
-        if not _names_code(value, BACKENDS):
-            hint = suggest(value, BACKENDS)
-            raise ValueError(f"it should be MODULE:CLASS, FILE.py:CLASS or a known name. {hint}")
-        return value
-
-    @field_validator("disabled_passes")
-    @classmethod
-    def _passes(cls, names: list[str]) -> list[str]:
-        for name in names:
-            if name not in OWN_PASSES:
-                raise ValueError(f"there is no pass {name!r}. {suggest(name, OWN_PASSES)}")
-        return names
-
-    @field_validator("environment")
-    @classmethod
-    def _variables(cls, variables: dict[str, str]) -> dict[str, str]:
-        for name, value in variables.items():
-            if not name or "=" in name or "\0" in name + value:
-                raise ValueError(f"{name!r} cannot be set to {value!r}")
-        return variables
-
-    @model_validator(mode="after")
-    def _keys_suit_the_backend(self) -> Self:
-        changed = self.model_dump(exclude_defaults=True)
-        if self.torch and self.onnx_keys:
-            raise ValueError(f"`{self.onnx_keys[0]}` is for ONNX models, and `torch` for PyTorch models")
-        if self.is_onnx_runtime and self.backend_options:
-            raise ValueError("`backend_options` needs a `backend`. ONNX Runtime has keys of its own")
-        if not self.is_onnx_runtime and (keys := [key for key in _ONNX_RUNTIME_KEYS if key in changed]):
-            raise ValueError(f"`{keys[0]}` is for ONNX Runtime. {self.backend} takes `backend_options`")
-        if self.disabled_passes and not self.own_passes:
-            raise ValueError("`disabled_passes` needs `own_passes = true`")
-        if self.own_passes and self.provider != "CPUExecutionProvider":
-            raise ValueError("`own_passes` makes kernels for the CPU, so it cannot have another `provider`")
-        return self
-
-
-def _names_code(text: str, known: dict[str, str]) -> bool:
-    return text in known or _CODE.fullmatch(text) is not None
-
 
 class Tolerance(Table):
     rtol: Limit | None = None
+    """An element may be off by `atol` + `rtol` × |reference|."""
     atol: Limit | None = None
+    """The only limit that loosens integer outputs."""
     rms: Limit | None = None
+    """The limit on the RMS error over the reference's largest magnitude."""
 
 
 class Feeding(Table):
     """How a model is fed. Keys of the tables are input names, which often hold dots."""
 
     dims: Annotated[dict[str, Size], DottedKeys] = {}
+    """Sizes of free dimensions."""
     shapes: Annotated[dict[str, list[NonNegativeInt | Literal["batch"]]], DottedKeys] = {}
+    """Whole shapes, such as `{ x = ["batch", 3, 96, 96] }`. An input of unknown rank needs one."""
     ranges: Annotated[dict[str, Range], DottedKeys] = {}
+    """The lowest and highest value of an input, such as `{ x = [0, 255] }`."""
     values: Annotated[dict[str, JsonValue], DottedKeys] = {}
+    """One value for every element of an input, or the whole tensor."""
     inputs: PathText | None = None
+    """Real inputs, as a `.npz` file or a `test_data_set_*` folder."""
     outputs: PathText | None = None
+    """Expected outputs. By default those in the `inputs` folder."""
     seed: NonNegativeInt = 0
+    """Seeds the made-up inputs."""
     dynamic: bool = True
+    """`false` pins the free dimensions in the graph, for all variants."""
 
     @model_validator(mode="after")
     def _check_feeding(self) -> Self:
@@ -258,17 +89,29 @@ class Feeding(Table):
 
 class ModelSettings(Feeding):
     source: PathText
+    """A `.onnx`, `.onnxtxt` or `.ort` file, `hf:OWNER/REPO/FILE[@REVISION]`, `exported:NAME` or
+    `seeded:NAME`."""
     name: Name | None = None
+    """The case's name. By default the file's stem, or `REPO-STEM`, followed by any `-CONVERSION`."""
     # A list of sizes makes a case of each. The settings of a case hold one size.
     dims: Annotated[dict[str, Size | Annotated[list[Size], Field(min_length=1)]], DottedKeys] = {}  # type: ignore[assignment]
+    """A size or a list of sizes for each free dimension. An unnamed one is `"INPUT[AXIS]"`."""
     batch: Annotated[list[Annotated[PositiveInt, Number]], OneOrMany, Field(max_length=MAX_CASES)] = []
+    """The batch sizes, each of which makes a case."""
     convert: Annotated[Conversion | None, AnyCase] = None
+    """Measures a converted copy."""
     precision: Annotated[Precision | None, AnyCase] = None
+    """Picks the default tolerance, and converts nothing. By default the coarsest in the graph."""
     threshold: Percent | None = None
+    """The threshold for this model alone."""
     timeout: Seconds | None = None
+    """The timeout for this model alone."""
     tolerance: Tolerance = Tolerance()
+    """Replaces the limits on the outputs' errors."""
     reference: Annotated[Literal["old", "own"], AnyCase] = "old"
+    """`own` holds each side to its own graph, as retrained weights need."""
     known_failure: Annotated[str, Field(min_length=1)] | None = None
+    """Why the outputs are out of tolerance. The row then reads `known`."""
 
 
 class BenchmarkSettings(Table):
@@ -300,8 +143,11 @@ class BuildSettings(Table):
     """How a commit becomes a build."""
 
     setup: Annotated[str, Field(min_length=1)] | None = None
+    """The command that builds a checkout."""
     python: PathText | None = None
+    """The version or the path of the environment's Python. By default Fusewatch's own."""
     timeout: Seconds = 3 * 3600
+    """The seconds for the set-up command, and for each install of any build."""
 
 
 def metric_name(text: Any) -> str:
@@ -329,18 +175,29 @@ Threads = Annotated[PositiveInt | Literal["all"], AnyCase, Number]
 
 class Config(_CostThresholds):
     zoo: PathText | None = None
+    """A built-in zoo or a TOML file, whose cases come first. Its other settings are not taken."""
     model: Annotated[list[ModelSettings], OneOrMany, Field(max_length=MAX_CASES)] = []
+    """The models to measure."""
     benchmark: Annotated[list[BenchmarkSettings], OneOrMany, Field(max_length=MAX_CASES)] = []
     """The commands that time themselves, one `[[benchmark]]` table each."""
     variants: Annotated[list[Name], OneOrMany] = ["unfused", "fused"]
+    """What `run` measures, each against the first, and `nightly` against the yardstick."""
     variant: dict[Name, VariantSettings] = {}
+    """Variants of your own, by name."""
     build: BuildSettings = BuildSettings()
+    """How a commit becomes a build."""
     yardstick: str | None = None
+    """The build that every night is measured against. By default the first night's."""
     threshold: Percent = 3
+    """The smallest diff in the rate that matters, in percent."""
     gate: Annotated[list[Annotated[str, BeforeValidator(_known_metric)]] | None, CommaList] = None
+    """The metrics that can make a run `regressed`."""
     budget: Seconds = 30
+    """The seconds of timing for a row. The zoo `quick` has 10."""
     timeout: Seconds = 300
+    """The seconds that the runtime may take for one step, such as compiling."""
     threads: Annotated[list[Threads], CommaList, Field(min_length=1, max_length=MAX_THREAD_COUNTS)] = [1]
+    """The threads for each side, as numbers or `all`. Each count makes a case."""
 
     @field_validator("threads")
     @classmethod
@@ -369,43 +226,6 @@ class Config(_CostThresholds):
         return (
             [RATE.name] if between == "variants" else [name for name, each in METRICS.items() if each.gates]
         )
-
-
-BUILT_IN = {
-    # No level of the runtime means "unfused": BASIC already fuses, and switching all off also stops folding.
-    "unfused": VariantSettings(optimization="off", fold_constants=True),
-    "fused": VariantSettings(),
-    "fused-plus": VariantSettings(own_passes=True),
-}
-
-
-@dataclass(frozen=True)
-class Variant:
-    name: str
-    settings: VariantSettings
-
-    @property
-    def id(self) -> str | None:
-        """Changes when a user redefines the variant, so that its history starts afresh."""
-        return None if self.name in BUILT_IN else fingerprint(self.settings.model_dump(exclude_defaults=True))
-
-    @property
-    def device(self) -> str | None:
-        """The device as the whole machine numbers it, so that runs which see different devices agree."""
-        if self.settings.is_on_cpu:
-            return None
-        device = self.settings.provider_options.get("device_id", "0")
-        layers = _RENUMBERED_BY.get(self.settings.provider, [])
-        if self.settings.torch:
-            device, layers = self.settings.torch.device.partition(":")[2] or "0", _CUDA
-        environment = {**os.environ, **self.settings.environment}
-        for variables in layers:
-            visible = next((environment[name] for name in variables if environment.get(name)), "").split(",")
-            device = {str(index): name.strip() for index, name in enumerate(visible)}.get(device) or device
-        return device
-
-
-REFERENCE = Variant("reference", VariantSettings(optimization="off"))
 
 
 def find_variant(name: str, config: Config) -> Variant:

@@ -17,7 +17,7 @@ from fusewatch.db.document import Comparison, OutputCheck
 from fusewatch.db.document.metrics import METRICS, MODEL_SIZE, RATE, TRANSFORM_TIME, Metric, MetricChange
 from fusewatch.db.errors import InputError
 from fusewatch.runner.accuracy.tolerance import check_outputs
-from fusewatch.runner.config.schema import Variant
+from fusewatch.runner.config.variants import Variant
 from fusewatch.runner.explain.search import Cure, Disabled, fastest_cure, smallest_cure
 from fusewatch.runner.explain.trials import (
     PassTrials,
@@ -27,16 +27,16 @@ from fusewatch.runner.explain.trials import (
     without_passes,
 )
 from fusewatch.runner.measure.checking import Checker
+from fusewatch.runner.measure.misfits import misfit
 from fusewatch.runner.measure.plan import Plan, PlannedRow, Request
 from fusewatch.runner.measure.planners import plan_comparison, plan_variants
 from fusewatch.runner.measure.probing import REPEATS
 from fusewatch.runner.measure.row import measure_row, measure_sides, regions_of
 from fusewatch.runner.measure.sides import Attempt
-from fusewatch.runner.measure.torch_sides import misfit
 from fusewatch.runner.measure.workspace import Workspace
 from fusewatch.runner.processes.child import ChildError
 from fusewatch.runner.reasons import slowed_ops
-from fusewatch.runner.timing.launch import Launch, SideError, fit_together
+from fusewatch.runner.timing.launch import Launch, SideError
 from fusewatch.runner.timing.settling import Timing
 from fusewatch.runner.timing.stopping import Rule, exact_change
 from fusewatch.runner.worker.tensors import Tensors
@@ -149,6 +149,11 @@ def find_culprits(row: Comparison, checker: Checker, timing: Timing, tell: Calla
         )
     elif new.failure and new.failure.command == "transform":
         row.reasons.append("The transform failed, and its passes cannot be searched. See the new side's log.")
+    elif new.side.case and new.side.case.is_ort:
+        row.reasons.append(
+            "The new side is a .ort file, whose optimizers ran when it was converted. "
+            "To search them, explain the .onnx file that it was made from."
+        )
     elif not settings.is_onnx_runtime:
         row.reasons.append(
             f"Only ONNX Runtime's optimizers can be searched, not those of {new.runtime}. "
@@ -336,7 +341,7 @@ class _Search:
         own = threshold_pct if settled else ANY_CHANGE_PCT
         thresholds = (own, {}) if metric is RATE else (ANY_CHANGE_PCT, {metric.name: own})
         rule = Rule(thresholds[0], rule.budget_s * settled, rule.rows, thresholds[1], [metric.name])
-        together = fit_together(old.ready.probe.peak_memory_mb, new.ready.probe.peak_memory_mb)
+        together = self._measured.is_together
         timing = Timing(rule, self._measured.pace)
         return timing.settle(old.ready.launch, launch, together, lambda _: self._tell(what)).tally.change(
             metric.name
@@ -363,7 +368,9 @@ def plan_explanation(
     else:
         planning = plan_variants(request, variants or ["unfused", variant], build)
     with planning as plan:
-        require_onnx((side.case for row in plan.rows for side in (row.old, row.new)), "explain")
+        require_onnx(
+            (side.case for row in plan.rows for side in (row.old, row.new)), "explain", takes_ort=True
+        )
 
         def with_metric(row: PlannedRow) -> PlannedRow:
             """No other command takes --metric, and without it the row might not be flagged."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from fusewatch.runner.config.schema import OWN_PASSES, Variant
+from fusewatch.runner.config.variants import OWN_PASSES, Variant
 from fusewatch.runner.explain.search import Disabled
 from fusewatch.runner.measure.plan import Side
 from fusewatch.runner.measure.probing import Probe

@@ -8,13 +8,19 @@ from functools import partial
 from fusewatch.db.document import Comparison
 from fusewatch.runner.config.schema import Config
 from fusewatch.runner.measure.benchmarks import Benchmark
+from fusewatch.runner.measure.misfits import misfit
 from fusewatch.runner.measure.plan import Plan, PlannedRow
 from fusewatch.runner.measure.row import measure_row
 from fusewatch.runner.measure.shards import CaseRows
 from fusewatch.runner.measure.workspace import Workspace
 from fusewatch.runner.prepare.client import Preparer
 from fusewatch.runner.processes.folders import scratch_folder
-from fusewatch.runner.processes.machine import ANY_DEVICE, machine_to_ourselves, timing_cores
+from fusewatch.runner.processes.machine import (
+    ANY_DEVICE,
+    devices_to_ourselves,
+    machine_to_ourselves,
+    timing_cores,
+)
 from fusewatch.runner.timing.settling import Timing
 from fusewatch.runner.timing.stopping import Rule
 from fusewatch.runner.zoo.cases import Case
@@ -144,6 +150,9 @@ def open_workspace(plan: Plan, rows: Sequence[PlannedRow], preparer: Preparer) -
     """Takes the machine for the rows of one case."""
     case = rows[0].case
     cores = _cores_of(plan, case)
-    devices = [side.variant.device for row in rows for side in (row.old, row.new)]
-    with machine_to_ourselves(filter(None, devices)), scratch_folder() as folder:
-        yield Workspace(preparer, folder, cores, case.settings.timeout or plan.config.timeout)
+    with machine_to_ourselves(), scratch_folder() as folder:
+        workspace = Workspace(preparer, folder, cores, case.settings.timeout or plan.config.timeout)
+        # Only a back end itself can say that it uses a device, and asking it takes the cores.
+        devices = [lock for row in rows if not misfit(row) for lock in workspace.runtimes.locks_of(row)]
+        with devices_to_ourselves(devices):
+            yield workspace

@@ -85,6 +85,8 @@ class Checker:
         limits = Limits(
             self._held_to_old or precision, self._settings.tolerance, fine_outputs=frozenset(fine)
         )
+        if side.side.variant.settings.allows_tf32:
+            limits = limits.with_tf32()
         return limits.after(self._earlier) if side is self.new else limits
 
     def examine(self, launch: Launch, check: str | None) -> tuple[Probe | ChildError, bool]:
@@ -236,7 +238,9 @@ class Checker:
             return Judgement("error", f"The new side {new.cause}")
         # The wording of an error changes between releases, so it is not compared.
         alike = (old.failure.kind, old.failure.command) == (new.failure.kind, new.failure.command)
-        if alike and self.row.between == "builds" and not new.cannot_start:
+        # A provider that takes no node is the variant's fault, and no bug that both builds have.
+        is_misnamed = new.cannot_start or new.failure.command == "placement"
+        if alike and self.row.between == "builds" and not is_misnamed:
             return Judgement("known", f"Both builds fail alike. The new one {new.cause}")
         return Judgement("error", f"Neither side runs. The new side {new.cause}")
 

@@ -42,7 +42,7 @@ def cold_compile_costs(
             return {}
     change = exact_change(COMPILE_TIME, *seconds, threshold_pct)
     if not both_compile:
-        # Eager compiles nothing, and a percentage of nothing says nothing.
+        # The other compiles next to nothing, and a percentage of that says nothing.
         return {name: change.model_copy(update=dict.fromkeys(("diff_pct", "low_pct", "high_pct")))}
     verdict = "unsure" if has_moved else "same"
     return {name: change.model_copy(update={"low_pct": None, "high_pct": None, "verdict": verdict})}
@@ -53,7 +53,7 @@ def _compile_cold(side: Attempt, workspace: Workspace) -> float:
     launch = dataclasses.replace(side.launch, cache=(cache := workspace.new_folder()))
     try:
         with launch.start() as worker:
-            return launch.compile(worker)
+            return launch.compile_fully(worker)
     except ChildError as error:
         raise SideError(side.name, error) from error
     finally:

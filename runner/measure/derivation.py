@@ -10,6 +10,7 @@ from pathlib import Path
 
 from fusewatch.db.document.regions import Declined
 from fusewatch.runner.builds.build import whereabouts
+from fusewatch.runner.models.suffixes import is_ort
 from fusewatch.runner.prepare.client import Preparer
 from fusewatch.runner.processes.child import ChildError
 from fusewatch.runner.timing.launch import Launch
@@ -57,7 +58,8 @@ class Derivation:
     def derive(self, launch: Launch) -> Launch:
         """Folds, transforms and fuses the model as the variant asks. Raises ChildError on failure."""
         variant = launch.variant
-        if variant.fold_constants:
+        # The converter has folded a .ort file's.
+        if variant.fold_constants and not is_ort(launch.model):
             launch = self._fold(launch)
         derived = Derived(launch, launch, [], 0, [])
         if variant.transform:

@@ -3,6 +3,8 @@
 from fusewatch.runner.measure.plan import PlannedRow
 from fusewatch.runner.measure.sides import Attempt
 
+_OF_OPTIMIZERS = {"optimization", "disabled_optimizers", "fold_constants"}
+
 
 def have_one_source(old: Attempt, new: Attempt) -> bool:
     """Says whether both sides ran the very same code on the very same model and inputs."""
@@ -28,7 +30,7 @@ def may_be_identical(row: PlannedRow, old: Attempt, new: Attempt) -> bool:
     """Says whether all is the same that can be told before the sides have run."""
     settings = new.side.variant.settings
     # A user's own native or lazy code may read a changed file without our seeing it.
-    is_all_seen = settings.is_onnx_runtime and not settings.custom_op_libraries
+    is_all_seen = settings.is_onnx_runtime and not (settings.custom_op_libraries or settings.provider_plugin)
     if not (row.skips_identical and (is_all_seen or row.changes_only_prose)) or not (
         old.launch and new.launch
     ):
@@ -36,6 +38,14 @@ def may_be_identical(row: PlannedRow, old: Attempt, new: Attempt) -> bool:
     if old.derived and new.derived:
         return _inputs_of(old) == _inputs_of(new) and old.derived.digests == new.derived.digests
     return _have_one_model(old, new)
+
+
+def run_one_ort_graph(row: PlannedRow, old: Attempt, new: Attempt) -> bool:
+    """Says whether two variants differ only in optimizers, which found nothing left to do in a .ort file."""
+    if not (row.between == "variants" and row.case.is_ort and old.census and new.census):
+        return False
+    before, after = (side.side.variant.settings.model_dump(exclude=_OF_OPTIMIZERS) for side in (old, new))
+    return before == after and old.census.graph_id == new.census.graph_id
 
 
 def _have_one_runtime(old: Attempt, new: Attempt) -> bool:

@@ -6,9 +6,9 @@ from collections import defaultdict
 from fusewatch.db.errors import InputError
 from fusewatch.runner.builds.build import START_TIMEOUT_S, Build, located
 from fusewatch.runner.config.fields import suggest
-from fusewatch.runner.config.schema import Variant, VariantSettings
+from fusewatch.runner.config.variants import Variant, VariantSettings
+from fusewatch.runner.measure.misfits import misfit
 from fusewatch.runner.measure.plan import Plan
-from fusewatch.runner.measure.torch_sides import misfit
 from fusewatch.runner.processes.child import ChildError
 
 # For a variant's key and a name under it: why it has no effect, and the names to suggest.

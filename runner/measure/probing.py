@@ -12,7 +12,7 @@ from fusewatch.db.document.comparison import TIMED
 from fusewatch.runner.prepare.prepared import Census, Check
 from fusewatch.runner.processes.child import Child, ChildError
 from fusewatch.runner.processes.machine import allowed_cores
-from fusewatch.runner.timing.launch import Launch
+from fusewatch.runner.timing.launch import Footprint, Launch
 from fusewatch.runner.worker.tensors import Tensors, load_tensors
 
 LATER, THREADS, AFTER_TIMING = "a later call", "several threads", "a call after the timing"
@@ -35,7 +35,9 @@ class Probe:
         self.folder = folder
         # By the name of the check.
         self.outcomes: dict[str, Path | ChildError] = {}
-        self.peak_memory_mb = self.compile_s = 0.0
+        self.compile_s, self.footprint = 0.0, Footprint()
+        # Each provider's number of nodes, and their ops. None where there is only the CPU's.
+        self.placement: dict[str, tuple[int, dict[str, int]]] | None = None
         self.census: Census | None = None
         # Of Dynamo, such as "2 graph breaks: ...".
         self.remarks: list[str] = []
@@ -83,23 +85,31 @@ class Prober:
             # Watching would slow Dynamo, whose cold compile this is. Preparing has watched the model.
             if not launch.variant.torch:
                 worker.call("watch_files")
-            probe.compile_s = launch.compile(worker)
+            probe.compile_s = launch.compile_fully(worker)
             timed = probe.outcomes[TIMED] = probe.folder / "outputs.npz"
             worker.call("run", inputs=launch.inputs, outputs=timed)
-            probe.peak_memory_mb = worker.call("peak_memory_mb")
-            self._run_checks(order)
-            if order.repeats != "none":
-                self._repeat(LATER, launch, order.repeats)
-            if launch.variant.torch and self._worker:
-                probe.remarks = self._worker.call("remarks")
-            if order.files_used and self._worker:
-                probe.files_used = self._worker.call("files_used")
-            # A provider that compiles whole subgraphs cannot save them, and so has no op counts.
-            with contextlib.suppress(ChildError):
-                probe.census = take_census(self._compiled()) if order.census else None
-            if order.repeats != "none" and launch.variant.is_on_cpu:
-                self._repeat_with_threads(order.repeats)
+            device_mb, free_mb = worker.call("device_memory_mb")
+            probe.footprint = Footprint(worker.call("peak_memory_mb"), device_mb, free_mb, launch.gpu)
+            with launch.keeping_engines():
+                self._carry_out(order, take_census)
         return probe
+
+    def _carry_out(self, order: Order, take_census: Callable[[Child], Census | None]) -> None:
+        probe, launch = self._probe, self._launch
+        self._run_checks(order)
+        if order.repeats != "none":
+            self._repeat(LATER, launch, order.repeats)
+        if launch.variant.torch and self._worker:
+            probe.remarks = self._worker.call("remarks")
+        if order.files_used and self._worker:
+            probe.files_used = self._worker.call("files_used")
+        if order.census and launch.variant.is_onnx_runtime and not launch.variant.is_on_cpu:
+            probe.placement = self._compiled().call("placement", model=launch.model)
+        # A provider that compiles whole subgraphs cannot save them, and so has no op counts.
+        with contextlib.suppress(ChildError):
+            probe.census = take_census(self._compiled()) if order.census else None
+        if order.repeats != "none" and launch.variant.is_on_cpu:
+            self._repeat_with_threads(order.repeats)
 
     def _run_checks(self, order: Order) -> None:
         done: set[str] = set()

@@ -1,7 +1,6 @@
 """Measures one row."""
 
 import contextlib
-import platform
 from collections.abc import Callable
 from pathlib import Path
 
@@ -9,17 +8,19 @@ import numpy as np
 
 from fusewatch.db.document import Comparison, Speed
 from fusewatch.db.document.comparison import SPEEDS
-from fusewatch.db.document.metrics import METRICS, RATE, TAIL_LATENCY, MetricChange
+from fusewatch.db.document.metrics import DEVICE_MEMORY, METRICS, RATE, TAIL_LATENCY, MetricChange
 from fusewatch.db.document.regions import Region
 from fusewatch.runner.measure.changed_models import judge_row
 from fusewatch.runner.measure.checking import Checker
 from fusewatch.runner.measure.cold_compiles import cold_compile_costs
 from fusewatch.runner.measure.derivation_costs import derivation_costs
 from fusewatch.runner.measure.findings import Judgement
-from fusewatch.runner.measure.identical import are_identical, have_one_source
+from fusewatch.runner.measure.identical import are_identical, have_one_source, run_one_ort_graph
+from fusewatch.runner.measure.misfits import misfit
+from fusewatch.runner.measure.notes import notes_on, notes_on_timing
 from fusewatch.runner.measure.plan import PlannedRow
 from fusewatch.runner.measure.sides import Attempt, Ready, attempt
-from fusewatch.runner.measure.torch_sides import as_run, misfit
+from fusewatch.runner.measure.torch_sides import as_run
 from fusewatch.runner.measure.workspace import Workspace
 from fusewatch.runner.processes.child import ChildError
 from fusewatch.runner.processes.machine import describe_machine
@@ -30,9 +31,9 @@ from fusewatch.runner.timing.settling import Timing, time_alone
 from fusewatch.runner.timing.statistics import middle_rounds
 from fusewatch.runner.zoo.fetching import DownloadError, OutageError
 
-MAX_DIMS_NAMED = 6
 # Under a smaller budget, a profile that no verdict needs would take longer than the timing.
 LEAST_BUDGET_FOR_REGIONS_S = 1
+_LOADING = ("set_up", "compile", "first_call")
 
 
 def measure_row(
@@ -112,13 +113,15 @@ def measure_sides(
         excused=judgement.accuracy == "known" and row.case.settings.known_failure is not None,
         between=row.between,
         rounds=len(new.rounds or old.rounds),
-        notes=list(dict.fromkeys([*_notes_on(old), *_notes_on(new), *workspace.notes, *notes])),
+        notes=list(dict.fromkeys([*notes_on(old), *notes_on(new), *workspace.notes, *notes])),
     )
     if device := workspace.runtimes.device_of(row):
         comparison.machine = describe_machine().model_copy(update={"device": device})
     if is_paired:
         # The derivation's own verdict stands, since it knows of a transform's cache.
         costs = timing.tally.changes | costs
+        if one_sided := _costs_without_a_pair(old, new).get(DEVICE_MEMORY.name):
+            costs.setdefault(DEVICE_MEMORY.name, one_sided)
         rate = costs.pop(RATE.name)
         comparison.rate_old, comparison.rate_new, comparison.speed = rate.old, rate.new, SPEEDS[rate.verdict]
         comparison.diff_pct, comparison.low_pct, comparison.high_pct = (
@@ -137,7 +140,9 @@ def measure_sides(
         comparison.speed, comparison.unmeasured = "skipped", "undownloaded"
     elif not (new.rounds or is_identical):
         comparison.unmeasured = "untimed"
-    elif row.must_differ and comparison.verdict != "regressed" and have_one_source(old, new):
+    elif comparison.verdict != "regressed" and (
+        (row.must_differ and have_one_source(old, new)) or run_one_ort_graph(row, old, new)
+    ):
         comparison.unmeasured = "unchanged"
     is_notable = comparison.verdict == "regressed" or comparison.speed in ("slower", "faster", "unsure")
     is_rewritten = comparison.old.graph_id != comparison.new.graph_id
@@ -172,7 +177,12 @@ def _costs_without_a_pair(old: Attempt, new: Attempt) -> dict[str, MetricChange]
 def _add_profiles(row: Comparison, old: Attempt, new: Attempt, timing: Timing, workspace: Workspace) -> None:
     assert old.ready and new.ready
     launches = [old.ready.launch, new.ready.launch]
-    groups = [launches] if _fit_together(old.ready, new.ready) else [[launch] for launch in launches]
+    if not all(launch.variant.is_on_cpu for launch in launches):
+        row.notes.append(
+            "There are no times by op: on a device, the profiler sees only the kernels' launches."
+        )
+        return
+    groups = [launches] if timing.is_together else [[launch] for launch in launches]
     # The verdict stands without a profile.
     with contextlib.suppress(ChildError):
         profiles = [
@@ -204,8 +214,22 @@ def regions_of(
     return []
 
 
-def _fit_together(old: Ready, new: Ready) -> bool:
-    return fit_together(old.probe.peak_memory_mb, new.probe.peak_memory_mb)
+def _settle(old: Ready, new: Ready, timing: Timing, folder: Path, tell: Callable[[str], None]) -> None:
+    """Raises SideError."""
+    footprints = old.probe.footprint, new.probe.footprint
+    together = timing.is_together and fit_together(*footprints)
+    try:
+        timing.settle(old.launch, new.launch, together, tell, folder)
+    except SideError as failed:
+        # Each has loaded alone. Where a device does not tell its room, only this shows that it is too small.
+        is_unknown = all(
+            each.probe.footprint.device_free_mb is None
+            and (each.probe.footprint.device_mb is not None or not each.launch.variant.is_on_cpu)
+            for each in (old, new)
+        )
+        if not (together and is_unknown and not timing.rounds and failed.error.command in _LOADING):
+            raise
+        timing.settle(old.launch, new.launch, False, tell, folder)
 
 
 def _time(
@@ -216,9 +240,8 @@ def _time(
     `folder` gets each side's outputs from the end of the first round.
     """
     if old.ready and new.ready:
-        together = _fit_together(old.ready, new.ready)
         try:
-            timing.settle(old.ready.launch, new.ready.launch, together, tell, folder)
+            _settle(old.ready, new.ready, timing, folder, tell)
         except SideError as failed:
             (old if failed.side == "old" else new).fail(failed.error)
         else:
@@ -228,7 +251,7 @@ def _time(
                 tails = timing.tally.observations.get(TAIL_LATENCY.name, [])
                 side.tail_rounds = [side.rounds[at] for at in middle_rounds(tails)]
                 side.outputs_after_timing = folder / f"{side.name}.npz"
-            notes += _notes_on_timing(timing, together)
+            notes += notes_on_timing(timing)
             return True
     for side in (old, new):
         _time_alone(side, folder, tell)
@@ -260,30 +283,6 @@ def _speed_without_a_pair(old: Attempt, new: Attempt) -> Speed:
     return "error" if old.ready else "skipped"
 
 
-def _notes_on(side: Attempt) -> list[str]:
-    if side.prepared is None:
-        return []
-    notes = list(side.prepared.notes)
-    settings = side.side.variant.settings
-    if side.is_pinned:
-        dims = ", ".join(side.prepared.free_dims[:MAX_DIMS_NAMED]) + ", …" * bool(
-            side.prepared.free_dims[MAX_DIMS_NAMED:]
-        )
-        notes.append(f"The {side.name} side's free dimensions are pinned to the timed sizes: {dims}.")
-    notes += [
-        f"The {side.name} side's {step}."
-        for step in (side.derived.steps if side.derived and side.ready else ())
-    ]
-    if side.ready and side.ready.probe.census is None and settings.is_onnx_runtime:
-        notes.append(
-            f"The {side.name} side's compiled graph could not be saved, so its op counts are unknown."
-        )
-    on_x86 = side.side.variant.device is None and platform.machine() == "x86_64"
-    if side.prepared.precision == "fp16" and on_x86 and settings.is_onnx_runtime:
-        notes.append("On x86 CPUs, fp16 graphs mostly compute in fp32 behind casts.")
-    return notes
-
-
 def _stalls(old: Attempt, new: Attempt, timing: Timing) -> list[str]:
     """Tells of one side's stalls, where they make up much of the threshold."""
     shares = [100 * float(np.mean([each.quiet.stall_share for each in side.rounds])) for side in (old, new)]
@@ -298,24 +297,3 @@ def _stalls(old: Attempt, new: Attempt, timing: Timing) -> list[str]:
         f"The {side.name} side stalls in about one call of {float(f'{period:.2g}'):,.0f}, which takes "
         f"{max(shares):.0f}% of its time, against {min(shares):.0f}% on the {other.name} side."
     ]
-
-
-def _notes_on_timing(timing: Timing, together: bool) -> list[str]:
-    notes = []
-    if not together:
-        notes.append(
-            "The sides do not fit in memory together, so whole processes took turns, which is noisier."
-        )
-    if timing.is_shortsighted:
-        notes.append(
-            "A thousand calls do not fit in the budget, so a stall as rare as that was not looked for."
-        )
-    if calls := timing.pace.warm_up_calls:
-        notes.append(
-            f"A side changed its speed in its early calls, so the first {calls:,} of each were not timed."
-        )
-    if timing.tally.change(RATE.name).verdict == "unsure" and any(
-        each.disturbance for each in timing.tally.observations[RATE.name]
-    ):
-        notes.append("Other processes kept taking the cores. Use fewer --threads, or a quieter machine.")
-    return notes

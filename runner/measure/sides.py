@@ -29,7 +29,9 @@ MAX_STORED_SAMPLES = 100
 # What a side was doing, by the command that failed.
 _STEPS: dict[str, FailedStep] = {
     "transform": "transforming",
+    "pin": "transforming",
     "compile": "compiling",
+    "placement": "compiling",
     "save_graph": "compiling",
     "save_for_passes": "compiling",
     "output_types": "fusing",
@@ -103,9 +105,9 @@ class Attempt:
         if self.failure or self.launch is None:
             return {}
         values = [each.values() for each in self.rounds]
-        names = values[0].keys() - {RATE.name} if values else ()
+        names = set.intersection(*map(set, values)) - {RATE.name} if values else ()
         found = {name: float(np.median([each[name] for each in values])) for name in names}
-        if self.ready and self.launch.variant.torch:
+        if self.ready and (self.launch.variant.torch or self.launch.cache):
             found[COMPILE_TIME.name] = self.ready.probe.compile_s
         found[MODEL_SIZE.name] = (self.derived or self.model).size_mb
         return found | ({TRANSFORM_TIME.name: self.derived.seconds} if self.derived else {})

@@ -1,28 +1,13 @@
-"""What a variant and a build mean for a PyTorch model, and which variants suit which models."""
+"""What a variant and a build mean for a PyTorch model."""
 
 import dataclasses
 
 from fusewatch.db.document.comparison import UNFUSED
 from fusewatch.runner.builds.build import Build
-from fusewatch.runner.config.schema import BUILT_IN, TorchSettings, Variant, VariantSettings
+from fusewatch.runner.config.variants import TorchSettings, Variant, VariantSettings
 from fusewatch.runner.measure.plan import PlannedRow, Side
 from fusewatch.runner.worker.shipped import TORCH
-from fusewatch.runner.zoo.cases import Case, CommandSource
-
-
-def misfit(row: PlannedRow) -> str | None:
-    """Says why the row cannot be measured, if a variant is for another kind of model."""
-    if isinstance(row.case.source, CommandSource):
-        return None
-    if len({side.case.is_torch for side in (row.old, row.new) if side.case}) > 1:
-        return "An ONNX model cannot be compared with a PyTorch model, whose inputs have other names."
-    for variant in (row.old.variant, row.new.variant):
-        if variant.settings.torch and not row.case.is_torch:
-            return f"The variant {variant.name} has a `torch` table, and {row.case.name} is an ONNX model."
-        if row.case.is_torch and variant.name != UNFUSED and (keys := variant.settings.onnx_keys):
-            sets = "" if variant.name in BUILT_IN else f", as it sets `{keys[0]}`"
-            return f"The variant {variant.name} is for ONNX{sets}, and {row.case.name} is a PyTorch model."
-    return None
+from fusewatch.runner.zoo.cases import Case
 
 
 def as_run(row: PlannedRow) -> PlannedRow:

@@ -6,75 +6,23 @@ import functools
 import itertools
 import shutil
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fusewatch.db.document.comparison import NO_BUILD
-from fusewatch.runner.builds.build import START_TIMEOUT_S, Build, located, whereabouts
+from fusewatch.runner.builds.build import Build, located
 from fusewatch.runner.builds.resolve import own_build
-from fusewatch.runner.config.schema import REFERENCE, Variant, VariantSettings
+from fusewatch.runner.config.variants import REFERENCE, Variant, VariantSettings
 from fusewatch.runner.measure.derivation import Derivation
-from fusewatch.runner.measure.plan import PlannedRow, Side
+from fusewatch.runner.measure.plan import Side
 from fusewatch.runner.measure.probing import TIMED_ONLY, Order, Probe, Prober
-from fusewatch.runner.measure.torch_sides import as_run, eager
+from fusewatch.runner.measure.runtimes import Runtimes
+from fusewatch.runner.measure.torch_sides import eager
 from fusewatch.runner.prepare.client import Preparer
 from fusewatch.runner.prepare.prepared import Census, Check, Prepared
 from fusewatch.runner.prepare.torch_models import prepare_torch
 from fusewatch.runner.processes.child import Child, ChildError
-from fusewatch.runner.processes.machine import describe_gpu
 from fusewatch.runner.timing.launch import Launch
 from fusewatch.runner.zoo.cases import Case
-
-MAX_NAME_CHARS = 200
-
-
-@dataclass(frozen=True)
-class Runtime:
-    # With its version. None for a back end that does not load.
-    name: str | None
-    # None for the CPU.
-    device: str | None = None
-    needs_static_shapes: bool = False
-
-
-class Runtimes:
-    """Finds out which runtime and device a side uses, and asks each back end only once."""
-
-    def __init__(self) -> None:
-        self._known: dict[str, Runtime] = {}
-
-    def of(self, side: Side) -> Runtime:
-        key = repr((side.build, side.variant))
-        if key not in self._known:
-            self._known[key] = _ask(side)
-        return self._known[key]
-
-    def device_of(self, row: PlannedRow) -> str | None:
-        row = as_run(row)
-        # Asking takes as long as importing torch.
-        if all(side.variant.settings.torch and not side.variant.device for side in (row.old, row.new)):
-            return None
-        devices = {self.of(side).device for side in (row.old, row.new)}
-        return " and ".join(sorted(filter(None, devices))) or None
-
-
-def _ask(side: Side) -> Runtime:
-    build, settings = side.build, side.variant.settings
-    if build.name == NO_BUILD:
-        return Runtime(None)
-    if settings.is_onnx_runtime:
-        number = side.variant.device
-        device = None if number is None else describe_gpu(settings.provider, number)
-        return Runtime(build.runtime or None, device)
-    with (
-        contextlib.suppress(ChildError),
-        build.start_worker(START_TIMEOUT_S, settings.environment, preload=False) as worker,
-    ):
-        worker.call("load_backend", backend=located(settings, build).backend, **whereabouts(build))
-        name, device, static = worker.call("describe", options=settings.options)
-        return Runtime(name[:MAX_NAME_CHARS], device and device[:MAX_NAME_CHARS], static)
-    return Runtime(None)
 
 
 class Workspace:
@@ -143,7 +91,8 @@ class Workspace:
     def underived(self, side: Side, prepared: Prepared) -> Launch:
         """Returns the side's launch before folding, its transform and our passes."""
         model = self.preparer.pin(prepared) if self.pins(side, prepared) else prepared.source
-        return self._launch(side.build, side.variant.settings, model, prepared)
+        launch = self._launch(side.build, side.variant.settings, model, prepared)
+        return dataclasses.replace(launch, gpu=self.runtimes.of(side).gpu)
 
     def pins(self, side: Side, prepared: Prepared) -> bool:
         """Says whether the side gets the model's free dimensions pinned."""
@@ -246,7 +195,7 @@ class Workspace:
             prepared.batch,
             self.cores,
             self._timeout,
-            self.new_folder() if settings.torch and settings.torch.compile else None,
+            self.new_folder() if settings.needs_cache else None,
         )
 
     def _census(self, launch: Launch, kept_in: Path, worker: Child) -> Census | None:

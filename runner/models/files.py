@@ -20,6 +20,7 @@ from fusewatch.runner.models.graphs import (
     nodes_as_written,
     unlist_weights,
 )
+from fusewatch.runner.models.suffixes import is_ort, is_text
 from fusewatch.runner.worker.tensors import MAX_TENSOR_BYTES
 
 MAX_NODES = 1_000_000
@@ -35,10 +36,20 @@ _FICLONE = 0x40049409  # Python names it from 3.12 on.
 
 
 def read_model(path: Path) -> onnx.ModelProto:
-    """Reads and checks a model. Its external data stays on disk."""
-    limit = MAX_TEXT_BYTES if _is_text(path) else MAX_BINARY_BYTES
+    """Reads and checks a model that is to be rewritten. Its external data stays on disk."""
+    if is_ort(path):
+        raise InputError(
+            f"{path.name} is in ONNX Runtime's own format, which cannot be pinned, converted or rewritten. "
+            "Name the .onnx file that it was made from."
+        )
+    return inspect_model(path)
+
+
+def inspect_model(path: Path) -> onnx.ModelProto:
+    """Reads and checks a model in any format, only to look at it."""
+    limit = MAX_TEXT_BYTES if is_text(path) else MAX_BINARY_BYTES
     if path.stat().st_size > limit:
-        size = f"{limit >> 20} MiB" if _is_text(path) else f"{limit >> 30} GiB"
+        size = f"{limit >> 20} MiB" if is_text(path) else f"{limit >> 30} GiB"
         raise InputError(f"{path.name} is larger than the limit of {size}. Use external data.")
     content = path.read_bytes()
     if not content:
@@ -54,8 +65,15 @@ def read_model(path: Path) -> onnx.ModelProto:
 
 
 def _parse(path: Path, content: bytes) -> onnx.ModelProto:
+    if is_ort(path):
+        # Imported here, as it needs the runtime.
+        from fusewatch.runner.models.ort_format import read_ort
+
+        return read_ort(path, content)
+    if content[4:8] == b"ORTM":
+        raise InputError(f"{path.name} is in ONNX Runtime's own format, so its name must end in .ort.")
     try:
-        if _is_text(path):
+        if is_text(path):
             return onnx.parser.parse_model(path.read_text(encoding="utf-8-sig"))
         return onnx.load_model_from_string(content)
     except onnx.parser.ParseError as error:
@@ -134,7 +152,7 @@ def stage(path: Path, model: onnx.ModelProto, folder: Path) -> Path:
             )
         (folder / location).parent.mkdir(parents=True, exist_ok=True)
         _clone(file, folder / location)
-    if not locations and not _is_text(path):
+    if not locations and not is_text(path):
         return path
     source = folder / "fusewatch-source.onnx"
     source.write_bytes(model.SerializeToString())
@@ -143,7 +161,7 @@ def stage(path: Path, model: onnx.ModelProto, folder: Path) -> Path:
 
 def digest_of(path: Path, model: onnx.ModelProto) -> str:
     """Returns a hash of the model's contents, its external data included."""
-    graph = hashlib.sha256(model.SerializeToString()).digest() if _is_text(path) else _hash(path)
+    graph = hashlib.sha256(model.SerializeToString()).digest() if is_text(path) else _hash(path)
     data = (_hash(_data_file(path, location)) for location in external_locations(model))
     return hashlib.sha256(b"".join((graph, *data))).hexdigest()[:32]
 
@@ -173,10 +191,6 @@ def _data_file(model: Path, location: str) -> Path:
     if not file.is_file():
         raise InputError(f"External data {location!r} is missing from the model's folder.")
     return file
-
-
-def _is_text(path: Path) -> bool:
-    return path.suffix.lower() == ".onnxtxt"
 
 
 def _external_sizes(model: onnx.ModelProto) -> dict[str, int]:

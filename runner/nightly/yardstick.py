@@ -18,7 +18,8 @@ from fusewatch.runner.builds.commits import settings_for
 from fusewatch.runner.builds.git import ask_git, head_commit, is_tracked
 from fusewatch.runner.builds.resolve import open_at_commit, open_build
 from fusewatch.runner.builds.steps import StepError
-from fusewatch.runner.config.schema import REFERENCE, Config, Variant
+from fusewatch.runner.config.schema import Config
+from fusewatch.runner.config.variants import REFERENCE, Variant, VariantSettings
 from fusewatch.runner.measure.plan import PlannedRow, listed_variants
 from fusewatch.runner.measure.row import measure_row
 from fusewatch.runner.measure.torch_sides import torch_build, torch_variant
@@ -38,6 +39,17 @@ _PACKAGES = {
     TORCH: ["torch", "torchvision", "torchaudio", "transformers", "timm", "diffusers", "einops"],
 }
 _OF_OWN_CODE = ["onnx"]
+# What onnxruntime-gpu[cuda,cudnn] brings. Without them, its providers find CUDA only on the system.
+_OF_CUDA = [
+    f"nvidia-{library}{flavour}"
+    for library in ("cublas", "cuda-nvrtc", "cuda-runtime", "cudnn", "cufft", "curand", "nvjitlink")
+    for flavour in ("", "-cu12", "-cu13")
+]
+_OF_PLUGINS = {
+    "onnxruntime_ep_openvino": ["onnxruntime-ep-openvino"],
+    "onnxruntime_ep_webgpu": ["onnxruntime-ep-webgpu"],
+    "onnxruntime_ep_nv_tensorrt_rtx": [f"onnxruntime-ep-nv-tensorrt-rtx-cu{major}" for major in (12, 13)],
+}
 # PyTorch's own index serves these.
 _TORCH_FLAVOUR = re.compile(r"^torch\w*==[\w.]+\+(cpu|cu\d+|rocm[\d.]+)$")
 
@@ -48,8 +60,7 @@ _ABSOLUTE = "History keeps absolute rates, which drift with the machine."
 
 def tool_releases(build: Build, variants: Iterable[Variant]) -> list[str]:
     """Returns pinned requirements for the variants' tools that the build has from a package index."""
-    tools = [tool for each in variants for tool in (each.settings.backend, each.settings.transform) if tool]
-    wanted = {name for tool in tools for name in _PACKAGES.get(str(tool), _OF_OWN_CODE)}
+    wanted = {name for each in variants for name in _packages_of(each.settings)}
     if not wanted:
         return []
     command = [
@@ -68,6 +79,15 @@ def tool_releases(build: Build, variants: Iterable[Variant]) -> list[str]:
         line for line in frozen.splitlines() if "==" in line and "+" not in _TORCH_FLAVOUR.sub("", line)
     ]
     return [line for line in releases if canonicalize_name(line.partition("==")[0]) in wanted]
+
+
+def _packages_of(settings: VariantSettings) -> list[str]:
+    tools = filter(None, (settings.backend, settings.transform))
+    return [
+        *(name for tool in tools for name in _PACKAGES.get(str(tool), _OF_OWN_CODE)),
+        *_OF_PLUGINS.get(settings.provider_plugin or "", ()),
+        *(_OF_CUDA if settings.is_onnx_runtime and settings.cuda_number else ()),
+    ]
 
 
 def have_one_torch(old: Build, new: Build) -> bool:
@@ -204,20 +224,4 @@ def measure_against_yardstick(
     row = measure_row(dataclasses.replace(planned, old=old), workspace, timing, tell)
     if unpinned:
         row.notes.append(f"The yardstick has no {unpinned[0]} of its own. Make it a commit: git:REF.")
-    return row
-
-
-def measure_nightly_row(
-    planned: PlannedRow, workspace: Workspace, timing: Timing, tell: Callable[[str], None]
-) -> Comparison:
-    """Measures a row against the yardstick, and keeps tonight's rate even if the yardstick gives none."""
-    row = measure_against_yardstick(planned, workspace, timing, tell)
-    if row.rate_new and not row.rate_old:
-        row.speed = "skipped"
-        if row.accuracy == "fixed" and row.outputs and row.old.failed_step == "starting":
-            # Tonight has mended nothing: the yardstick merely lacks what the variant names.
-            row.accuracy = "passed"
-        row.notes.append(
-            "No yardstick ran it, so history keeps its absolute rate, which drifts with the machine."
-        )
     return row

@@ -11,7 +11,14 @@ from fusewatch.db.document import Phase
 from fusewatch.db.errors import InputError
 from fusewatch.runner.config.fields import Conversion
 from fusewatch.runner.config.schema import Feeding
-from fusewatch.runner.models.files import digest_of, expose_tensors, external_locations, read_model, stage
+from fusewatch.runner.models.files import (
+    digest_of,
+    expose_tensors,
+    external_locations,
+    inspect_model,
+    read_model,
+    stage,
+)
 from fusewatch.runner.models.graphs import inlined_graph, pin, require_usable_types
 from fusewatch.runner.prepare.census import (
     coarse_weights,
@@ -36,7 +43,7 @@ _TRIVIAL = '<ir_version: 8, opset_import: ["" : 17]> trivial (float[1] x) => (fl
 
 class Preparation:
     def external_files(self, model: str) -> list[str]:
-        return external_locations(read_model(Path(model)))
+        return external_locations(inspect_model(Path(model)))
 
     def build_seeded(self, name: str, path: str) -> None:
         from fusewatch.runner.zoo.architectures import build
@@ -62,7 +69,7 @@ class Preparation:
         convert_file(Path(model), Path(converted), conversion, inputs)
 
     def outline(self, model: str, feeding: dict[str, Any], batch: int | None) -> dict[str, Any]:
-        feeder = _feeder(read_model(Path(model)), feeding)
+        feeder = _feeder(inspect_model(Path(model)), feeding)
         dimensions = feeder.dimensions(batch, None, {})
         return Outline(
             sizes=dimensions.sizes,
@@ -82,7 +89,7 @@ class Preparation:
         """Stages the model and writes its inputs, with those of the prepared `other_side` where they fit."""
         settings, out = Feeding.model_validate(feeding), Path(folder)
         other = Prepared.model_validate(other_side) if other_side else None
-        proto = read_model(Path(model))
+        proto = inspect_model(Path(model))
         require_usable_types(proto.graph)
         graph = inlined_graph(proto)
         source, digest = stage(Path(model), proto, out), digest_of(Path(model), proto)

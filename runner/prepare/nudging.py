@@ -8,12 +8,13 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from fusewatch.runner.models.files import read_model, stage
+from fusewatch.runner.models.files import inspect_model, stage
 from fusewatch.runner.models.graphs import all_graphs, nodes_as_written
+from fusewatch.runner.models.suffixes import is_ort
 from fusewatch.runner.worker.tensors import load_tensors, save_tensors
 
 # Relative to a value, for each precision whose rounding is coarser than that of the tensors' own type.
-ROUNDING = {"fp16": 2**-10, "bf16": 2**-7, "int8": 2**-8, "int4": 2**-8}
+ROUNDING = {"tf32": 2**-11, "fp16": 2**-10, "bf16": 2**-7, "int8": 2**-8, "int4": 2**-8}
 # Smaller weights are tables of frequencies and the like, which stay fp32 in a model of any precision.
 LEAST_COARSE = 256
 # Smaller constants are exponents, thresholds and scales for Resize, which no compiler may round.
@@ -44,10 +45,13 @@ class Nudge:
 
     def model(self, source: Path, nudged: Path) -> None:
         """Writes a nudged copy of the model. `nudged` needs a folder of its own, for the external data."""
-        model = read_model(source)
-        stage(source, model, nudged.parent)
+        model = inspect_model(source)
         nodes = list(nodes_as_written(model))
         scales = {name for node in nodes if "Linear" in node.op_type for name in node.input[1:]}
+        if is_ort(source):
+            nudged.write_bytes(self._moved_ort(bytearray(source.read_bytes()), scales))
+            return
+        stage(source, model, nudged.parent)
         weights = [(tensor.name, tensor) for graph in all_graphs(model) for tensor in graph.initializer]
         weights += [(node.output[0], node.attribute[0].t) for node in nodes if node.op_type == "Constant"]
         for name, tensor in weights:
@@ -57,6 +61,16 @@ class Nudge:
         for graph in list(all_graphs(model))[::-1]:
             self._round_spectra(graph)
         nudged.write_bytes(model.SerializeToString())
+
+    def _moved_ort(self, content: bytearray, scales: set[str]) -> bytearray:
+        from fusewatch.runner.models.ort_format import weights_in
+
+        for name, kind, raw in weights_in(content):
+            if kind in _FLOATS:
+                values, is_scale = raw.view(onnx.helper.tensor_dtype_to_np_dtype(kind)), name in scales
+                if is_scale or values.size >= LEAST_WEIGHT:
+                    self._move(values, is_scale or values.size >= LEAST_COARSE, is_scale)
+        return content
 
     def _round_spectra(self, graph: onnx.GraphProto) -> None:
         """Adds one rounding of the largest bin to every bin of a Fourier transform.

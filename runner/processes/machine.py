@@ -7,7 +7,7 @@ import platform
 import re
 import subprocess
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Literal
@@ -17,7 +17,7 @@ import psutil
 from fusewatch.db.document import Machine
 from fusewatch.db.errors import InputError, JobError
 from fusewatch.runner.processes.folders import locked_file
-from fusewatch.runner.worker.shipped import AMD_PROVIDERS, NVIDIA_PROVIDERS
+from fusewatch.runner.worker.providers import AMD_PROVIDERS, NVIDIA_PROVIDERS
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +27,7 @@ _INSTRUCTION_SET = re.compile(r"sse4_\d|avx.*|fma|f16c|amx.*|asimd.*|sve.*|sme2?
 ASK_DRIVER_S = 30
 # In place of a device's number, it locks them all.
 ANY_DEVICE = "any"
+_ONE_DEVICE = re.compile(r"\d+|GPU-[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}")
 
 
 def describe_machine() -> Machine:
@@ -46,11 +47,13 @@ def describe_machine() -> Machine:
     )
 
 
-def describe_gpu(provider: str, number: str) -> str:
+def describe_gpu(provider: str, number: str, uuid: str | None = None) -> str:
     """Asks the driver's tool for the device's model. Failing that, returns the provider and the number."""
     names = []
     if provider in NVIDIA_PROVIDERS:
-        names = _ask("nvidia-smi", f"--id={number}", "--query-gpu=name", "--format=csv,noheader").splitlines()
+        names = _ask(
+            "nvidia-smi", f"--id={uuid or number}", "--query-gpu=name", "--format=csv,noheader"
+        ).splitlines()
     elif provider in AMD_PROVIDERS and number.isdigit():
         # It lists CPUs too, and within each agent the name comes before the type.
         agents = re.findall(r"Marketing Name: *(.*)\n(?:.*\n)*?\s*Device Type: *(\w+)", _ask("rocminfo"))
@@ -84,9 +87,24 @@ def free_memory_mb() -> float:
 @contextmanager
 def machine_to_ourselves(devices: Iterable[str] = ()) -> Iterator[None]:
     """Locks every core that we may run on, since loading and checking would disturb another run's timing."""
+    with _holding({f"core-{core}": fcntl.LOCK_EX for core in allowed_cores()}), devices_to_ourselves(devices):
+        yield
+
+
+def devices_to_ourselves(devices: Iterable[str]) -> AbstractContextManager[None]:
+    """Locks the devices, each named by its number or its whole UUID. The cores must be ours already."""
+    wanted = sorted(set(devices))
+    # Any other name may stand for any of them.
+    if not all(map(_ONE_DEVICE.fullmatch, wanted)):
+        return _holding({"devices": fcntl.LOCK_EX})
+    own = {f"device-{device}": fcntl.LOCK_EX for device in wanted}
+    return _holding({"devices": fcntl.LOCK_SH} | own if own else {})
+
+
+@contextmanager
+def _holding(locks: dict[str, int]) -> Iterator[None]:
     # Not $TMPDIR, which differs between users and between CI jobs.
     folder = Path(os.environ.get("FUSEWATCH_LOCK_DIR") or "/tmp")
-    locks = {f"core-{core}": fcntl.LOCK_EX for core in allowed_cores()} | _device_locks(set(devices))
     awaited: list[str] = []
 
     def on_wait(name: str) -> None:
@@ -105,16 +123,6 @@ def machine_to_ourselves(devices: Iterable[str] = ()) -> Iterator[None]:
                 f"Cannot lock the cores: {error}. Set FUSEWATCH_LOCK_DIR to another folder."
             ) from error
         yield
-
-
-def _device_locks(devices: set[str]) -> dict[str, int]:
-    if not devices:
-        return {}
-    # A UUID, the start of one, or a slice of a GPU may be any of the numbered devices.
-    if not all(device.isdecimal() for device in devices):
-        return {"devices": fcntl.LOCK_EX}
-    numbers = sorted(map(int, devices))
-    return {"devices": fcntl.LOCK_SH} | {f"device-{number}": fcntl.LOCK_EX for number in numbers}
 
 
 def _is_second_hyperthread(core: int) -> bool:

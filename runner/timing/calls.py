@@ -164,7 +164,7 @@ def observe(old: SideRound, new: SideRound) -> dict[str, Observation]:
     pairs = min(len(old.slices), len(new.slices))
     (before, after), disturbance = quiet_calls(old.slices[:pairs], new.slices[:pairs])
     olds, news = old.values(before), new.values(after)
-    found = {name: observation(name, olds[name], news[name]) for name in olds}
+    found = {name: observation(name, olds[name], news[name]) for name in olds if name in news}
     ratios = log_ratios(before, after)
     skew = math.log(before.mean_s / after.mean_s) - trimmed_mean(ratios)
     found[RATE.name] = Observation(

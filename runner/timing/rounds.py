@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from fusewatch.db.document.metrics import COMPILE_TIME, FIRST_CALL, PEAK_MEMORY
+from fusewatch.db.document.metrics import COMPILE_TIME, DEVICE_MEMORY, FIRST_CALL, PEAK_MEMORY
 from fusewatch.runner.processes.child import Child, ChildError
 from fusewatch.runner.timing.calls import SideRound, Slice, is_quiet
 from fusewatch.runner.timing.launch import Launch, SideError, SideName
@@ -101,6 +101,9 @@ def _load(sides: Sequence["_Side"], at_once: bool) -> None:
                 # It compiles in its first call, here from a warm cache. A cold compile is timed apart.
                 costs[FIRST_CALL.name] = 1e3 * compile_s
                 side.add_deferred_work(first_s)
+            elif side.launch.cache:
+                # Its engines are loaded at either step.
+                costs[FIRST_CALL.name] = 1e3 * (compile_s + first_s)
             else:
                 costs |= {COMPILE_TIME.name: compile_s, FIRST_CALL.name: 1e3 * first_s}
             side.add_deferred_work(slowest_s)
@@ -216,6 +219,8 @@ class _Side:
     def finish(self, outputs_to: Path | None) -> SideRound:
         with self.turn():
             self.round.costs[PEAK_MEMORY.name] = self.worker.call("peak_memory_mb")
+            if (device_mb := self.worker.call("device_memory_mb")[0]) is not None:
+                self.round.costs[DEVICE_MEMORY.name] = device_mb
             if outputs_to:
                 self.worker.call("run", inputs=self.launch.inputs, outputs=outputs_to / f"{self.name}.npz")
         return self.round

@@ -51,6 +51,8 @@ class Timing:
         self._late_growth: float | None = None
         # Whether the new side's calls are too long for the look at rare stalls.
         self.is_shortsighted = False
+        # Whether the sides were last timed side by side.
+        self.is_together = True
         self._look_s = max(LOOK_SHARE * rule.budget_s, min(rule.budget_s, SHORTEST_LOOK_S))
 
     def settle(
@@ -60,6 +62,7 @@ class Timing:
 
         `outputs_to` is a folder for each side's outputs at the end of the first round.
         """
+        self.is_together = together
         while True:
             if outputs_to or self.tally.wants_another_round(self.spent_s < self.budget_s):
                 tell(f"round {len(self.rounds) + 1}")

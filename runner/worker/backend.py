@@ -22,7 +22,7 @@ REQUIRED = ("version", "compile", "run")
 
 
 class Backend:
-    """Drives an instance of the class that a variant names. docs/backends.md describes the methods."""
+    """Drives an instance of the class that a variant names. docs/builds.md describes the methods."""
 
     def __init__(self, kind: type, options: dict[str, Any], threads: int) -> None:
         if missing := [name for name in REQUIRED if not hasattr(kind, name)]:
@@ -35,6 +35,12 @@ class Backend:
     def device(self) -> str | None:
         device = self._optional("device")
         return str(device) if device else None
+
+    def device_memory_mb(self) -> float | None:
+        held_mb = self._optional("device_memory_mb")
+        if held_mb is not None and not 0 <= float(held_mb) < float("inf"):
+            raise ValueError(f"the back end's device_memory_mb gave {held_mb}, which is no size")
+        return None if held_mb is None else float(held_mb)
 
     def needs_static_shapes(self) -> bool:
         return bool(self._optional("needs_static_shapes"))

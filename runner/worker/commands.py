@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from . import meters
+from . import meters, nvidia
 from .backend import Backend, command_as_function, load, move_to
 from .channel import PRELOAD_VARIABLE
 from .shipped import BACKENDS, ONNX_RUNTIME, TORCH, TORCH_BACKEND, TRANSFORMS
@@ -28,6 +28,7 @@ class Worker:
         self._watcher, self._started_at = Watcher(), time.time()
         self._home: Path | None = None
         self._off_limits: WorkingTree | None = None
+        self._gpu_meter: nvidia.MemoryMeter | None = None
         if os.environ.pop(PRELOAD_VARIABLE, None):
             # The call that needs it reports what is wrong.
             with contextlib.suppress(Exception):
@@ -39,7 +40,8 @@ class Worker:
             if isinstance(path := arguments.get(name), str):
                 self._watcher.leave_out(path, is_model=name in _MODELS)
         try:
-            yield
+            with self._gpu_meter.counting() if self._gpu_meter else contextlib.nullcontext():
+                yield
         finally:
             # Also after a failure, which that code may have caused. Between timed slices there is no time.
             if self._off_limits and command != "time":
@@ -99,6 +101,14 @@ class Worker:
     def describe(self, options: dict[str, Any]) -> tuple[str, str | None, bool]:
         backend = Backend(self._kind, options, threads=1)
         return backend.version(), backend.device(), backend.needs_static_shapes()
+
+    def gpu_uuid(self, number: int) -> str | None:
+        return nvidia.gpu_uuid(number)
+
+    def watch_gpu(self, gpu: str) -> None:
+        """Counts from now on what this process takes of the GPU's memory, if the driver tells."""
+        with contextlib.suppress(OSError):
+            self._gpu_meter = self._gpu_meter or nvidia.MemoryMeter(gpu)
 
     def set_up(self, options: dict[str, Any], cores: list[int]) -> None:
         _pin_to(cores)
@@ -173,6 +183,9 @@ class Worker:
     def transformers(self, model: str, variant: dict[str, Any]) -> dict[str, bool]:
         return dict(_onnx_runtime().OnnxRuntime(variant, threads=1).transformers(model))
 
+    def placement(self, model: str) -> dict[str, Any]:
+        return dict(self._backend.own.placement(model))
+
     def ignored_settings(self, variant: dict[str, Any]) -> list[Any]:
         return list(importlib.import_module(".onnx_runtime_audit", __package__).Audit(variant).faults())
 
@@ -192,6 +205,12 @@ class Worker:
 
     def peak_memory_mb(self) -> float:
         return meters.peak_memory_mb(self._runtime_libraries)
+
+    def device_memory_mb(self) -> tuple[float | None, float | None]:
+        """Returns the most that was held of the device's memory, and what was free before, where known."""
+        if self._gpu_meter:
+            return self._gpu_meter.peak_mb, self._gpu_meter.free_mb
+        return self._backend.device_memory_mb(), None
 
     def _settle(self, home: str | None, off_limits: dict[str, Any] | None) -> None:
         if home:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -11,23 +10,27 @@ from typing import Any
 import onnxruntime
 
 from . import onnx_runtime_internals as internals
+from . import onnx_runtime_plugins as plugins
 from .channel import CannotStartError
-from .shipped import AMD_PROVIDERS, LAID_OUT, NVIDIA_PROVIDERS
+from .providers import (
+    AMD_PROVIDERS,
+    CPU,
+    CUDA,
+    NVIDIA_PROVIDERS,
+    SWITCHES,
+    TENSORRT,
+    options_by_provider,
+    provider_options,
+)
+from .shipped import LAID_OUT
 from .tensors import Tensors, unflattened
 
-CPU, CUDA, TENSORRT = "CPUExecutionProvider", "CUDAExecutionProvider", "TensorrtExecutionProvider"
 LEVELS = {
     "off": "ORT_DISABLE_ALL",
     "basic": "ORT_ENABLE_BASIC",
     "extended": "ORT_ENABLE_EXTENDED",
     "all": "ORT_ENABLE_ALL",
 }
-_SWITCHES = {"0": False, "false": False, "1": True, "true": True}
-_TENSORRT_SWITCH = re.compile(
-    r"trt_(\w+_enable|(dump|force)_\w+|int8_use_native_calibration_table|layer_norm_fp32_fallback"
-    r"|detailed_build_log|engine_hw_compatible|load_user_initializer)"
-)
-_FIRST_WITH_USE_TF32 = (1, 18)
 # A graph without these words has nothing to lay out, and is spared a second loading.
 _LAID_OUT_OPS = re.compile(rb"Conv|Pool")
 
@@ -78,7 +81,7 @@ def _parsed(key: str, text: str, kind: Any) -> Any:
     if kind is int:
         choices, wanted = {text: int(text)} if re.fullmatch(r"-?\d{1,9}", text) else {}, "a whole number"
     elif kind is bool:
-        choices, wanted = dict(_SWITCHES), "true or false"
+        choices, wanted = dict(SWITCHES), "true or false"
     else:
         members = kind.__members__
         choices, wanted = {str(int(member)): member for member in members.values()}, " or ".join(members)
@@ -88,21 +91,6 @@ def _parsed(key: str, text: str, kind: Any) -> Any:
     if text.lower() not in choices:
         raise CannotStartError(f"the session's {key} should be {wanted}, not {text!r}")
     return choices[text.lower()]
-
-
-def provider_options(provider: str, given: dict[str, str], version: str) -> dict[str, str]:
-    if provider == TENSORRT:
-        # Unlike the others, it takes its switches as words only.
-        return {
-            key: str(_SWITCHES.get(text, text)) if _TENSORRT_SWITCH.fullmatch(key) else text
-            for key, text in given.items()
-        }
-    if provider == CUDA and "use_tf32" not in given:
-        # Left alone, it multiplies fp32 with 10 bits of mantissa, and a right model is out of tolerance.
-        if tuple(map(int, re.findall(r"\d+", version)[:2])) >= _FIRST_WITH_USE_TF32:
-            return {**given, "use_tf32": "0"}
-        os.environ.setdefault("NVIDIA_TF32_OVERRIDE", "0")
-    return given
 
 
 def runtime_version() -> str:
@@ -138,32 +126,45 @@ def output_types(session: Any) -> dict[str, Any]:
 
 
 class OnnxRuntime:
-    """A back end whose options are the variant's own keys."""
+    """A back end whose options are the variant's own keys, and what its launch adds: `tf32` and `engines`."""
 
     def __init__(self, options: dict[str, Any], threads: int) -> None:
-        provider, available = options["provider"], onnxruntime.get_available_providers()
-        if provider not in available:
-            raise LookupError(f"{runtime_version()} has no {provider}, only {', '.join(available)}")
+        given = options_by_provider(
+            options["providers"] or [options["provider"]], options["provider_options"]
+        )
+        available = onnxruntime.get_available_providers()
+        # A plugin's provider is not listed there.
+        for provider in list(given)[bool(options["provider_plugin"]) :]:
+            if provider not in available:
+                raise LookupError(
+                    f"{runtime_version()} has no {provider}, only {', '.join(available)}. "
+                    "If it is a plugin, name its `provider_plugin`"
+                )
         self._variant, self._threads = options, threads
         self._profile_to: str | None = None
         self._binding: Any = None
-        self._provider_options = provider_options(
-            provider, options["provider_options"], onnxruntime.__version__
-        )
+        launch = options.get("tf32", False), options.get("engines")
+        self._providers = {
+            name: provider_options(name, own, onnxruntime.__version__, *launch) for name, own in given.items()
+        }
 
     def start(self) -> None:
         """Refuses a missing library, a lost device or a bad provider option before a model is blamed."""
-        provider = self._variant["provider"]
         for library in self._variant["custom_op_libraries"]:
             if not Path(library).is_file():
                 raise LookupError(f"there is no library {library}")
-        if provider in (CUDA, TENSORRT) and hasattr(onnxruntime, "preload_dlls"):
+        if self._providers.keys() & {CUDA, TENSORRT} and hasattr(onnxruntime, "preload_dlls"):
             # Otherwise CUDA's libraries are not found where pip put them.
             onnxruntime.preload_dlls()
-        if provider != CPU or self._provider_options:
+        if self._providers != {CPU: {}}:
             # Some session settings suit only the real model.
             plain = {**self._variant, "session": {}, "custom_op_libraries": []}
-            self._try_trivial_model(lambda: _session_options(plain, 1), f"{provider} cannot start")
+            failing = f"{' or '.join(self._providers)} cannot start"
+            self._try_trivial_model(lambda: _session_options(plain, 1), failing)
+
+    def device(self) -> str | None:
+        """Names a plugin's device. The runtime tells nothing of the others'."""
+        return plugins.name_of(self._plugin_device()) if self._variant["provider_plugin"] else None
 
     def version(self) -> str:
         return runtime_version()
@@ -234,13 +235,26 @@ class OnnxRuntime:
         return output_types(self._open(model, options))
 
     def op_times_ms(self) -> dict[str, float]:
-        self.node_times = internals.node_times(Path(self._session.end_profiling()))
+        profile = Path(self._session.end_profiling())
+        # It has the host's times, which for a device are those of launching the kernels.
+        self.node_times = internals.node_times(profile) if self._variant["provider"] == CPU else []
         return internals.op_times_ms(self.node_times)
 
     def transformers(self, model: str | bytes) -> dict[str, bool]:
         options = self._options()
         options.log_severity_level = 0
         return internals.logged_transformers(lambda: self._open(model, options))
+
+    def placement(self, model: str) -> dict[str, tuple[int, dict[str, int]]]:
+        """Returns each provider's number of nodes, and their ops where the providers share the graph."""
+        self._session = self._binding = None
+        options = self._options()
+        options.log_severity_level = 0
+        found = internals.logged_placement(lambda: self._open(model, options))
+        if list(found) == [CPU]:
+            takers = " and ".join(self._providers)
+            raise RuntimeError(f"{takers} took no node of the model, so all of it would run on the CPU")
+        return found
 
     def _binds(self) -> bool:
         if self._variant["io_binding"] is not None:
@@ -258,7 +272,8 @@ class OnnxRuntime:
         device_type = DEVICE_TYPES.get(self._variant["provider"], "cpu")
         if device_type == "gpu" and not hasattr(onnxruntime.capi._pybind_state.OrtDevice, "gpu"):
             device_type = "cuda"  # Older releases call every GPU so.
-        device = 0 if device_type == "cpu" else int(self._variant["provider_options"].get("device_id", 0))
+        options = self._providers[self._variant["provider"]]
+        device = 0 if device_type == "cpu" else int(options.get("device_id", 0))
         for output in self._session.get_outputs():
             binding.bind_output(output.name, device_type, device)
         binding.synchronize_inputs()
@@ -275,17 +290,29 @@ class OnnxRuntime:
         except Exception as error:
             raise CannotStartError(f"{failing}: {error}") from error
 
-    def _open(self, model: str | bytes, options: Any) -> Any:
+    def _plugin_device(self) -> Any:
         provider = self._variant["provider"]
+        return plugins.device_of(self._variant["provider_plugin"], provider, self._providers[provider])
+
+    def _open(self, model: str | bytes, options: Any) -> Any:
+        providers = list(self._providers.items())
+        if self._variant["provider_plugin"]:
+            device = self._plugin_device()
+            # Beside a provider that is built in, it can only be named, and the runtime chooses its device.
+            if len(providers) == 1:
+                own = {key: text for key, text in providers.pop()[1].items() if key != "device_type"}
+                options.add_provider_for_devices([device], own)
         session = onnxruntime.InferenceSession(
             model,
             options,
-            providers=[(provider, self._provider_options)],
+            providers=providers or None,
             disabled_optimizers=set(self._variant["disabled_optimizers"]),
             enable_fallback=0,
         )
         session.disable_fallback()
-        # A provider whose library does not load silently becomes the CPU.
-        if provider not in session.get_providers():
-            raise CannotStartError(f"{provider} did not start, and the runtime fell back to the CPU")
+        # A provider whose library does not load is silently left out.
+        for provider in self._providers:
+            if provider not in session.get_providers():
+                instead = "the CPU" if len(session.get_providers()) == 1 else "the other providers"
+                raise CannotStartError(f"{provider} did not start, and the runtime fell back to {instead}")
         return session

@@ -13,7 +13,8 @@ import onnxruntime
 
 from . import onnx_runtime_internals as internals
 from .channel import CannotStartError
-from .onnx_runtime import CPU, TENSORRT, TRIVIAL_MODEL, OnnxRuntime, apply_setting, attributes
+from .onnx_runtime import TRIVIAL_MODEL, OnnxRuntime, apply_setting, attributes
+from .providers import CPU, TENSORRT
 
 # Why a setting has no effect, and the names to suggest in its place.
 Fault = tuple[str, list[str]]
@@ -69,7 +70,7 @@ class Audit:
         if bare in attributes():
             return f"is ignored. The attribute is `{bare}`, with no prefix", []
         if provider := _provider_in(key):
-            own = {CPU, self._variant["provider"]}
+            own = {CPU, self._variant["provider"], *self._variant["providers"]}
             is_own = provider in own or (TENSORRT in own and provider.startswith("CUDA"))
             if not is_own:
                 return f"is for {provider}, which this variant does not use", []
@@ -140,9 +141,11 @@ class Audit:
             for key, text in session.items()
             if key.startswith(("optimization.", "session.")) and key != DISABLING_KEY
         }
-        plain = {
+        plain: dict[str, Any] = {
             "provider": CPU,
+            "providers": [],
             "provider_options": {},
+            "provider_plugin": None,
             "disabled_optimizers": [],
             "custom_op_libraries": [],
         }

@@ -9,7 +9,7 @@ import os
 import re
 import statistics
 import tempfile
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any
@@ -42,6 +42,8 @@ _KEYS_IN_BLOCKS = (
     "session.allow_released_opsets_only session.model_external_initializers_file_folder_path "
     "session.use_ort_model_bytes_directly"
 )
+_PLACED = re.compile(r"(?:All nodes|Node\(s\)) placed on \[([^\]]+)\]\. Number of nodes: (\d+)")
+_PLACED_NODE = re.compile(r"VerifyEachNodeIsAssignedToAnEp\] {3,}(\S+) \(")
 # Our scratch file's path, and the place and signature of the C++ function that threw.
 _PREAMBLE = re.compile(r"Load model from .*? failed:|/\S+\.(?:h|cc):\d+ [^()]*\([^()]*\) (?:const )?")
 
@@ -78,17 +80,40 @@ def op_times_ms(nodes: list[tuple[str, str, float, Any]]) -> dict[str, float]:
 
 def logged_transformers(compile_verbosely: Callable[[], Any]) -> dict[str, bool]:
     """Maps each transformer, in the order run, to whether it changed the graph. A failed load logs too."""
+
+    def try_to_compile() -> None:
+        with contextlib.suppress(Exception):
+            compile_verbosely()
+
+    found = re.findall(r"GraphTransformer (\S+) modified: (\d)", _log_of(try_to_compile))
+    changed = {name for name, modified in found if modified != "0"}
+    return {name: name in changed for name, _ in found}
+
+
+def logged_placement(compile_verbosely: Callable[[], Any]) -> dict[str, tuple[int, dict[str, int]]]:
+    """Maps each provider to its number of nodes, and their ops, which are logged only for a shared graph."""
+    parts = _PLACED.split(_log_of(compile_verbosely))
+    placement = {}
+    for provider, count, lines in zip(parts[1::3], parts[2::3], parts[3::3]):
+        ops = Counter(_PLACED_NODE.findall(lines))
+        # These only carry tensors between the providers.
+        copies = ops.pop("MemcpyToHost", 0) + ops.pop("MemcpyFromHost", 0)
+        if int(count) > copies:
+            placement[provider] = int(count) - copies, dict(ops.most_common())
+    return placement
+
+
+def _log_of(work: Callable[[], Any]) -> str:
     with tempfile.TemporaryFile() as log:
         standard_error = os.dup(2)
         os.dup2(log.fileno(), 2)
-        with contextlib.suppress(Exception):
-            compile_verbosely()
-        os.dup2(standard_error, 2)
-        os.close(standard_error)
+        try:
+            work()
+        finally:
+            os.dup2(standard_error, 2)
+            os.close(standard_error)
         log.seek(0)
-        found = re.findall(rb"GraphTransformer (\S+) modified: (\d)", log.read())
-    changed = {name for name, modified in found if modified != b"0"}
-    return {name.decode(): name in changed for name, _ in found}
+        return log.read().decode(errors="replace")
 
 
 def possible_rule_names(package: Path) -> list[str]:

@@ -17,9 +17,10 @@ from fusewatch.db.errors import InputError
 from fusewatch.runner.builds.git import is_tracked
 from fusewatch.runner.config.fields import suggest
 from fusewatch.runner.config.schema import MAX_CASES, BenchmarkSettings, ModelSettings
+from fusewatch.runner.models.suffixes import is_ort
 from fusewatch.runner.zoo.exports import RECIPES
 
-MODEL_SUFFIXES = (".onnx", ".onnxtxt")
+MODEL_SUFFIXES = (".onnx", ".onnxtxt", ".ort")
 _ONNX_KEYS = {"shapes", "ranges", "values", "inputs", "outputs", "dynamic", "convert"}
 
 
@@ -152,6 +153,12 @@ def _typed_path(text: str, folder: Path) -> Path:
     return folder / os.path.expanduser(text)  # noqa: PTH111
 
 
+def _is_ort(source: Source) -> bool:
+    if isinstance(source, HubSource):
+        return is_ort(PurePosixPath(source.file))
+    return isinstance(source, FileSource) and is_ort(source.path)
+
+
 def names_a_model(text: str) -> bool:
     return text.startswith(("hf:", "seeded:", "exported:", "torch:")) or text.lower().endswith(MODEL_SUFFIXES)
 
@@ -178,6 +185,10 @@ class Case:
     @property
     def is_torch(self) -> bool:
         return isinstance(self.source, TorchSource)
+
+    @property
+    def is_ort(self) -> bool:
+        return _is_ort(self.source)
 
     @property
     def model_name(self) -> str:
@@ -220,6 +231,12 @@ def cases_of(settings: ModelSettings, folder: Path, selector: tuple[str, ...]) -
     ):
         raise InputError(
             f"`{min(keys)}` is for ONNX models. A PyTorch model's function makes its inputs and weights."
+        )
+    if _is_ort(source) and (
+        keys := settings.model_dump(exclude_defaults=True, include={"convert", "dynamic"})
+    ):
+        raise InputError(
+            f"`{min(keys)}` rewrites the model, which a .ort file does not allow. Rewrite its .onnx instead."
         )
     stored = {"inputs": settings.inputs, "outputs": settings.outputs}
     settings = settings.model_copy(
@@ -272,13 +289,17 @@ def refuse_duplicates(cases: list[Case]) -> None:
         keys.add(case.key)
 
 
-def require_onnx(cases: Iterable[Case | None], command: str) -> None:
-    for case in cases:
-        if case and case.is_torch:
-            raise InputError(
-                f"`{command}` works on ONNX graphs, and {case.name} is a PyTorch model. "
-                "`run` and `compare` show its kernels, their times and its graph breaks."
-            )
+def require_onnx(cases: Iterable[Case | None], command: str, takes_ort: bool = False) -> None:
+    for case in filter(None, cases):
+        if case.is_torch:
+            what = "a PyTorch model. `run` and `compare` show its kernels, their times and its graph breaks."
+        elif isinstance(case.source, CommandSource):
+            what = "a benchmark, whose command times itself. `run`, `compare` and `bisect` measure it."
+        elif case.is_ort and not takes_ort:
+            what = "a .ort file, which cannot be rewritten. Name the .onnx file that it was made from."
+        else:
+            continue
+        raise InputError(f"`{command}` works on ONNX graphs, and {case.name} is {what}")
 
 
 def require_files(cases: list[Case]) -> None:

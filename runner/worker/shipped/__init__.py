@@ -15,9 +15,6 @@ BACKENDS = {
 TORCH_BACKEND = {TORCH: ".torch_compile:Torch"}
 TRANSFORMS = {"onnxslim": ".onnx_slim:slim"}
 
-NVIDIA_PROVIDERS = ("CUDAExecutionProvider", "TensorrtExecutionProvider", "NvTensorRTRTXExecutionProvider")
-AMD_PROVIDERS = ("MIGraphXExecutionProvider", "ROCMExecutionProvider")
-
 # The folder, beside a graph that is saved for the passes, that holds it as laid out for this CPU.
 LAID_OUT = "laid-out"
 

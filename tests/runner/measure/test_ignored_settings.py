@@ -18,7 +18,8 @@ from fusewatch.runner.config.schema import Config, find_variant
 from fusewatch.runner.measure.ignored_settings import SettingsCheck
 from fusewatch.runner.measure.plan import Plan, PlannedRow, Side
 from fusewatch.runner.worker.channel import CannotStartError
-from fusewatch.runner.worker.onnx_runtime import CUDA, TENSORRT, TRIVIAL_MODEL, OnnxRuntime, provider_options
+from fusewatch.runner.worker.onnx_runtime import TRIVIAL_MODEL, OnnxRuntime
+from fusewatch.runner.worker.providers import CUDA, TENSORRT, provider_options
 from fusewatch.runner.zoo.selection import Selection
 from support.models import RELU, write_model
 
@@ -162,13 +163,10 @@ def test_a_setting_with_which_no_model_loads_is_not_the_models_fault(settings):
         compiled(settings, threads=2)
 
 
-def test_cuda_computes_in_fp32_unless_told_otherwise(monkeypatch):
-    monkeypatch.setattr("os.environ", environment := {})
+def test_cuda_computes_in_fp32_unless_told_otherwise():
     assert provider_options(CUDA, {"device_id": "1"}, "1.18.0") == {"device_id": "1", "use_tf32": "0"}
     assert provider_options(CUDA, {"use_tf32": "1"}, "1.32.0") == {"use_tf32": "1"}
-    assert environment == {}
     assert provider_options(CUDA, {}, "1.17.3") == {}
-    assert environment == {"NVIDIA_TF32_OVERRIDE": "0"}
 
 
 def test_tensorrt_gets_its_switches_as_words_and_its_numbers_as_numbers():
