@@ -137,9 +137,11 @@ def import_files(
         ),
     ] = None,
     better: Annotated[
-        Literal["higher", "lower"] | None,
+        list[str] | None,
         Option(
-            "--better", case_sensitive=False, help="Which way is good, in custom JSON and where no unit says."
+            "--better",
+            metavar="[NAME=]higher|lower",
+            help="Which way is good, where a unit does not say. NAME is a case, metric or unit. Repeatable.",
         ),
     ] = None,
     suite: Annotated[
@@ -198,7 +200,17 @@ def import_files(
             ("--suite", suite),
         )
     )
-    settings = Settings(threshold_pct, decimal, date_order, keep_stored, commit, date, machine, better, suite)
+    settings = Settings(
+        threshold_pct,
+        decimal,
+        date_order,
+        keep_stored,
+        commit,
+        date,
+        machine,
+        _directions(better or []),
+        suite,
+    )
     with Database(db) as database:
         tally = import_all(database, files, settings)
         print_text(inert(str(tally)) + "\n")
@@ -207,6 +219,18 @@ def import_files(
             from fusewatch.app.upload import upload_imported
 
             print_text(upload_imported(database, tally.runs, upload) + "\n")
+
+
+def _directions(texts: list[str]) -> dict[str, Literal["higher", "lower"]]:
+    directions: dict[str, Literal["higher", "lower"]] = {}
+    for text in texts:
+        name, _, word = (part.strip() for part in text.rpartition("="))
+        if word.lower() not in ("higher", "lower") or ("=" in text and not name):
+            raise InputError(f"--better takes higher, lower, NAME=higher or NAME=lower, and not {text!r}.")
+        better: Literal["higher", "lower"] = "higher" if word.lower() == "higher" else "lower"
+        if directions.setdefault(name, better) != better:
+            raise InputError(f"--better is both higher and lower{f' for {name!r}' if name else ''}.")
+    return directions
 
 
 def _given(option: str, text: str | None) -> str | None:

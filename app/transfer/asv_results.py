@@ -18,24 +18,28 @@ from fusewatch.db.document import Comparison
 from fusewatch.db.document.base import Items
 from fusewatch.db.document.metrics import PEAK_MEMORY
 from fusewatch.db.errors import InputError
+from fusewatch.runner.formats.directions import Directions
 from fusewatch.runner.formats.format import (
     MAX_CHARS,
     MAX_ROWS,
     Foreign,
     Text,
+    joined,
     limit_rows,
     reading_of,
     text_at,
     validated,
 )
-from fusewatch.runner.formats.reading import Better, Reading
-from fusewatch.runner.formats.units import main_value, named_value, unit_named
+from fusewatch.runner.formats.reading import Reading
+from fusewatch.runner.formats.units import main_value, named_value
 
 BENCHMARKS, MACHINE = "benchmarks.json", "machine.json"
 MAX_PARAMETERS = 100
 # How asv tells the kind of a benchmark, by the name of its function.
 _KIND = re.compile(r"(?:^|\.)_?(timeraw|time|peakmem|mem|track)[^.]*$", re.IGNORECASE)
 _UNITS = {"timeraw": "seconds", "time": "seconds", "peakmem": "bytes", "mem": "bytes"}
+# What asv writes for a benchmark that states none.
+_NO_UNIT = "unit"
 
 
 class _File(Foreign):
@@ -74,7 +78,7 @@ def is_asv(opening: str) -> bool:
     return opening[:1] == "{" and '"commit_hash"' in opening and '"env_name"' in opening
 
 
-def store_asv(source: Source, settings: Settings, store: Store) -> None:
+def store_asv(source: Source, settings: Settings, directions: Directions, store: Store) -> None:
     source.check_size(MAX_CHARS, "asv's results")
     document = source.parsed(source.start(source.size))
     if document.get("version") == 1:
@@ -97,7 +101,7 @@ def store_asv(source: Source, settings: Settings, store: Store) -> None:
             raise source.error(f"it has more than the limit of {MAX_ROWS:,} rows.")
         with source.placing_errors():
             readings = measured(
-                _readings(name, result, text_at(described, name, "unit"), settings.better), store
+                joined(_readings(name, result, text_at(described, name, "unit"), directions)), store
             )
         # As in asv, results of other code are not compared.
         model_id = result.version and f"asv:{result.version[:16]}"
@@ -120,24 +124,30 @@ def _parsed(path: Path, _modified: int) -> Any:
     return source.parsed(source.start(source.size))
 
 
-def _readings(name: str, result: _Result, unit: str | None, better: Better | None) -> Iterator[Reading]:
+def _readings(name: str, result: _Result, unit: str | None, directions: Directions) -> Iterator[Reading]:
     names = [f"{name}({', '.join(each)})" if each else name for each in product(*result.params)]
     if result.result and len(result.result) != len(names):
         raise InputError(
             f"{quoted(name)} has {len(result.result):,} results for {len(names):,} sets of parameters."
         )
     kind = found[1].lower() if (found := _KIND.search(name)) else "track"
+    unit = unit if unit and unit != _NO_UNIT else _UNITS.get(kind, "")
     for own, value in zip(names, result.result or [None] * len(names), strict=True):
         if value is None:
             yield Reading(own, error="asv has no result for it.")
         elif math.isnan(value):
             yield Reading(own, error="asv skipped it.", is_skipped=True)
         else:
-            yield reading_of(own, _value(kind, value, unit or _UNITS.get(kind, ""), better))
+            yield reading_of(own, _value(kind, [own, name], value, unit, directions))
 
 
-def _value(kind: str, value: float, unit: str, better: Better | None) -> Iterator[tuple[str, float]]:
+def _value(
+    kind: str, names: list[str], value: float, unit: str, directions: Directions
+) -> Iterator[tuple[str, float]]:
+    """`names` are the benchmark's with its parameters and without."""
     if kind == "peakmem":
         yield named_value(PEAK_MEMORY.name, value, unit)
     else:
-        yield main_value(value, unit, unit_named(unit).better or ("lower" if kind == "mem" else better))
+        yield main_value(
+            value, unit, directions.of(names, unit, names[-1], "lower" if kind == "mem" else None)
+        )

@@ -1,5 +1,6 @@
 """Imports files, whose forms are told apart by their content, and exports all that is stored."""
 
+import logging
 import re
 import secrets
 from collections.abc import Iterable, Sequence
@@ -13,14 +14,17 @@ from fusewatch.app.transfer.bot_comments import AccuracyTable, RateTable, store_
 from fusewatch.app.transfer.history_csv import store_history
 from fusewatch.app.transfer.json_lines import write_export
 from fusewatch.app.transfer.own_csv import write_csv
-from fusewatch.app.transfer.source import HEADER_WITHIN_LINES, Settings, Source, find_sheet
+from fusewatch.app.transfer.source import HEADER_WITHIN_LINES, Settings, Source, find_sheet, quoted
 from fusewatch.app.transfer.storing import Store, Tally
 from fusewatch.app.transfer.tool_results import store_results
 from fusewatch.db import Database
 from fusewatch.db.document.metrics import RATE
 from fusewatch.db.errors import InputError, JobError
+from fusewatch.runner.formats.directions import Directions
 from fusewatch.runner.formats.format import MAX_CHARS
 from fusewatch.runner.formats.results import accepted_formats, advice_on
+
+log = logging.getLogger(__name__)
 
 OPENING_LENGTH = 4096
 
@@ -28,14 +32,20 @@ SQLITE_OPENING = b"SQLite format 3\0"
 
 
 def import_files(database: Database, paths: Sequence[Path], settings: Settings) -> Tally:
+    directions = Directions(settings.better)
     try:
         sources = [Source(file) for path in paths for file in _files_at(path)]
         with database.importing() as transaction:
             store = Store(transaction, settings.keep_stored)
-            tables = [table for source in sources for table in _import_file(source, settings, store)]
+            tables = [
+                table for source in sources for table in _import_file(source, settings, directions, store)
+            ]
+            directions.settle()
             store_tables(tables, settings.threshold_pct or RATE.threshold_pct, store)
     except InputError as error:
         raise InputError(f"{error} Nothing was imported.") from error
+    if unknown := directions.unknown_names:
+        log.warning(f"--better names nothing that needed a direction: {quoted(', '.join(unknown))}.")
     return store.tally
 
 
@@ -47,7 +57,9 @@ def _files_at(path: Path) -> list[Path]:
     return files
 
 
-def _import_file(source: Source, settings: Settings, store: Store) -> list[RateTable | AccuracyTable]:
+def _import_file(
+    source: Source, settings: Settings, directions: Directions, store: Store
+) -> list[RateTable | AccuracyTable]:
     """Returns a bot's tables instead of storing them, since their other half may be in the next file."""
     opening = source.start(OPENING_LENGTH).lstrip()
     if not opening and source.size < OPENING_LENGTH:
@@ -57,25 +69,27 @@ def _import_file(source: Source, settings: Settings, store: Store) -> list[RateT
     elif json_lines.is_document(opening):
         json_lines.store_document(source, store)
     elif is_action_history(opening):
-        store_action_history(source, settings, store)
+        store_action_history(source, settings, directions, store)
     elif asv_results.is_asv(opening):
-        asv_results.store_asv(source, settings, store)
+        asv_results.store_asv(source, settings, directions, store)
     elif re.match(r"\{|\[\s*[{\]]", opening):
-        _import_json(source, settings, store)
+        _import_json(source, settings, directions, store)
     elif (sheet := find_sheet(source, own_csv.REQUIRED)) and set(own_csv.REQUIRED) <= set(sheet.columns):
         own_csv.store_csv(sheet, settings, store)
     elif sheet := history_csv.find_history(source, settings):
-        store_history(source, history_csv.read_history(sheet, settings), settings.threshold_pct, store)
-    elif not store_results(source, settings, store):
+        store_history(
+            source, history_csv.read_history(sheet, settings, directions), settings.threshold_pct, store
+        )
+    elif not store_results(source, settings, directions, store):
         if source.size <= bot_comments.MAX_BYTES and (tables := bot_comments.read_comment(source, settings)):
             return tables
         raise _unknown(source)
     return []
 
 
-def _import_json(source: Source, settings: Settings, store: Store) -> None:
+def _import_json(source: Source, settings: Settings, directions: Directions, store: Store) -> None:
     # A result document whose keys were sorted or written by hand.
-    if source.size <= MAX_CHARS and store_results(source, settings, store):
+    if source.size <= MAX_CHARS and store_results(source, settings, directions, store):
         return
     if not source.start(OPENING_LENGTH).lstrip().startswith("{") or not any(
         re.search(r'"(rows|paired)"\s*:', line) for line in source.lines(json_lines.MAX_RUN_BYTES)

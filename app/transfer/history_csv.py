@@ -29,9 +29,10 @@ from fusewatch.db.document import Result
 from fusewatch.db.document.comparison import IMPORTED
 from fusewatch.db.document.metrics import metric_named
 from fusewatch.runner.config.schema import BUILT_IN
+from fusewatch.runner.formats.directions import Directions
 
 REQUIRED = ("case", "rate", "commit", "date")
-COLUMNS = ("case", "commit", "date", "batch", "variant", "machine", "unit")
+COLUMNS = ("case", "commit", "date", "batch", "variant", "machine", "unit", "better")
 MAX_RUNS = 200_000
 MAX_SUBJECTS = 100_000
 
@@ -73,7 +74,7 @@ def find_history(source: Source, settings: Settings) -> Sheet | None:
     return sheet
 
 
-def read_history(sheet: Sheet, settings: Settings) -> History:
+def read_history(sheet: Sheet, settings: Settings, directions: Directions) -> History:
     source = sheet.source
     given = {"commit": settings.commit, "date": settings.date, "machine": settings.machine}
     given = {name: text for name, text in given.items() if name not in sheet.columns}
@@ -85,7 +86,7 @@ def read_history(sheet: Sheet, settings: Settings) -> History:
             "or --commit and --date for the last two.",
             sheet.header_line,
         )
-    column = value_column(sheet, settings.better)
+    column = value_column(sheet)
     wanted, fillers = (*COLUMNS, column.name), {name: text or "" for name, text in given.items()}
 
     def rows() -> Iterator[tuple[int, dict[str, str]]]:
@@ -99,7 +100,7 @@ def read_history(sheet: Sheet, settings: Settings) -> History:
         spelling = (cells["case"], cells.get("batch", ""), cells.get("variant", ""))
         if spelling not in named:
             named[spelling] = _named(sheet, line, settings.suite, *spelling)
-        metric, value = column.read(numbers, line, cells, named[spelling][1])
+        metric, value = column.read(numbers, line, cells, named[spelling][1], directions)
         subject = subjects.setdefault(Subject(*named[spelling], metric), len(subjects))
         machine = read_name(source, line, "machine", text) if (text := cells.get("machine")) else None
         moment = dates.read(line, cells["date"])

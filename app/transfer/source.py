@@ -15,7 +15,7 @@ from pydantic_core import from_json
 
 from fusewatch.app.tables.text import clipped
 from fusewatch.db.errors import InputError
-from fusewatch.runner.formats.reading import Better
+from fusewatch.runner.formats.directions import GivenDirections
 
 DecimalMark = Literal["point", "comma"]
 DateOrder = Literal["dmy", "mdy", "ymd"]
@@ -41,7 +41,7 @@ class Settings:
     commit: str | None = None
     date: str | None = None
     machine: str | None = None
-    better: Better | None = None
+    better: GivenDirections = None
     suite: str | None = None
 
 

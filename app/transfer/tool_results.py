@@ -14,22 +14,21 @@ from fusewatch.app.transfer.imported_runs import (
 from fusewatch.app.transfer.source import Settings, Source, quoted
 from fusewatch.app.transfer.storing import Store
 from fusewatch.db.document import Comparison
-from fusewatch.db.document.metrics import is_custom, metric_named
 from fusewatch.db.errors import InputError
+from fusewatch.runner.formats.directions import Directions
 from fusewatch.runner.formats.format import MAX_CHARS
 from fusewatch.runner.formats.reading import Reading
 from fusewatch.runner.formats.results import UnknownFormatError, read_with_stamp
-from fusewatch.runner.formats.units import unit_named
 
 log = logging.getLogger(__name__)
 
 
-def store_results(source: Source, settings: Settings, store: Store) -> bool:
+def store_results(source: Source, settings: Settings, directions: Directions, store: Store) -> bool:
     """Says whether a tool's results were in the file."""
     source.check_size(MAX_CHARS, "a tool's results")
     text = source.start(source.size)
     try:
-        readings, stamp = read_with_stamp(text, settings.better)
+        readings, stamp = read_with_stamp(text, directions)
     except UnknownFormatError:
         return False
     except InputError as error:
@@ -40,7 +39,6 @@ def store_results(source: Source, settings: Settings, store: Store) -> bool:
         options = " and ".join(f"--{name}" for name in lacking)
         raise source.error(f"it names no {' or '.join(lacking)}. Pass {options}.")
     commit, moment = read_commit(source, None, commit), read_moment(source, date, settings.date_order)
-    _mention_reversals(source, readings, settings)
     measurement = Measurement(source, commit, moment, settings.machine, [])
     # A tool that knows the commit has names that are unique in the repository.
     may_repeat = bool(stamp.commit)
@@ -50,19 +48,6 @@ def store_results(source: Source, settings: Settings, store: Store) -> bool:
         rows = _rows(measurement, _kept_apart(measurement, named, rows, store), settings)
     store_measurement(measurement._replace(rows=rows), settings.threshold_pct, store, may_repeat)
     return True
-
-
-def _mention_reversals(source: Source, readings: list[Reading], settings: Settings) -> None:
-    """A whole file of custom JSON has one direction, and --better may have been meant for a part of it."""
-    for reading in readings if settings.better else ():
-        for metric in map(metric_named, filter(is_custom, reading.values)):
-            direction = "higher" if metric.higher_is_better else "lower"
-            if direction == settings.better and unit_named(metric.unit).better not in (None, direction):
-                log.warning(
-                    f"{source.place()}: for {quoted(reading.name)}, {direction} is taken to be better, "
-                    f"though it is in {metric.unit}. An entry's own key `better` overrules --better."
-                )
-                return
 
 
 def _name(source: Source, settings: Settings, reading: Reading) -> str:

@@ -328,8 +328,8 @@ class Comparison(Record):
         return self.gate != [RATE.name]
 
     def _may_be_worse(self, name: str, change: MetricChange) -> bool:
-        if self.benchmark and change.new is None:
-            # The command has stopped reporting it.
+        if not self.is_our_timing and change.new is None:
+            # The tool has stopped reporting it.
             return not (self.unmeasured or change.old is None)
         metric = metric_named(name)
         end = change.low_pct if metric.higher_is_better else change.high_pct

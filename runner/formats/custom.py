@@ -1,12 +1,14 @@
 """Reads github-action-benchmark's custom JSON, with the keys that we add for users' own drivers."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from fusewatch.db.document.metrics import METRICS
+from fusewatch.db.document.metrics import METRICS, custom_metric, metric_named
 from fusewatch.db.errors import InputError
+from fusewatch.runner.formats.directions import Directions
 from fusewatch.runner.formats.format import (
     MAX_METRICS,
     Batch,
@@ -19,7 +21,7 @@ from fusewatch.runner.formats.format import (
     validated,
 )
 from fusewatch.runner.formats.reading import Better, Reading
-from fusewatch.runner.formats.units import MAX_VALUE, UnusableValueError, main_value, named_value, unit_named
+from fusewatch.runner.formats.units import MAX_VALUE, UnusableValueError, main_value, named_value
 
 # One that lacks a key should be refused as such.
 _TELLING_KEYS = (
@@ -54,7 +56,7 @@ def _recognises(document: Any) -> bool:
     return isinstance(first, dict) and any(keys <= first.keys() for keys in _TELLING_KEYS)
 
 
-def _read(document: list[Any], better: Better | None) -> list[Reading]:
+def _read(document: list[Any], directions: Directions) -> list[Reading]:
     limit_rows(document)
     entries = [validated(_Entry, each, f"entry {number}") for number, each in enumerate(document, 1)]
     return [
@@ -62,7 +64,7 @@ def _read(document: list[Any], better: Better | None) -> list[Reading]:
         if entry.error
         else reading_of(
             entry.name,
-            _values(entry, better),
+            _numbered(_values(entry, directions)),
             batch=entry.batch,
             op_times_ms=entry.op_times_ms,
             outputs=entry.outputs,
@@ -71,17 +73,29 @@ def _read(document: list[Any], better: Better | None) -> list[Reading]:
     ]
 
 
-def _values(entry: _Entry, better: Better | None) -> Iterator[tuple[str, float]]:
+def _values(entry: _Entry, directions: Directions) -> Iterator[tuple[str, float]]:
     batch = entry.batch or 1
     if "value" in entry.model_fields_set:
-        yield main_value(_number(entry), entry.unit, entry.better or better, batch)
+        better = entry.better or directions.of([entry.name], entry.unit)
+        yield main_value(_number(entry), entry.unit, better, batch)
     elif not entry.metrics:
         raise InputError("it needs a value, metrics or an error.")
     for each in entry.metrics:
-        # What is said of the whole file is about its main values, so here it only fills a gap.
-        is_open = each.name not in METRICS and not unit_named(each.unit).better
-        own = each.better or (better if is_open else None)
-        yield named_value(each.name, _number(each), each.unit, own, batch)
+        better = each.better
+        if not better and each.name not in METRICS:
+            better = directions.of([each.name], each.unit, each.name)
+        yield named_value(each.name, _number(each), each.unit, better, batch)
+
+
+def _numbered(values: Iterable[tuple[str, float]]) -> Iterator[tuple[str, float]]:
+    """Keeps apart the values of a metric that one entry lists twice."""
+    seen: Counter[str] = Counter()
+    for name, value in values:
+        seen[name] += 1
+        metric = metric_named(name)
+        if seen[name] > 1:
+            metric = custom_metric(f"{metric.label} #{seen[name]}", metric.unit, metric.higher_is_better)
+        yield metric.name, value
 
 
 def _number(quantity: _Quantity) -> float:

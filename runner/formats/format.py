@@ -1,20 +1,25 @@
 """What a reader of one format offers, and what all of them share."""
 
+import unicodedata
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, Generic, NamedTuple, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
 from fusewatch.db.errors import InputError
-from fusewatch.runner.formats.reading import Better, Reading
+from fusewatch.runner.formats.directions import Directions
+from fusewatch.runner.formats.reading import Reading
 from fusewatch.runner.formats.units import UnusableValueError
 
 MAX_CHARS = 64 * 2**20
 MAX_ROWS = 100_000
 MAX_METRICS = 100
 MAX_TEXT_CHARS = 1000
+# Stands for every metric, and is the name of none.
+_ALL = ""
 
 Content = TypeVar("Content")
 Model = TypeVar("Model", bound=BaseModel)
@@ -47,7 +52,7 @@ class Stamp(NamedTuple):
 class Format(Generic[Content]):
     name: str
     recognises: Callable[[Content], bool]
-    read: Callable[[Content, Better | None], list[Reading]]
+    read: Callable[[Content, Directions], list[Reading]]
     stamp: Callable[[Content], Stamp] = lambda _: Stamp()
 
 
@@ -97,20 +102,51 @@ def reading_of(name: str, values: Iterable[tuple[str, float]], **more: Any) -> R
 
 
 def joined(readings: Iterable[Reading]) -> list[Reading]:
-    """Makes one reading of those with one name and batch: further metrics, or further repetitions."""
-    groups: dict[tuple[str, int | None], list[Reading]] = {}
+    """Makes one reading of namesakes with different metrics, and numbers those that repeat a metric."""
+    groups: dict[tuple[str, int, int], list[Reading]] = {}
+    # By name and batch, how many benchmarks have each metric.
+    counts: dict[tuple[str, int], Counter[str]] = {}
     for reading in readings:
-        groups.setdefault((reading.name, reading.batch), []).append(reading)
-    return [group[0] if len(group) == 1 else _as_one(group) for group in groups.values()]
+        key = unicodedata.normalize("NFC", reading.name), reading.batch or 1
+        taken = counts.setdefault(key, Counter())
+        # One that failed has no metrics to go by. It takes a whole place, so that later ones keep theirs.
+        place = max(taken[each] for each in [*(reading.values or taken), _ALL])
+        for metric in reading.values or [_ALL]:
+            taken[metric] = place + 1
+        if len(taken) > MAX_METRICS + 1:
+            raise InputError(f"{reading.name[:80]!r}: it has more than the limit of {MAX_METRICS} metrics.")
+        groups.setdefault((*key, place), []).append(reading)
+    numbers: Counter[tuple[str, int]] = Counter()
+    whole = []
+    for (name, batch, place), group in groups.items():
+        reading = group[0] if len(group) == 1 else _as_one(group)
+        # The tool may have such a name too.
+        while place and (reading.name == group[0].name or (reading.name, batch) in counts):
+            numbers[name, batch] += 1
+            reading = replace(reading, name=f"{name} #{numbers[name, batch] + 1}")
+        whole.append(reading)
+    return whole
 
 
 def _as_one(group: list[Reading]) -> Reading:
-    if unmeasured := [each for each in group if each.error]:
-        return min(unmeasured, key=lambda each: each.is_skipped)
-    return reading_of(
-        group[0].name,
-        ((metric, value) for each in group for metric, values in each.values.items() for value in values),
-        batch=group[0].batch,
+    return replace(
+        group[0],
+        values={metric: values for each in group for metric, values in each.values.items()},
         op_times_ms={op: ms for each in group for op, ms in each.op_times_ms.items()},
-        outputs=next((each.outputs for each in group if each.outputs is not None), None),
+        outputs=_all_outputs(group),
     )
+
+
+def _all_outputs(group: list[Reading]) -> str | dict[str, Any] | None:
+    given = [each.outputs for each in group if each.outputs]
+    if all(each == given[0] for each in given[1:]):
+        return given[0] if given else None
+    outputs: dict[str, Any] = {}
+    for number, own in enumerate(given, 1):
+        if isinstance(own, str):
+            raise InputError(
+                f"{group[0].name[:80]!r}: its entries have a file of outputs and further outputs. "
+                "Put all in one file, or give the entries different names."
+            )
+        outputs |= {f"{name} #{number}" if name in outputs else name: each for name, each in own.items()}
+    return outputs

@@ -12,7 +12,7 @@ from fusewatch.runner.formats.format import (
     text_at,
     validated,
 )
-from fusewatch.runner.formats.reading import Better, Reading
+from fusewatch.runner.formats.reading import Reading
 from fusewatch.runner.formats.units import main_value
 
 
@@ -33,7 +33,7 @@ def _recognises(document: Any) -> bool:
     )
 
 
-def _read(document: dict[str, Any], better: Better | None) -> list[Reading]:
+def _read(document: dict[str, Any], _: object) -> list[Reading]:
     limit_rows(document["benchmarks"])
     numbered = enumerate(document["benchmarks"], 1)
     benchmarks = (validated(_Benchmark, each, f"benchmark {number}") for number, each in numbered)

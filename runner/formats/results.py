@@ -7,12 +7,13 @@ from typing import Any
 
 from fusewatch.db.errors import InputError
 from fusewatch.runner.formats.custom import CUSTOM
+from fusewatch.runner.formats.directions import Directions, GivenDirections
 from fusewatch.runner.formats.format import MAX_CHARS, Format, Stamp, joined, limit_rows
 from fusewatch.runner.formats.google_benchmark import GOOGLE_BENCHMARK
 from fusewatch.runner.formats.migraphx_driver import MIGRAPHX_DRIVER
 from fusewatch.runner.formats.onnxruntime_perf_test import ONNXRUNTIME_PERF_TEST
 from fusewatch.runner.formats.pytest_benchmark import PYTEST_BENCHMARK
-from fusewatch.runner.formats.reading import Better, Reading
+from fusewatch.runner.formats.reading import Reading
 from fusewatch.runner.formats.trtexec import TRTEXEC
 
 JSON_FORMATS: list[Format[Any]] = [GOOGLE_BENCHMARK, PYTEST_BENCHMARK, CUSTOM]
@@ -41,15 +42,18 @@ def accepted_formats() -> str:
     return "; ".join(each.name for each in (*JSON_FORMATS, *LOG_FORMATS))
 
 
-def read_results(text: str, better: Better | None = None) -> list[Reading]:
+def read_results(text: str, better: GivenDirections = None) -> list[Reading]:
     """Reads all results in what a tool printed or wrote. Other lines may stand before and after them.
 
     There is at least one reading, and no two have the same name and batch.
     """
-    return read_with_stamp(text, better)[0]
+    directions = Directions(better)
+    readings, _ = read_with_stamp(text, directions)
+    directions.settle()
+    return readings
 
 
-def read_with_stamp(text: str, better: Better | None) -> tuple[list[Reading], Stamp]:
+def read_with_stamp(text: str, directions: Directions) -> tuple[list[Reading], Stamp]:
     if len(text) > MAX_CHARS:
         raise InputError(f"the results are larger than the limit of {MAX_CHARS >> 20} MiB.")
     text = _COLOUR.sub("", text)
@@ -61,7 +65,7 @@ def read_with_stamp(text: str, better: Better | None) -> tuple[list[Reading], St
         raise UnknownFormatError(f"{what}. {advice_on(text)}These are read: {accepted_formats()}.")
     readings: list[Reading] = []
     for known, content in parts:
-        if not (own := known.read(content, better)):
+        if not (own := known.read(content, directions)):
             raise InputError(f"it is {known.name}, but lists no benchmark.")
         readings += own
         limit_rows(readings)

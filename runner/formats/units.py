@@ -44,17 +44,54 @@ _MEGABYTES = {
     for name in names.split()
 }
 _PREFIXES = {"": 1.0, "k": 1e3, "m": 1e6, "g": 1e9, "t": 1e12, "p": 1e15}
-# What holds a whole batch. Anything else that is counted is a sample.
-_CALLS = {"iter", "iteration", "it", "op", "call", "run", "step", "batch", "batches", "loop"}
-_SAMPLES = {"sample", "item", "image", "img", "token", "tok", "frame", "req", "request", "inference", "elem"}
-_ABBREVIATIONS = {
-    "hz": "calls/s",
-    "qps": "queries/s",
-    "fps": "frames/s",
-    "rps": "req/s",
-    "tps": "t/s",
-    **{f"{prefix}flops": f"{prefix}flop/s" for prefix in _PREFIXES},
+_MULTIPLES = _PREFIXES | {
+    "kilo": 1e3,
+    "mega": 1e6,
+    "giga": 1e9,
+    "tera": 1e12,
+    "thousand": 1e3,
+    "million": 1e6,
+    "billion": 1e9,
 }
+# What holds a whole batch, and what is one of a batch. Only these can be turned into samples.
+_CALLS = "iterations:iter:it ops:operation calls runs steps batches:batch loops"
+_SAMPLES = "samples items images:img:im frames requests:req queries:query inferences:inf:infer examples"
+# Known only so that a prefix can be told from a first letter.
+_OTHERS = (
+    "tokens:tok elements:elem pixels:pix:px voxels rows records words characters:char lines sentences "
+    "sequences:seq documents:doc messages:msg packets events transactions:txn points nodes edges cells "
+    "vectors keys hashes:hash rays triangles instructions cycles macs updates errors faults"
+)
+
+
+def _plurals(nouns: str) -> dict[str, str]:
+    """Each noun is its plural, and behind colons its other spellings."""
+    return {
+        word: spellings[0]
+        for spellings in (noun.split(":") for noun in nouns.split())
+        for each in spellings
+        for word in (each, each.removesuffix("s"), f"{each}s")
+    }
+
+
+_NOUNS = _plurals(f"{_CALLS} {_SAMPLES} {_OTHERS}") | {"": "1", "1": "1"}
+_PER_CALL = set(_plurals(_CALLS).values())
+_PER_SAMPLE = {"1", *_plurals(_SAMPLES).values()}
+# Before any noun: `M widgets`, `kWidgets` and `million widgets`. By itself, T may be a token.
+_PLAIN_PREFIX = re.compile(
+    r"([kKMG]$|[kKMGT](?= |[A-Z][a-z]{2})|(?i:kilo|mega|giga|tera|thousand|[mb]illion)(?= )) ?(.*)"
+)
+_ABBREVIATIONS = {
+    f"{prefix}{short}": f"{prefix}{noun}/s"
+    for short, noun in {
+        "hz": "calls",
+        "qps": "queries",
+        "fps": "frames",
+        "rps": "req",
+        "flops": "flop",
+    }.items()
+    for prefix in _PREFIXES
+} | {"tps": "t/s"}
 
 
 class UnusableValueError(InputError):
@@ -63,8 +100,8 @@ class UnusableValueError(InputError):
 
 @dataclass(frozen=True)
 class Unit:
-    # A `flow` is so much a second of what is no sample, such as bytes.
-    kind: Literal["time", "rate", "flow", "size", "other"]
+    # A `flow` is so much a second of what is no sample, such as bytes or tokens. A `pace` is the time of one.
+    kind: Literal["time", "rate", "flow", "pace", "size", "other"]
     # The unit that all of its kind are turned into, and by which factor.
     name: str
     factor: float = 1
@@ -73,7 +110,9 @@ class Unit:
     @property
     def better(self) -> Better | None:
         """A size has none: used memory should fall, and free memory rise."""
-        return "lower" if self.kind == "time" else "higher" if self.kind in ("rate", "flow") else None
+        if self.kind in ("time", "pace"):
+            return "lower"
+        return "higher" if self.kind in ("rate", "flow") else None
 
 
 @lru_cache(maxsize=1024)
@@ -85,7 +124,10 @@ def unit_named(text: str) -> Unit:
     if ms := _look_up(_MILLISECONDS, top):
         if period_ms:
             return Unit("other", text)
-        return Unit("time", "ms", ms, is_per_call=not bottom or _singular(bottom) in _CALLS)
+        count, noun = _count_and_noun(bottom or "call")
+        if noun in _PER_CALL | _PER_SAMPLE:
+            return Unit("time", "ms", ms / count, is_per_call=noun in _PER_CALL)
+        return Unit("pace", f"ms/{noun.removesuffix('s') if noun in _NOUNS else noun}", ms / count)
     # A small b beside a capital is a bit.
     megabytes = None if re.fullmatch("[KMGT]i?b", top) else _look_up(_MEGABYTES, top)
     if not period_ms:
@@ -97,18 +139,24 @@ def unit_named(text: str) -> Unit:
 
 def _counted(what: str, factor: float) -> Unit:
     """The unit of so many of `what` in a time."""
-    noun = _singular(what)
-    if found := re.fullmatch("([kmgtp]?)(flop|bit|b)", noun):
+    if found := re.fullmatch("([kmgtp]?)(flop|bit|b)s?", what.casefold()):
         name = "GFLOP/s" if found[2] == "flop" else "Gbit/s"
         return Unit("flow", name, factor * _PREFIXES[found[1]] / 1e9)
-    if noun[:1] in _PREFIXES and noun[1:].strip() in _CALLS | _SAMPLES:
-        factor, what, noun = factor * _PREFIXES[noun[0]], what[1:].strip(), noun[1:].strip()
-    return Unit("rate", f"{what or 1}/s", factor, is_per_call=noun in _CALLS)
+    count, noun = _count_and_noun(what)
+    kind: Literal["rate", "flow"] = "rate" if noun in _PER_CALL | _PER_SAMPLE else "flow"
+    return Unit(kind, f"{noun}/s", factor * count, is_per_call=noun in _PER_CALL)
 
 
-def _singular(word: str) -> str:
-    word = word.casefold()
-    return word if word in _CALLS else word.removesuffix("s")
+def _count_and_noun(what: str) -> tuple[float, str]:
+    """`Mwidgets` may be a word like `Matmuls`, so it stays whole, and is never compared with `widgets`."""
+    word = what.casefold()
+    for prefix, count in _MULTIPLES.items():
+        rest = word.removeprefix(prefix).strip()
+        if word.startswith(prefix) and rest in _NOUNS and (rest or not prefix):
+            return count, _NOUNS[rest]
+    if found := _PLAIN_PREFIX.fullmatch(what):
+        return _MULTIPLES[found[1].casefold()], _NOUNS.get(found[2].casefold(), found[2].casefold())
+    return 1, word
 
 
 def _look_up(table: dict[str, float], word: str) -> float | None:
@@ -119,10 +167,11 @@ def _look_up(table: dict[str, float], word: str) -> float | None:
 def main_value(value: float, unit: str, better: Better | None = None, batch: int = 1) -> tuple[str, float]:
     """Returns the metric and value of what a benchmark is about. `better` overrules the unit."""
     known = unit_named(unit)
-    if known.kind not in ("time", "rate") or better not in (None, known.better):
-        return _custom_value(OWN_VALUE, value, unit, better or known.better)
-    if not 0 < value < math.inf:
+    is_speed = known.kind in ("time", "rate", "pace") and better in (None, known.better)
+    if is_speed and not 0 < value < math.inf:
         raise UnusableValueError(f"{value:g} {unit} is no measurement of speed.")
+    if not is_speed or known.kind == "pace":
+        return _custom_value(OWN_VALUE, value, unit, better or known.better)
     rate = 1e3 / value / known.factor if known.kind == "time" else value * known.factor
     rate *= batch if known.is_per_call else 1
     if not MIN_RATE <= rate <= MAX_VALUE:
@@ -137,7 +186,7 @@ def named_value(
     if (metric := METRICS.get(label)) is None:
         return _custom_value(label, value, unit, better or unit_named(unit).better)
     given, ours = unit_named(unit or metric.unit), unit_named(metric.unit)
-    if metric is RATE and given.kind in ("time", "rate") and better in (None, given.better):
+    if metric is RATE and given.better and better in (None, given.better):
         return main_value(value, unit or metric.unit, better, batch)
     if given.name != ours.name:
         raise InputError(f"{label} is measured in {metric.unit}, which {unit!r} cannot be turned into.")

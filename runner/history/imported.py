@@ -43,6 +43,7 @@ INTERVALS = (
     f"An interval is the variation between a case's points, once it has {RUNS_TO_LEARN_FROM}. Until then, "
     "a diff that a shared machine's noise could explain is unsure."
 )
+_GONE = "What the point before measured is no longer reported, or in a unit that cannot be converted."
 _HOPS = "Single points of this case stray as far, so it takes further points to tell a change from noise."
 
 
@@ -105,28 +106,32 @@ class Surroundings:
         return next((each for each in reversed(list(earlier)) if not each.fails), None)
 
     def judge(self, row: Comparison, old: Stored, new: Stored, rows: int) -> None:
-        """Fills in the diffs and verdicts of the metrics that both sides have."""
-        befores, changes = old.row.metrics, {}
-        for name, after in new.row.metrics.items():
+        """Judges the metrics that both sides have, and lists those that are gone."""
+        befores, afters, changes = old.row.metrics, new.row.metrics, {}
+        gone = [name for name in befores if name not in afters and not new.result.failure]
+        for name, after in (afters | {name: befores[name] for name in gone}).items():
             metric = metric_named(name)
             changes[name] = MetricChange(
                 old=befores[name].new if name in befores else None,
-                new=after.new,
+                new=None if name in gone else after.new,
                 unit=after.unit,
                 threshold_pct=after.threshold_pct or new.run.threshold_of(metric),
             )
             changes[name] = self._judged(metric, changes[name], row, old, new, rows)
         compared = [name for name, change in changes.items() if change.diff_pct is not None]
+        gating = [name for name in compared + gone if metric_named(name).gates]
         if RATE.name in compared:
             rate = changes[RATE.name]
             row.diff_pct, row.low_pct, row.high_pct = rate.diff_pct, rate.low_pct, rate.high_pct
             row.speed, row.threshold_pct = SPEEDS[rate.verdict], rate.threshold_pct or row.threshold_pct
+        elif RATE.name in gone or (gating and not compared):
+            row.speed, row.unmeasured, row.notes = "unsure", None, [_GONE]
         elif compared:
             # Without a rate, the row's other metrics have the say.
             row.speed, row.unmeasured = "same", None
         elif not new.result.failure:
             row.speed, row.unmeasured = "skipped", "untimed"
-        row.gate = [RATE.name, *(name for name in compared if name != RATE.name and metric_named(name).gates)]
+        row.gate = [RATE.name, *(name for name in gating if name != RATE.name)]
         row.add_costs({name: change for name, change in changes.items() if name != RATE.name})
 
     def _judged(

@@ -124,10 +124,45 @@ def test_a_commit_that_pytest_measured_twice_has_two_runs(archive):
     assert [run.rows[0].rate_new for run in archive.runs()] == [1, 0.5]
 
 
-def test_a_direction_against_the_unit_is_mentioned(archive, caplog):
-    archive.load(custom("a", 2, "req/s"), better="lower", **AT)
-    assert stored(archive) == [("a", {"value (req/s, lower)": 2})]
-    assert "lower is taken to be better, though it is in req/s" in caplog.text
+def test_a_direction_for_a_name_that_is_not_there_is_mentioned(archive, caplog):
+    archive.load(custom("a", 2, "%"), better={"a": "lower", "recal": "higher"}, **AT)
+    assert "needed a direction: 'recal'." in caplog.text
+
+
+def test_a_sheet_of_unlike_quantities(new_archive):
+    sheet = "case,value,unit,better\nm,10,ms,\ns,10,MB,\nacc,90,%,{}\n"
+    with pytest.raises(InputError, match="'s' in MB, 'acc' in %"):
+        (refused := new_archive()).load(sheet.format(""), better="lower", **AT)
+    assert refused.runs() == []
+    with pytest.raises(InputError, match="line 4: better is 'up'"):
+        refused.load(sheet.format("up"), better="lower", **AT)
+    for cell, better in (("Higher", "lower"), ("", {"s": "lower", "%": "higher"})):
+        (archive := new_archive()).load(sheet.format(cell), better=better, **AT)
+        assert [each for _, each in stored(archive)] == [
+            {"rate": 100},
+            {"value (MB, lower)": 10},
+            {"value (%, higher)": 90},
+        ]
+
+
+def test_asv_s_tracked_values_each_need_a_direction(archive):
+    text = asv().replace("b.mem_list", "b.track_size")
+    with pytest.raises(InputError, match=r"'b\.track_size', 'b\.track_speed'"):
+        archive.load(text, better="lower")
+    archive.load(text, better={"b.track_size": "lower", "b.track_speed": "higher"})
+    assert [each for _, each in stored(archive)[-2:]] == [{"value (, lower)": 2e6}, {"value (, higher)": 7}]
+
+
+def test_a_suite_of_several_units_does_not_turn_one_round(archive):
+    mixed = data_js(B=("customSmallerIsBetter", (5, "MB"), (4, "req/s")))
+    with pytest.raises(InputError, match="--better req/s=higher"):
+        archive.load(mixed)
+    archive.load(mixed, better={"req/s": "higher"})
+    archive.load(data_js(A=("customBiggerIsBetter", (90, "%"), (10, "ms"))))
+    assert [each for _, each in stored(archive)] == [
+        *({"value (MB, lower)": 5}, {"value (%, higher)": 90}),
+        *({"rate": 4}, {"rate": 100}),
+    ]
 
 
 def test_long_names_stay_apart(archive):
@@ -169,7 +204,7 @@ def test_asv(archive, tmp_path):
     assert stored(archive)[:5] == [
         *(("b.time_sum(1)", {"rate": 500}), ("b.time_sum(2)", {})),
         ("b.peakmem_list", {"peak_memory": 36}),
-        *(("b.mem_list", {"value (MB, lower)": 2}), ("b.track_speed", {"rate": 7})),
+        *(("b.mem_list", {"value (MB, lower)": 2}), ("b.track_speed", {"value (tokens/s, higher)": 7})),
     ]
     assert run.rows[1].speed == "error"
     assert archive.load(*folder.rglob("*.json")).new_rows == 0
@@ -184,6 +219,8 @@ def test_asv(archive, tmp_path):
         *(("ms", "2"), ("time in ns", "2e6"), ("latency", "2 ms"), ("value,unit", "2000,us")),
         *(("images_per_sec", "500"), ("throughput", "500"), ("time,wall_ms", "10:30,2")),
         *(("p99_ms,latency_ms", "9,2"), ("latency_ms,rate", "9,500")),
+        *(("wall_ms,stddev_ms", "2,9"), ("latency,p99_ms", "2 ms,9"), ("Rate (kqueries/s)", "0.5")),
+        ("rate,unit", "0.5,kHz"),
     ],
 )
 def test_a_sheet_in_a_named_unit(archive, heading, cell):
@@ -200,6 +237,9 @@ def test_a_sheet_whose_units_change_and_which_lacks_its_commit(archive):
     ("heading", "cell", "cause"),
     [
         ("latency", "2", "line 2: '2' has no unit of time"),
+        ("latency,stddev_ms", "2,1", "line 2: '2' has no unit of time"),
+        ("time,ci95_ms", "2,1", "line 2: '2' has no unit of time"),
+        *((heading, "2", "no column") for heading in ("max_ms", "± (ms)", "Rate (std)", "Time (ms) SD")),
         ("score", "2", "line 1: no column could be .* latency_ms"),
         ("gpu_ms,host_ms", "1,2", "any of 'gpu_ms', 'host_ms'"),
         ("latency_ms", "0", "line 2: 0 ms is no measurement"),

@@ -9,6 +9,7 @@ import pytest
 
 from fusewatch.db.errors import InputError
 from fusewatch.runner.formats import format, results
+from fusewatch.runner.formats.directions import Directions
 from fusewatch.runner.formats.results import read_results, read_with_stamp
 from support.damage import damaged
 
@@ -26,6 +27,10 @@ def values(reading):
 def entry(value, unit, better=None, **keys):
     [reading] = read_results(json.dumps([{"name": "a", "unit": unit, "value": value, **keys}]), better)
     return reading
+
+
+def listed(*entries, better=None):
+    return by_name(json.dumps([{"name": "a", **each} for each in entries]), better)
 
 
 def google(*rows, better=None):
@@ -55,7 +60,85 @@ def google(*rows, better=None):
     ],
 )
 def test_a_unit_and_a_direction_make_the_metric(value, unit, better, expected):
-    assert values(entry(value, unit, better)) == expected
+    [reading] = listed({"value": value, "unit": unit, "better": better}).values()
+    assert values(reading) == expected
+
+
+@pytest.mark.parametrize(
+    ("unit", "metric", "value"),
+    [
+        *((unit, "rate", 2e3) for unit in ("kqueries/s", "kQPS", "kHz", "k/s", "thousand images/s")),
+        *((unit, "value (pixels/s, higher)", 2e6) for unit in ("Mpixels/s", "MPix/s", "megapixels/s")),
+        *((unit, "value (widgets/s, higher)", 2e3) for unit in ("k widgets/s", "kWidgets/s")),
+        ("pixels/s", "value (pixels/s, higher)", 2),
+        ("ktok/s", "value (tokens/s, higher)", 2e3),
+        ("Matmuls/s", "value (matmuls/s, higher)", 2),
+        ("kwidgets/s", "value (kwidgets/s, higher)", 2),
+        ("s/token", "value (ms/token, lower)", 2e3),
+        ("s/kop", "rate", 500),
+    ],
+)
+def test_a_prefix_is_converted_and_only_samples_are_the_rate(unit, metric, value):
+    assert values(entry(2, unit)) == {metric: value}
+
+
+@pytest.mark.parametrize("better", ["higher", {"a": "higher"}, {"%": "higher"}])
+def test_a_given_direction_leaves_a_time_alone(better):
+    found = listed({"value": 10, "unit": "ms"}, {"value": 90, "unit": "%"}, better=better)
+    assert values(found["a"]) == {"rate": 100, "value (%, higher)": 90}
+
+
+def test_only_its_own_name_turns_a_unit_round():
+    assert values(entry(2, "req/s", "lower")) == {"rate": 2}
+    assert values(entry(2, "errors/s", {"errors/s": "lower"})) == {"value (errors/s, lower)": 2}
+    with pytest.raises(InputError, match=r"a=lower goes against .* errors/s=lower"):
+        entry(2, "errors/s", {"a": "lower"})
+
+
+def test_one_direction_does_not_decide_for_unlike_quantities():
+    size, recall = {"value": 5, "unit": "MB"}, {"name": "recall", "value": 90, "unit": "%"}
+    assert len(listed(size, {"name": "b", "value": 1, "unit": "GiB"}, better="lower")) == 2
+    with pytest.raises(InputError, match=r"'a' in MB, 'recall' in %\. .*NAME=higher"):
+        listed(size | {"metrics": [recall]}, better="lower")
+    found = listed(size | {"metrics": [recall]}, better={"MB": "lower", "recall": "higher"})
+    assert values(found["a"]) == {"value (MB, lower)": 5, "recall (%, higher)": 90}
+    with pytest.raises(InputError, match="'hits', 'misses'"):
+        google({"hits": 9, "misses": 1}, better="higher")
+    found = google({"hits": 9, "misses": 1}, better={"misses": "lower"})
+    assert values(found["a"]) == {"rate": 500, "misses (, lower)": 1}
+
+
+def test_namesakes_are_numbered():
+    times = [{"value": ms, "unit": "ms"} for ms in (1, 10, 100)]
+    found = listed(times[0], {"error": "no"}, times[1] | {"batch": 1}, times[2] | {"name": "a #2"})
+    assert {name: each.values.get("rate") for name, each in found.items()} == {
+        "a": [1000],
+        "a #3": None,
+        "a #4": [100],
+        "a #2": [10],
+    }
+    twice = entry(1, "ms", metrics=[{"name": "p", **each} for each in times[:2]])
+    assert values(twice) == {"rate": 1000, "p (ms, lower)": 1, "p #2 (ms, lower)": 10}
+
+
+def test_only_what_google_benchmark_calls_repetitions_are_such():
+    def counts(found):
+        return [len(each.values["rate"]) for each in found.values()]
+
+    assert counts(google({}, {})) == [1, 1]
+    assert counts(google({}, {}, {"name": "a_mean"})) == [2]
+    assert counts(google(*({"repetition_index": index} for index in (0, 1, 0, 1)))) == [2, 2]
+    once = by_name(SAMPLES["google"])
+    assert counts(by_name(SAMPLES["iree"] * 3)) == [1, 1, 1]
+    assert len(by_name(SAMPLES["google"] * 2)) == 2 * len(once)
+
+
+def test_the_entries_of_one_benchmark_keep_all_outputs():
+    time, flow = {"value": 1, "unit": "ms", "outputs": {"y": [1]}}, {"value": 1, "unit": "MB/s"}
+    found = listed(time, flow | {"outputs": {"y": [2], "z": [3]}})
+    assert found["a"].outputs == {"y": [1], "y #2": [2], "z": [3]}
+    with pytest.raises(InputError, match="Put all in one file"):
+        listed(time, flow | {"outputs": "out.npz"})
 
 
 @pytest.mark.parametrize("unit", ["MB", "Percent", ""])
@@ -90,12 +173,6 @@ def test_the_keys_of_a_driver():
     assert (decode.outputs, train.error, train.is_skipped) == ({"y": [[1, 2]]}, "out of memory", False)
 
 
-def test_an_entry_overrules_the_file_and_a_name_joins_its_entries():
-    entries = [(2, "ms", "lower"), (4, "ms", "lower"), (90, "%", None)]
-    text = json.dumps([{"name": "a", "value": v, "unit": u, "better": b} for v, u, b in entries])
-    assert by_name(text, "higher")["a"].values == {"rate": [500, 250], "value (%, higher)": [90]}
-
-
 @pytest.mark.parametrize(
     ("metric", "cause"),
     [
@@ -127,7 +204,7 @@ def test_google_benchmark(sample, repetitions):
 def test_what_google_benchmark_says_beside_times():
     [skipped] = google({"skipped": True, "skip_message": "no GPU", "real_time": 0}).values()
     assert (skipped.is_skipped, skipped.error) == (True, "no GPU")
-    assert google({}, {"error_occurred": True})["a"].error
+    assert google({"repetition_index": 0}, {"repetition_index": 1, "error_occurred": True})["a"].error
     assert list(google({}, {"name": "a_mean"}, {"name": "a_stddev", "real_time": 0})) == ["a"]
     found = google({"cpu_time": 3, "max_bytes_used": 5_000_000, "odd": math.nan}, better="lower")
     assert values(found["a"]) == {"rate": 500, "cpu_time": 3, "peak_memory": 5}
@@ -143,7 +220,7 @@ def test_iree():
 
 def test_pytest_benchmark():
     document = json.loads(SAMPLES["pytest"])
-    (small, large), stamp = read_with_stamp(SAMPLES["pytest"], "higher")
+    (small, large), stamp = read_with_stamp(SAMPLES["pytest"], Directions("higher"))
     assert (small.name, large.name) == ("test_speed.py::test_sum[100]", "test_speed.py::test_sum[1000]")
     assert values(large) == {"rate": 1 / document["benchmarks"][1]["stats"]["median"]}
     assert stamp == (document["commit_info"]["id"], document["datetime"])

@@ -1,3 +1,4 @@
+import json
 import random
 from datetime import UTC, date, datetime, timedelta
 
@@ -7,6 +8,7 @@ from fusewatch.app.transfer.files import import_files
 from fusewatch.app.transfer.source import Settings
 from fusewatch.db import Database
 from fusewatch.db.document.edit import Edit
+from fusewatch.db.document.metrics import COSTS
 from fusewatch.runner.history.alerts import update_alerts
 from fusewatch.runner.history.compare import compare_runs
 from fusewatch.runner.history.imported import as_shown
@@ -22,6 +24,13 @@ class Sheets:
         lines = [f"{case},{value},{unit},c{day},{date(2026, 1, 1) + timedelta(day)}" for day, value in days]
         self._path.write_text("\n".join(["case,value,unit,commit,date", *lines]))
         import_files(self.database, [self._path], Settings(**settings))
+
+    def load_metrics(self, day, *metrics):
+        """Each is a name, a value and a unit."""
+        listed = [{"name": name, "value": value, "unit": unit} for name, value, unit in metrics]
+        self._path.write_text(json.dumps([{"name": "a", "metrics": listed}]))
+        at = {"commit": f"c{day}", "date": str(date(2026, 1, 1) + timedelta(day))}
+        import_files(self.database, [self._path], Settings(better="higher", **at))
 
     def run(self, day):
         return self.database.run_or_commit(f"c{day}")
@@ -117,3 +126,32 @@ def test_two_nights_of_a_benchmark_without_a_rate_are_compared(sheets):
     sheets.database.add_runs(nights)
     [row] = compare_runs(sheets.database, *nights, False).rows
     assert (row.speed, row.unmeasured, row.metrics["value (MB, lower)"].verdict) == ("same", None, "worse")
+
+
+TIME, RECALL, MEMORY = ("rate", 1, "ms"), ("recall", 90, "%"), ("peak_memory", 50, "MB")
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "standing"),
+    [
+        ([TIME, RECALL], [TIME], "check"),
+        ([TIME, MEMORY], [TIME], "check"),
+        ([TIME, RECALL], [RECALL], "check"),
+        ([RECALL], [MEMORY], "check"),
+        ([("rate", 9, "queries/s")], [("rate", 9, "pixels/s")], "check"),
+        ([TIME], [TIME, RECALL], "ok"),
+    ],
+)
+def test_a_metric_that_vanishes_is_not_green(sheets, before, after, standing):
+    sheets.load_metrics(0, *before)
+    sheets.load_metrics(1, *after)
+    for run in (sheets.shown(1), compare_runs(sheets.database, sheets.run(1), sheets.run(0), False)):
+        assert run.rows[0].standing == standing
+
+
+def test_values_at_the_ends_of_the_range_are_judged(sheets):
+    units = {metric.name: "" for metric in COSTS} | {"recall": "%"}
+    for day, value in enumerate([0, 1e18, 5e-324, 0]):
+        sheets.load_metrics(day, *((name, value, unit) for name, unit in units.items()))
+    assert sheets.shown(1).rows[0].worse_costs == [metric.name for metric in COSTS if metric.gates]
+    assert {change.verdict for change in sheets.shown(3).rows[0].metrics.values()} == {"same"}
