@@ -148,9 +148,7 @@ def test_a_repository_of_them_is_guarded(folder, tmp_path):
             subprocess.run([*git, *words], cwd=tmp_path, check=True)
 
     subprocess.run(["git", "init", "-qb", "main"], cwd=tmp_path, check=True)
-    settings = (
-        "variants = 'fused'\nbudget = 0.01\nthreshold = 99\nyardstick = 'current'\nmodel.source = 'm.ort'"
-    )
+    settings = "variants = 'fused'\nbudget = 0.01\nthreshold = 99\nmodel.source = 'm.ort'"
     (tmp_path / "fusewatch.toml").write_text(settings)
     commit((folder / "lookup.ort").read_bytes())
     (row,) = fusewatch_json("nightly", cwd=tmp_path)["rows"]
