@@ -10,6 +10,7 @@ from fusewatch.runner.measure.torch_sides import as_run
 from fusewatch.runner.processes.child import Child, ChildError
 from fusewatch.runner.processes.machine import ANY_DEVICE, describe_gpu
 from fusewatch.runner.worker.providers import AMD_PROVIDERS
+from fusewatch.runner.worker.shipped import ONNX_RUNTIME, TORCH
 
 MAX_NAME_CHARS = 200
 
@@ -52,9 +53,13 @@ class Runtimes:
 
 
 def _maybe_on_devices(row: PlannedRow) -> list[Side]:
-    """Leaves out torch on the CPU, since asking takes as long as importing it."""
+    """Leaves out what its variant shows to be on the CPU. Asking torch takes as long as importing it."""
     row = as_run(row)
-    return [side for side in (row.old, row.new) if side.variant.device or not side.variant.settings.torch]
+    return [
+        side
+        for side in (row.old, row.new)
+        if side.variant.device or side.variant.settings.backend not in (ONNX_RUNTIME, TORCH)
+    ]
 
 
 def _ask(side: Side) -> Runtime:
