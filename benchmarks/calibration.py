@@ -36,7 +36,8 @@ from fusewatch.db.document.comparison import SPEEDS
 from fusewatch.db.document.metrics import METRICS
 from fusewatch.runner.builds.build import Build
 from fusewatch.runner.builds.resolve import open_build
-from fusewatch.runner.config.schema import Config, ModelSettings, Variant, VariantSettings
+from fusewatch.runner.config.schema import Config, ModelSettings
+from fusewatch.runner.config.variants import Variant, VariantSettings
 from fusewatch.runner.measure.derivation_costs import derivation_costs
 from fusewatch.runner.measure.plan import Side
 from fusewatch.runner.measure.sides import attempt

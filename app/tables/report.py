@@ -260,7 +260,9 @@ def _finding(label: str, row: Comparison, run: Run) -> Finding:
     if row.accepted and row.is_worse:
         what = "slowdown" if row.speed == "slower" else "cost"
         reasons.append(f"A maintainer has accepted this {what}, for this commit only.")
-    if row.speed == "unsure" or any(row.metrics[name].new is not None for name in _open_costs(row)):
+    if (row.speed == "unsure" and row.rate_new) or any(
+        row.metrics[name].new is not None for name in _open_costs(row)
+    ):
         reasons.append(
             "The budget ran out before the row was settled. A larger --budget narrows its interval."
             if run.paired

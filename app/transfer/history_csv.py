@@ -28,7 +28,7 @@ from fusewatch.app.transfer.value_column import ValueColumn, value_column
 from fusewatch.db.document import Result
 from fusewatch.db.document.comparison import IMPORTED
 from fusewatch.db.document.metrics import metric_named
-from fusewatch.runner.config.schema import BUILT_IN
+from fusewatch.runner.config.variants import BUILT_IN
 from fusewatch.runner.formats.directions import Directions
 
 REQUIRED = ("case", "rate", "commit", "date")

@@ -10,7 +10,7 @@ from typing import Any
 from fusewatch.db.errors import JobError
 from fusewatch.runner import worker
 from fusewatch.runner.builds.git import is_tracked, repository_root
-from fusewatch.runner.config.schema import VariantSettings
+from fusewatch.runner.config.variants import VariantSettings
 from fusewatch.runner.processes.child import Child, ChildError, without_secrets
 from fusewatch.runner.worker.channel import PRELOAD_VARIABLE
 

@@ -20,7 +20,8 @@ from fusewatch.runner.builds.environments import packages_recipe
 from fusewatch.runner.builds.git import head_commit
 from fusewatch.runner.builds.names import Commit, Current, Interpreter, Packages, parse_build_name
 from fusewatch.runner.cache import open_cached
-from fusewatch.runner.config.schema import BuildSettings, Config, VariantSettings
+from fusewatch.runner.config.schema import BuildSettings, Config
+from fusewatch.runner.config.variants import VariantSettings
 from fusewatch.runner.processes.child import ChildError
 from fusewatch.runner.processes.redaction import without_credentials
 

@@ -37,10 +37,7 @@ from fusewatch.runner.config.fields import (
     Table,
     suggest,
 )
-from fusewatch.runner.config.variants import BUILT_IN as BUILT_IN
-from fusewatch.runner.config.variants import OWN_PASSES as OWN_PASSES
-from fusewatch.runner.config.variants import Variant as Variant
-from fusewatch.runner.config.variants import VariantSettings as VariantSettings
+from fusewatch.runner.config.variants import BUILT_IN, Variant, VariantSettings
 
 MAX_CASES = 10_000
 MAX_THREAD_COUNTS = 32
@@ -114,6 +111,9 @@ class ModelSettings(Feeding):
     """Why the outputs are out of tolerance. The row then reads `known`."""
 
 
+Direction = Annotated[Literal["higher", "lower"], AnyCase]
+
+
 class BenchmarkSettings(Table):
     """A command that times itself."""
 
@@ -121,8 +121,8 @@ class BenchmarkSettings(Table):
     """The first part of its rows' names."""
     command: Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$"), ShellLine]
     """What bash runs in this file's folder, on each side. A list of words is quoted for it."""
-    better: Annotated[Literal["higher", "lower"] | None, AnyCase] = None
-    """The direction of values whose unit does not tell it."""
+    better: Direction | Annotated[dict[str, Direction], DottedKeys] | None = None
+    """The direction of values whose unit does not tell it, or a table of those by name or unit."""
     threshold: Percent | None = None
     """Its own threshold for the rate, and for metrics of its own."""
     thresholds: Annotated[dict[str, CostPercent], DottedKeys] = {}

@@ -17,7 +17,7 @@ from onnx_ir.passes.common import NameFixPass
 
 from fusewatch.db.errors import InputError
 from fusewatch.runner.config.fields import suggest
-from fusewatch.runner.config.schema import VariantSettings
+from fusewatch.runner.config.variants import VariantSettings
 from fusewatch.runner.fusion.choice import MeasuredChoice
 from fusewatch.runner.fusion.inference import RuntimeTypes, read
 from fusewatch.runner.fusion.kernels.equal_sizes import add_size_check, equal_axes

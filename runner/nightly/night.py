@@ -14,7 +14,8 @@ from fusewatch.db.errors import InputError, JobError
 from fusewatch.runner.builds.build import Build
 from fusewatch.runner.builds.git import commits_since, head_commit
 from fusewatch.runner.builds.resolve import check_build_name, open_build
-from fusewatch.runner.config.schema import Config, Variant
+from fusewatch.runner.config.schema import Config
+from fusewatch.runner.config.variants import Variant
 from fusewatch.runner.history.alerts import drops_tonight
 from fusewatch.runner.measure.execution import Executor
 from fusewatch.runner.measure.plan import (

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fusewatch.db.document import Comparison
-from fusewatch.db.document.metrics import RATE, Metric
+from fusewatch.db.document.metrics import DEVICE_MEMORY, RATE, Metric
 from fusewatch.db.errors import InputError, JobError
 from fusewatch.runner.accuracy.tolerance import Limits
 from fusewatch.runner.config.schema import Config
@@ -77,6 +77,10 @@ def reduce_model(
     plan: Plan, request: Request, order: Order, preparer: Preparer, tell: Callable[[str], None]
 ) -> Reduced:
     require_onnx((side.case for row in plan.rows for side in (row.old, row.new)), "reduce")
+    if any(side.variant.settings.provider_plugin for row in plan.rows for side in (row.old, row.new)):
+        raise InputError(
+            "A report's script cannot load a `provider_plugin`, so this variant cannot be reduced."
+        )
     if (models := len({row.case.model_name for row in plan.rows})) > 1:
         raise InputError(
             f"One model is reduced at a time, not {models:,}. Name the MODEL, or choose it with -k."
@@ -144,6 +148,8 @@ class _Reduction:
             _require_one_model(self.row, self._checker)
             self._is_wrong = self.row.accuracy in ("failed", "error", "known")
             self._metric = None if self._is_wrong else metric_to_explain(self.row)
+            if self._metric is DEVICE_MEMORY:
+                raise InputError("A report's script cannot measure device memory. Follow another --metric.")
             if self._is_wrong or self._metric:
                 self._timing.rule = dataclasses.replace(rule, budget_s=timed_budget_s)
                 return True

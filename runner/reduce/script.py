@@ -7,6 +7,7 @@ import shlex
 import subprocess
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,12 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from fusewatch.db.errors import InputError
 from fusewatch.runner.builds.build import Build, whereabouts
+from fusewatch.runner.config.variants import VariantSettings
 from fusewatch.runner.processes.child import without_secrets
 from fusewatch.runner.processes.redaction import KNOWN_TOKEN, SECRET_NAME
 from fusewatch.runner.reduce.bench import Setup
 from fusewatch.runner.worker import shipped
+from fusewatch.runner.worker.providers import TF32_VARIABLE, provider_options
 
 PRESENT, GONE = 1, 0
 _LEVELS = {"off": "DISABLE_ALL", "basic": "ENABLE_BASIC", "extended": "ENABLE_EXTENDED"}
@@ -130,7 +133,8 @@ def side_of(setup: Setup, is_free: bool, needs: Needs) -> dict[str, Any]:
     transform = variant.transform
     return {
         "model": "model-pinned.onnx" if setup.pins and is_free else "model.onnx",
-        "environment": {name: value for name, value in variant.environment.items() if not is_private[name]},
+        "environment": {name: value for name, value in variant.environment.items() if not is_private[name]}
+        | ({TF32_VARIABLE: "0"} if variant.cuda_number and not variant.allows_tf32 else {}),
         "command": portable(transform) if isinstance(transform, list) else None,
         "transform": code(transform, shipped.TRANSFORMS) if isinstance(transform, str) else None,
         "backend": None if variant.is_onnx_runtime else code(variant.backend, shipped.BACKENDS),
@@ -140,10 +144,10 @@ def side_of(setup: Setup, is_free: bool, needs: Needs) -> dict[str, Any]:
         "level": _LEVELS.get(variant.optimization),
         "session": portable(variant.session),
         "libraries": portable(variant.custom_op_libraries),
-        "provider": (
-            variant.provider,
-            portable(_provider_options(variant.provider, variant.provider_options)),
-        ),
+        "providers": [
+            (name, portable(options)) if (options := _provider_options(name, given, variant)) else name
+            for name, given in variant.by_provider.items()
+        ],
         "disabled_optimizers": variant.disabled_optimizers,
         "threads": len(launch.cores),
     }
@@ -154,9 +158,8 @@ def _is_there(path: Path) -> bool:
     return os.path.isfile(path)  # noqa: PTH113
 
 
-def _provider_options(provider: str, given: dict[str, str]) -> dict[str, str]:
-    # As a run has it.
-    return {"use_tf32": "0"} | given if provider == "CUDAExecutionProvider" else given
+def _provider_options(provider: str, given: dict[str, str], variant: VariantSettings) -> dict[str, str]:
+    return provider_options(provider, given, metadata.version("onnxruntime"), variant.allows_tf32)
 
 
 def run_script(

@@ -17,8 +17,9 @@ from typing import IO, Any
 from fusewatch.db.document.comparison import FailedStep
 from fusewatch.db.document.metrics import CPU_TIME, RATE, is_custom
 from fusewatch.db.errors import InputError
+from fusewatch.runner.formats.directions import GivenDirections
 from fusewatch.runner.formats.format import MAX_CHARS
-from fusewatch.runner.formats.reading import Better, Reading
+from fusewatch.runner.formats.reading import Reading
 from fusewatch.runner.formats.results import read_results
 from fusewatch.runner.processes.child import without_secrets
 from fusewatch.runner.processes.commands import Ending, run_to_the_end
@@ -66,7 +67,7 @@ class Command:
     variables: Mapping[str, str]
     cores: list[int]
     timeout: float
-    better: Better | None = None
+    better: GivenDirections = None
 
     @property
     def path(self) -> str:

@@ -18,7 +18,7 @@ import torch
 from ..channel import CannotStartError
 from ..tensors import Tensors, load_tensors, save_tensors
 from . import torch_kernels
-from .torch_loading import Model, leaves, output_arrays
+from .torch_loading import Model, as_array, leaves, output_arrays
 
 MAX_CAUSES, MAX_CAUSE_CHARS = 3, 160
 _PRECISIONS = {torch.bfloat16: "bf16", torch.float16: "fp16", torch.float32: "fp32", torch.float64: "fp64"}
@@ -113,7 +113,10 @@ class Torch:
             raise RuntimeError(f"torch.compile compiled no graph, so the model would run eagerly: {causes}")
 
     def upload(self, inputs: Tensors) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        return self._model.arguments(inputs, self._device)
+        arguments, keywords = self._model.arguments(inputs, self._device)
+        given = leaves(keywords or arguments, "input")
+        self._versions = [(name, each, each._version) for name, each in given if torch.is_tensor(each)]
+        return arguments, keywords
 
     def run(self, inputs: tuple[tuple[Any, ...], dict[str, Any]]) -> Any:
         try:
@@ -127,7 +130,11 @@ class Torch:
             ) from error
 
     def download(self, outputs: Any) -> Tensors:
-        return output_arrays(outputs)
+        """An input that the call wrote to, as to a cache, is an output too."""
+        written = {
+            f"{name} (in place)": as_array(each) for name, each, at in self._versions if each._version != at
+        }
+        return {**output_arrays(outputs), **written}
 
     def op_counts(self) -> dict[str, int] | None:
         if self._compiles:
@@ -165,7 +172,7 @@ class Torch:
         if nudge := recipe.get("nudge"):
             made.nudge(**nudge)
         if made.is_module:
-            made.module.to(self._device)
+            made.owner.to(self._device)
         torch.set_grad_enabled(False)
         torch.set_num_threads(self._threads)
         if not self._compiles and "torch._dynamo" in sys.modules:

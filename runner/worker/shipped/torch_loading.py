@@ -37,13 +37,15 @@ class Model:
         finally:
             torch.set_num_threads(threads)
         self.module, self.example = made
-        self.is_module = isinstance(self.module, torch.nn.Module)
+        # What is called may be one of its methods, such as `forward` or `encode`.
+        self.owner = getattr(self.module, "__self__", self.module)
+        self.is_module = isinstance(self.owner, torch.nn.Module)
         if self.is_module:
-            self.module.eval()
+            self.owner.eval()
 
     @property
     def weights(self) -> list[Any]:
-        return [*self.module.parameters(), *self.module.buffers()] if self.is_module else []
+        return [*self.owner.parameters(), *self.owner.buffers()] if self.is_module else []
 
     def checksum(self) -> str:
         total = 0

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 import pytest
 
-from fusewatch.runner.config.schema import OWN_PASSES
+from fusewatch.runner.config.variants import OWN_PASSES
 from fusewatch.runner.fusion.pipeline import PASSES, TIDYING, fuse
 from support.commands import fusewatch, fusewatch_json
 from support.models import write_model

@@ -1,6 +1,6 @@
 import pytest
 
-from fusewatch.runner.config.schema import Variant, VariantSettings
+from fusewatch.runner.config.variants import Variant, VariantSettings
 
 
 @pytest.mark.parametrize(

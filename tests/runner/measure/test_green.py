@@ -14,7 +14,7 @@ from fusewatch.runner.pull_requests.plan import Proposal, plan_pull_request
 from support.models import HEADER, RELU, write_model
 from support.repositories import commit, make_repository
 
-pytestmark = pytest.mark.usefixtures("short_rounds")
+pytestmark = [pytest.mark.integration, pytest.mark.usefixtures("short_rounds")]
 
 CONFIG = """
 variants = ["ours"]
@@ -27,8 +27,6 @@ variant.ours.backend = "ours.py:Ours"
 def backend(is_wrong="False"):
     return f"""
 import numpy as np
-
-pytestmark = pytest.mark.integration
 
 class Ours:
     def __init__(self, options, threads):

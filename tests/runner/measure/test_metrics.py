@@ -13,6 +13,8 @@ from support.compilers import costly_backend
 from support.models import HEADER, RELU
 from support.repositories import commit, make_repository
 
+pytestmark = pytest.mark.integration
+
 CONFIG = """
 variants = ["ours"]
 threshold = 40
@@ -27,8 +29,6 @@ def transform(work="pass", padding=0):
     return f"""
 import time
 from pathlib import Path
-
-pytestmark = pytest.mark.integration
 
 def rewrite(source, target):
     {work}

@@ -14,7 +14,8 @@ from fusewatch.db.errors import InputError
 from fusewatch.runner.builds.resolve import own_build
 from fusewatch.runner.cluster.job import Sender
 from fusewatch.runner.config.loading import parse_config
-from fusewatch.runner.config.schema import VariantSettings, find_variant
+from fusewatch.runner.config.schema import find_variant
+from fusewatch.runner.config.variants import VariantSettings
 from fusewatch.runner.measure.plan import Request, Side
 from fusewatch.runner.measure.planners import plan_variants
 from fusewatch.runner.measure.probing import Order

@@ -30,13 +30,14 @@ import collections, os, torch
 from torch import nn
 
 class Miscompiled(nn.Linear):
-    def forward(self, x, shift):
+    def forward(self, x, shift, cache):
         y = super().forward(x)
+        cache[0] = y[0] * (2 if torch.compiler.is_compiling() else 1)
         torch._dynamo.graph_break()
         return {"right": y, "wrong": (y + shift).relu() * (1.1 if torch.compiler.is_compiling() else 1)}
 
 def miscompiled():
-    return Miscompiled(64, 64), {"x": torch.randn(4, 64), "shift": 0.5}
+    return Miscompiled(64, 64), {"x": torch.randn(4, 64), "shift": 0.5, "cache": torch.zeros(2, 64)}
 
 def nested():
     pair = collections.namedtuple("Pair", "same strides")
@@ -115,7 +116,7 @@ def test_a_row_tells_of_a_miscompile_its_kernels_and_a_graph_break(folder, short
         (row,) = runner.run("torch:models.py:miscompiled", database=database, **how).rows
     assert (row.accuracy, {each.name: each.passed for each in row.outputs}) == (
         "failed",
-        {"right": True, "wrong": False},
+        {"right": True, "wrong": False, "cache (in place)": False},
     )
     assert {"other values", "halved values", "several threads"} <= set(row.checks)
     assert row.new.runtime.startswith("torch 2.") and row.batch == 4 and row.rate_new

@@ -3,7 +3,7 @@ import venv
 import pytest
 
 from fusewatch.runner.builds.build import Build
-from fusewatch.runner.config.schema import Variant, VariantSettings
+from fusewatch.runner.config.variants import Variant, VariantSettings
 from fusewatch.runner.nightly.yardstick import tool_releases
 
 INSTALLED = {

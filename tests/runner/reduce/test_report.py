@@ -5,7 +5,7 @@ import pytest
 
 from fusewatch.db.errors import InputError
 from fusewatch.runner.builds.build import Build
-from fusewatch.runner.config.schema import VariantSettings
+from fusewatch.runner.config.variants import VariantSettings
 from fusewatch.runner.reduce.bench import Setup
 from fusewatch.runner.reduce.report import publish
 from fusewatch.runner.reduce.script import Needs, side_of, without_paths

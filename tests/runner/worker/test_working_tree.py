@@ -11,7 +11,7 @@ import pytest
 
 from fusewatch.runner.builds.build import Build, StandingBuild, files_named_by, whereabouts
 from fusewatch.runner.builds.commits import open_checkout
-from fusewatch.runner.config.schema import VariantSettings
+from fusewatch.runner.config.variants import VariantSettings
 from fusewatch.runner.processes.child import ChildError
 from fusewatch.runner.processes.machine import timing_cores
 from fusewatch.runner.worker.tensors import save_tensors
