@@ -13,9 +13,10 @@ from fusewatch.runner.config.loading import parse_config
 from fusewatch.runner.config.schema import Config, find_variant
 from fusewatch.runner.measure.plan import Side
 from fusewatch.runner.measure.probing import Order
+from fusewatch.runner.measure.runtimes import Runtime
 from fusewatch.runner.measure.sides import attempt
 from fusewatch.runner.measure.torch_sides import torch_variant
-from fusewatch.runner.measure.workspace import Runtime, Workspace
+from fusewatch.runner.measure.workspace import Workspace
 from fusewatch.runner.prepare.prepared import Check
 from fusewatch.runner.processes.machine import timing_cores
 from fusewatch.runner.zoo.selection import Selection
