@@ -27,7 +27,7 @@ SOURCE = Path(__file__).parents[1] / "examples/google-benchmark/products.cc"
 CONFIG = """
 [[benchmark]]
 name = "kernels"
-command = "./products --benchmark_format=json --benchmark_min_time={min_time}"
+command = "./products --benchmark_format=json --benchmark_min_time={min_time}{pipe}"
 [variant.old]
 environment = {{ PRODUCTS = 19 }}
 [variant.new]
@@ -38,8 +38,8 @@ REPETITIONS = 9
 THRESHOLD = 0.03
 
 
-def ours(products: int, min_time: float) -> dict[str, str]:
-    Path("fusewatch.toml").write_text(CONFIG.format(products=products, min_time=min_time))
+def ours(products: int, min_time: float, pipe: str) -> dict[str, str]:
+    Path("fusewatch.toml").write_text(CONFIG.format(products=products, min_time=min_time, pipe=pipe))
     with Database("results.db") as database:
         (row,) = run(variants=["old", "new"], database=database).rows
     return {"fusewatch": row.speed}
@@ -83,6 +83,9 @@ def main() -> None:
     parser.add_argument("--changed", type=int, default=20)
     parser.add_argument("--unchanged", type=int, default=50)
     parser.add_argument("--min-time", type=float, default=0.1)
+    parser.add_argument(
+        "--wrapped", action="store_true", help="behind a pipe, where only its clock can be used"
+    )
     parser.add_argument("--compare-py", type=Path, default=Path("/usr/share/benchmark/compare.py"))
     asked = parser.parse_args()
     print(describe_machine().cpu)
@@ -94,7 +97,7 @@ def main() -> None:
             seconds = []
             for _ in range(trials):
                 start = time.perf_counter()
-                verdicts = ours(products, asked.min_time)
+                verdicts = ours(products, asked.min_time, " | cat" * asked.wrapped)
                 seconds.append(time.perf_counter() - start)
                 for tool, verdict in (verdicts | theirs(products, asked.min_time, asked.compare_py)).items():
                     counts.setdefault(tool, Counter())[verdict] += 1

@@ -37,6 +37,13 @@ def _ctrl_c_works():
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.fixture(autouse=True)
+def _own_package_cache(request, tmp_path_factory, monkeypatch):
+    """Only the tests that download packages share the user's."""
+    if not request.node.get_closest_marker("integration"):
+        monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "uv"))
+
+
 @pytest.fixture(scope="session")
 def preparer(_own_cache_and_locks):
     from fusewatch.runner.prepare.client import Preparer

@@ -107,7 +107,9 @@ def pin_of(build: Build, variants: list[Variant], config: Config, own_files: boo
     """
     commit = build.commit or head_commit()
     from_commit = build.name == "current" or build.name.startswith("git:")
-    if commit and from_commit and settings_for(commit, config.build).setup:
+    # A benchmark takes only its files from a commit without a set-up command, and needs no runtime.
+    has_no_model = bool(config.benchmark) and not (config.model or config.zoo)
+    if commit and from_commit and (has_no_model or settings_for(commit, config.build).setup):
         name: str | None = f"git:{commit[:12]}"
     else:
         name, commit = _published_name(build, variants), commit if build.checkout or own_files else None

@@ -40,6 +40,7 @@ def files_in(folder):
     }
 
 
+@pytest.mark.integration
 def test_the_users_repository_is_left_exactly_as_it_was(forge, clone):
     (clone / "src/a.txt").write_text("staged")
     git(clone, "add", ".")
@@ -51,6 +52,7 @@ def test_the_users_repository_is_left_exactly_as_it_was(forge, clone):
     assert files_in(clone) == before
 
 
+@pytest.mark.integration
 def test_a_missing_branch_is_a_first_night_only_where_that_is_allowed(forge, clone):
     # Git's patterns match the ends of names.
     git(clone, "push", "origin", "main:refs/heads/old/refs/heads/fusewatch-history")

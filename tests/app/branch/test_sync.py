@@ -64,6 +64,7 @@ def test_machines_that_keep_nothing_tell_the_story_that_one_database_tells(forge
     assert set(git(forge.remote, "log", "--format=", "--name-status", "--all").split()[::2]) == {"A"}
 
 
+@pytest.mark.integration
 def test_a_database_that_keeps_up_equals_one_that_is_rebuilt(forge):
     nights, follower = Nights(forge.database()), forge.database()
     story(nights, lambda: (forge.push(nights.database), forge.pull(follower)))

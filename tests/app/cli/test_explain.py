@@ -48,6 +48,7 @@ def explain(folder, graph, *flags):
     return fusewatch_json("explain", "model.onnxtxt", "--budget", "1", *flags, cwd=folder)["rows"][0]
 
 
+@pytest.mark.integration
 def test_the_wrong_fusion_is_named_and_the_printed_lines_cure_it(tmp_path):
     row = explain(tmp_path, WRONGLY_FUSED)
     assert (row["accuracy"], row["culprits"]) == ("failed", ["SimplifiedLayerNormFusion"])

@@ -98,6 +98,7 @@ def assert_nothing_private(folder):
         )
 
 
+@pytest.mark.integration
 def test_a_transforms_wrong_rewrite_comes_back_as_one_node_with_nothing_private(folder):
     fusewatch("reduce", bury(WAVE, folder, 14), "--variants", "fused,confused", "-o", "out", cwd=folder)
     assert ops(folder) == ["Sin"]

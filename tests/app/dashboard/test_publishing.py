@@ -45,6 +45,7 @@ def db(tmp_path):
     return tmp_path / "results.db"
 
 
+@pytest.mark.integration
 def test_logs_are_left_out_unless_asked_for_and_other_files_are_left_alone(db, tmp_path):
     def has_log():
         return any(LOG_LINE in text for name, text in contents(folder).items() if name != "plotly.js")
