@@ -99,7 +99,8 @@ def main() -> None:
                 start = time.perf_counter()
                 verdicts = ours(products, asked.min_time, " | cat" * asked.wrapped)
                 seconds.append(time.perf_counter() - start)
-                for tool, verdict in (verdicts | theirs(products, asked.min_time, asked.compare_py)).items():
+                verdicts |= {} if asked.wrapped else theirs(products, asked.min_time, asked.compare_py)
+                for tool, verdict in verdicts.items():
                     counts.setdefault(tool, Counter())[verdict] += 1
             for tool, counted in counts.items():
                 print(f"{name}: {tool}: {dict(counted)}")

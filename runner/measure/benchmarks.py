@@ -22,7 +22,7 @@ from fusewatch.runner.processes.machine import describe_machine
 from fusewatch.runner.processes.redaction import redacted
 from fusewatch.runner.reasons import reasons_for
 from fusewatch.runner.timing.launch import SideName
-from fusewatch.runner.timing.self_timed import CommandError, Turn, as_disturbed_as_seen
+from fusewatch.runner.timing.self_timed import CommandError, Turn, as_disturbed_as_seen, disturbance_of
 from fusewatch.runner.timing.statistics import Observation
 from fusewatch.runner.timing.stopping import MIN_ROUNDS, Rule, Tally
 from fusewatch.runner.zoo.cases import CommandSource, composed
@@ -140,7 +140,7 @@ class Benchmark:
         return [name for name in self._commands if name not in self._failures]
 
     def _play_round(self) -> None:
-        disturbance = 0.0
+        waits = dict.fromkeys(SIDES, 0.0)
         # ABBA: neither side always goes first, and a steady drift cancels.
         for name in self._running[:: -1 if self._rounds % 2 else 1]:
             try:
@@ -150,10 +150,10 @@ class Benchmark:
                 self._failures[name] = error
             else:
                 self._spent_s += turn.seconds
-                disturbance += turn.disturbance
+                waits[name] = turn.wait_share
         self._rounds += 1
         for row in self._rows.values():
-            row.disturbances.append(disturbance)
+            row.disturbances.append(disturbance_of(*waits.values()))
             for name, failure in self._failures.items():
                 row.sides[name].failure = failure
 

@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+import psutil
+
 from fusewatch.runner.processes.child import kill_when_closed
 
 LOOK_EVERY_S = 0.5
@@ -27,6 +29,14 @@ class Ending:
     # Of its first thread: the time on a core, and that spent waiting for one. Zero where Linux does not tell.
     own_cpu_s: float
     waited_s: float
+    # What other processes had of its cores meanwhile, to a tick of the kernel's clock.
+    others_s: float = 0
+
+    def wait_share(self, cores: int) -> float:
+        """About what share of its time it stood still for others, also where its children did the work."""
+        if self.own_cpu_s > self.cpu_s / 2 and cores == 1:
+            return min(self.waited_s, max(self.seconds - self.cpu_s, 0)) / self.seconds
+        return max(min(self.others_s, cores * self.seconds - self.cpu_s), 0) / (cores * self.seconds)
 
     @property
     def fault(self) -> str:
@@ -59,6 +69,7 @@ def run_to_the_end(
         stack.callback(os.close, lifeline)
         stack.callback(os.close, far_lifeline)
         waiter = stack.enter_context(ThreadPoolExecutor(1))
+        busy_before_s = _busy_s(cores)
         process = subprocess.Popen(
             command,
             cwd=folder,
@@ -78,14 +89,22 @@ def run_to_the_end(
                 wait([ended], min(left, LOOK_EVERY_S))
             seconds, has_ended = time.perf_counter() - start, ended.done()
             own_cpu_s, waited_s = _scheduled(process.pid)
+            busy_s = _busy_s(cores) - busy_before_s
         finally:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)
             _, status, usage = os.wait4(process.pid, 0)
             process.returncode = os.waitstatus_to_exitcode(status)
     cpu_s = usage.ru_utime + usage.ru_stime
-    return Ending(
-        process.returncode if has_ended else None, seconds, cpu_s, usage.ru_nvcsw, own_cpu_s, waited_s
+    code = process.returncode if has_ended else None
+    return Ending(code, seconds, cpu_s, usage.ru_nvcsw, own_cpu_s, waited_s, busy_s - cpu_s)
+
+
+def _busy_s(cores: Sequence[int]) -> float:
+    times = psutil.cpu_times(percpu=True) if cores else []
+    own = [times[core] for core in cores if core < len(times)]
+    return float(
+        sum(each.user + each.nice + each.system + each.irq + each.softirq + each.steal for each in own)
     )
 
 

@@ -38,6 +38,8 @@ OWN_SHARE, MOST_SLEEPS, MOST_SLEPT_SHARE = 0.95, 30, 0.05
 # The part of a run that the command times may get this many times its share of the waits.
 WAITS_CLUSTER = 3
 CLOCK_ERROR = 0.002
+# A few rounds that a neighbour hit alike can scatter this many times less than they are off.
+STEADY_BY_LUCK = 10
 
 
 class CommandError(Exception):
@@ -52,8 +54,8 @@ class Turn:
     # Seconds since the epoch.
     began: float
     seconds: float
-    # Variance of the logarithm of its rates, for the time that other processes had its cores.
-    disturbance: float
+    # Of its time, what other processes took and its rates may still hold.
+    wait_share: float
     log: str
     secrets: set[str]
 
@@ -111,8 +113,7 @@ class Command:
         readings = [_without_secrets(each, secrets) for each in readings]
         if unhindered := without_waits(readings, ending):
             return Turn(unhindered, began, ending.seconds, 0, log, secrets)
-        disturbance = (BIAS_PER_WAIT_SHARE * ending.waited_s / ending.seconds) ** 2
-        return Turn(readings, began, ending.seconds, disturbance, log, secrets)
+        return Turn(readings, began, ending.seconds, ending.wait_share(len(self.cores)), log, secrets)
 
     def _require_success(self, ending: Ending, log: str) -> None:
         if ending.status is None and ending.seconds < self.timeout:
@@ -167,9 +168,14 @@ def without_waits(readings: list[Reading], ending: Ending) -> list[Reading] | No
     return found if excesses and min(excesses) > -CLOCK_ERROR and fmean(excesses) <= explained else None
 
 
+def disturbance_of(old_share: float, new_share: float) -> float:
+    """The variance that waits bring to a round. Those that only one side had count in full."""
+    return (old_share - new_share) ** 2 + BIAS_PER_WAIT_SHARE**2 * (old_share**2 + new_share**2)
+
+
 def as_disturbed_as_seen(rounds: list[Observation]) -> list[Observation]:
-    """Scales the disturbances down to the scatter that the rounds show. A driver may be immune to them."""
+    """Scales the disturbances down for a driver whose figures hardly move, such as a device's times."""
     assumed = fmean(each.disturbance for each in rounds)
-    seen = pvariance([each.logs[1] - each.logs[0] for each in rounds])
-    share = min(seen / assumed, 1) if assumed else 0
+    seen = sum(map(pvariance, zip(*(each.logs for each in rounds), strict=True)))
+    share = min(STEADY_BY_LUCK**2 * seen / assumed, 1) if assumed else 0
     return [dataclasses.replace(each, disturbance=share * each.disturbance) for each in rounds]

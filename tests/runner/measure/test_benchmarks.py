@@ -13,7 +13,9 @@ from fusewatch.db import Database
 from fusewatch.runner import compare, run
 from fusewatch.runner.formats.reading import Reading
 from fusewatch.runner.processes.commands import Ending
-from fusewatch.runner.timing.self_timed import without_waits
+from fusewatch.runner.timing.self_timed import as_disturbed_as_seen, disturbance_of, without_waits
+from fusewatch.runner.timing.statistics import Observation
+from fusewatch.runner.timing.stopping import Rule
 from support.repositories import commit, make_repository
 
 CONFIG = 'budget = 0.01\n[[benchmark]]\nname = "b"\ncommand = "bash driver.sh {output}"\n'
@@ -270,3 +272,23 @@ def test_the_turns_of_a_neighbour_are_left_out_of_a_rate():
 )
 def test_time_that_is_the_commands_own_stays_in_its_rate(figures, changes):
     assert without_waits([reading(*figures)], ending(**changes)) is None
+
+
+def verdict_on(olds, news, old_share):
+    disturbance = disturbance_of(old_share, 0)
+    rounds = [Observation(old, new, 0, disturbance) for old, new in zip(olds, news, strict=True)]
+    return Rule(3, 30, rows=1).change("rate", as_disturbed_as_seen(rounds)).verdict
+
+
+def test_a_neighbour_that_hit_one_side_in_each_round_is_no_change():
+    olds, news = [51, 50, 52], [100, 100.5, 100]
+    assert verdict_on(olds, news, old_share=0.5) == "unsure"
+    assert verdict_on(olds, news, old_share=0) == "better"
+    assert verdict_on([50] * 3, [100] * 3, old_share=0.5) == "better"
+
+
+def test_the_waits_of_a_command_behind_a_pipe_are_seen():
+    piped = ending(own_cpu_s=0.001, waited_s=0, others_s=0.5)
+    assert piped.wait_share(cores=1) == pytest.approx(1 / 3)
+    # It slept, as for a device.
+    assert ending(own_cpu_s=0.001, waited_s=0, others_s=0).wait_share(cores=1) == 0
