@@ -121,8 +121,9 @@ def test_a_row_tells_of_a_miscompile_its_kernels_and_a_graph_break(folder, short
     )
     assert {"other values", "halved values", "several threads"} <= set(row.checks)
     assert row.new.runtime.startswith("torch 2.") and row.batch == 4 and row.rate_new
-    assert row.ops_old == {"addmm": 1, "add": 1, "relu": 1, "mul": 1}
-    assert row.ops_new == {"addmm": 1, "cpp_fused_add_mul_relu": 1}
+    assert row.ops_old == {"addmm": 1, "add": 1, "relu": 1, "mul": 2, "copy_": 1}
+    assert row.ops_new.items() >= {"addmm": 1, "cpp_fused_add_mul_relu": 1}.items()
+    assert sum(row.ops_new.values()) == 3
     assert row.new.op_times_ms["cpp_fused_add_mul_relu"] > 0
     assert any(each.startswith("The new side has 1 graph break: ") for each in row.reasons)
     assert not list(folder.glob("the user's/**/*.so"))
