@@ -49,7 +49,7 @@ def write_history(
 ) -> Story:
     """Also updates the alerts. All of the story's events show from 4 cases and 60 nights.
 
-    The rows of the last `whole` nights are as large as measured ones, with every metric and 100 samples.
+    The rows of the last `whole` nights are as large as measured ones, with a CPU's metrics and 100 samples.
     """
     story = make_story(cases, nights, seed)
     runs = _Writer(story, random.Random(seed), whole, last_night).runs()
@@ -212,7 +212,7 @@ class _Writer:
                 | {"transform_time": self._noisy(0.3, 0.02), "memory_growth": 0.25, "model_size": 44.6}
             )
         changes = {}
-        for metric in COSTS:
+        for metric in (each for each in COSTS if each.name in values[0]):
             old, new = (float(f"{each[metric.name]:.6g}") for each in values)
             diff_pct = round(100 * (new / old - 1), 5)
             changes[metric.name] = MetricChange(

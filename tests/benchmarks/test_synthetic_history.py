@@ -1,7 +1,7 @@
 import pytest
 
 from fusewatch.db import Database
-from synthetic_history import commit_of, nightly_id, write_history
+from synthetic_history import commit_of, main, nightly_id, write_history
 
 
 @pytest.fixture(scope="module")
@@ -36,3 +36,11 @@ def test_the_seed_decides_the_figures(tmp_path):
             return database.run(nightly_id(1)).rows
 
     assert rows("a.db", 1) == rows("b.db", 1) != rows("c.db", 2)
+
+
+def test_the_command_of_the_demo_writes_nights_with_metrics(tmp_path, monkeypatch):
+    path = str(tmp_path / "demo.db")
+    monkeypatch.setattr("sys.argv", ["", path, "--cases", "1", "--nights", "2", "--until-yesterday"])
+    main()
+    with Database(path) as database:
+        assert "peak_memory" in database.run(nightly_id(1)).rows[0].metrics
