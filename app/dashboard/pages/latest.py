@@ -48,6 +48,8 @@ class Latest:
     # The latest that `-k` did not filter.
     whole_night: DatedRun
     rows: int
+    # Of those rows, how many were too noisy to be settled against the yardstick.
+    unsure: int
     variants: set[str]
     metrics: list[Metric]
     # The rows of the night that have no earlier rate to be compared with.
@@ -130,6 +132,7 @@ def read_latest(history: History, zoo: str | None) -> Latest:
         night=night,
         whole_night=next((each for each in reversed(recent) if each.document.filter is None), night),
         rows=len(tonight),
+        unsure=sum(point.speed == "unsure" for point in tonight),
         variants={point.series.variant for point in points},
         metrics=[RATE, *(each for each in COSTS if frame[f"{each.name}_new"].notna().any())],
         uncompared=[
@@ -234,6 +237,11 @@ def _change(latest: Latest) -> str:
         return f"When last measured, {' and '.join(parts)}."
     if not latest.rows:
         return "The latest night has no results to judge."
+    if latest.unsure:
+        return (
+            "On the latest night nothing began to fail or fell below its recent level, "
+            f"but noise left {text.count(latest.unsure, 'row')} unsure."
+        )
     return "On the latest night nothing got slower or began to fail."
 
 

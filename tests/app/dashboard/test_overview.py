@@ -70,6 +70,12 @@ def test_the_verdict_is_about_alerts_and_the_latest_night(nights, row, about, ve
     assert headline(nights.database).endswith(said)
 
 
+def test_a_night_with_an_unsure_row_does_not_claim_that_nothing_got_slower(nights):
+    nights.play(2, nightly_row())
+    nights.play(1, nightly_row(speed="unsure"))
+    assert headline(nights.database).endswith("its recent level, but noise left 1 row unsure.")
+
+
 @pytest.mark.parametrize(
     ("story", "named"),
     [
