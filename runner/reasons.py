@@ -111,7 +111,9 @@ def graph_change(row: Comparison) -> str | None:
         return "The compiled graph has the same op counts."
     if row.old.graph_id != row.new.graph_id:
         return "The compiled graph has the same op counts, but other attributes, shapes or wiring."
-    if row.old.model_id != row.new.model_id or row.between == "models" or row.old.commit != row.new.commit:
+    if not row.identical and (
+        row.old.model_id != row.new.model_id or row.between == "models" or row.old.commit != row.new.commit
+    ):
         return "The compiled graph is identical, the values of its weights aside."
     return "The compiled graph is identical."
 

@@ -27,6 +27,8 @@ _PLAIN_NAME = re.compile(r"[\w.-]{1,40}", re.ASCII)
 
 OUTPUTS_NAMED = 3
 NO_RATE = "with no rate"
+# From here on, a factor is easier to read than a percentage.
+TENFOLD_PCT = 900
 
 _MEANING: dict[Accuracy, str] = {
     "passed": "within tolerance",
@@ -146,10 +148,21 @@ def cost_change(name: str, change: MetricChange) -> str:
     # A percentage of next to nothing says nothing.
     if change.diff_pct is None or (change.old or 0) < metric.floor:
         return sentence
+    diff = text.diff(change.diff_pct)
     interval = text.interval(change.low_pct, change.high_pct, change.threshold_pct)
+    if change.diff_pct >= TENFOLD_PCT:
+        diff = f"{_factor(change.diff_pct)} times as much"
+        interval = f"{_factor(change.low_pct)} to {_factor(change.high_pct)}"
     figures = [f"95% interval {interval}"] * (change.low_pct != change.high_pct)
     figures.append(f"threshold {change.threshold_pct or 0:g}%")
-    return f"{sentence}, {text.diff(change.diff_pct)} ({', '.join(figures)})"
+    return f"{sentence}, {diff} ({', '.join(figures)})"
+
+
+def _factor(percent: float | None) -> str:
+    if percent is None:
+        return text.UNKNOWN
+    factor = 1 + percent / 100
+    return f"{factor:,.{0 if factor >= 100 else 1}f}"
 
 
 def latency(row: Comparison) -> str | None:

@@ -3,7 +3,9 @@ from typing import get_args
 import pytest
 
 from fusewatch.app.tables.report import build_report
+from fusewatch.app.tables.sentences import cost_change
 from fusewatch.db.document import Accuracy, OutputCheck, Shard, Speed
+from fusewatch.db.document.metrics import MetricChange
 from support.runs import make_result, make_row, make_run
 from support.showcase import interrupted_with_two_pairs, showcase_row, showcase_run
 
@@ -35,6 +37,20 @@ def test_the_geometric_mean_leaves_out_rows_that_one_side_lacks():
         in report_of(showcase_row("a", 1, 2, "faster"), lacking).summary[-1]
     )
     assert "no row has both rates" in report_of(lacking).summary[-1]
+
+
+@pytest.mark.parametrize(
+    ("new", "said"),
+    [
+        (0.02, "+100.00% (95% interval +80.0 to +120.0%, "),
+        (0.2, "20.0 times as much (95% interval 18.0 to 22.0, "),
+        (20, "2,000 times as much (95% interval 1,800 to 2,200, "),
+    ],
+)
+def test_a_cost_that_grew_tenfold_is_given_as_a_factor(new, said):
+    diff, low, high = (100 * (share * new / 0.01 - 1) for share in (1, 0.9, 1.1))
+    change = MetricChange(old=0.01, new=new, diff_pct=diff, low_pct=low, high_pct=high, threshold_pct=25)
+    assert cost_change("transform_time", change).endswith(f", {said}threshold 25%)")
 
 
 def test_a_missing_shard_is_said():

@@ -23,6 +23,15 @@ def test_equal_op_counts_are_an_identical_graph_only_if_the_structure_is_equal()
     assert "other attributes, shapes or wiring" in graph_change(row("b"))
 
 
+def test_two_commits_may_differ_in_their_weights_unless_their_bytes_were_compared():
+    sides = {
+        name: make_result(graph_id="a", commit=digit * 40) for name, digit in (("old", "1"), ("new", "2"))
+    }
+    row = make_row(**sides, ops_old={"Conv": 1}, ops_new={"Conv": 1})
+    assert "its weights aside" in graph_change(row)
+    assert graph_change(row.model_copy(update={"identical": True})) == "The compiled graph is identical."
+
+
 def test_only_the_ops_that_account_for_the_change_are_named():
     row = profiled({"MatMul": 8, "LRN": 1, "Add": 1}, {"MatMul": 8.2, "LRN": 10.8, "Add": 1})
     assert time_change(row) == "A call takes 10.0 ms more, in LRN (1.00 ms → 10.8 ms)."
