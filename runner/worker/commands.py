@@ -94,7 +94,8 @@ class Worker:
         self._is_onnx_runtime, self._is_torch = backend == ONNX_RUNTIME, backend == TORCH
         if self._is_torch and not self.has_torch():
             raise LookupError(
-                "the build has no torch. Activate an environment with it, or name one: pip:torch"
+                "the build has no torch. Activate an environment with it, or name one: pip:torch. "
+                "If a commit has a `setup`, that must install it"
             )
         self._kind = load(backend, BACKENDS | TORCH_BACKEND)
 
