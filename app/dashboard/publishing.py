@@ -5,20 +5,22 @@ its text. Its chart with what stands below that, a long table, and its rows' det
 compressed files beside it.
 """
 
+import fcntl
 import gzip
 import json
-import multiprocessing
 import os
 import re
-import tempfile
+import shutil
+import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from queue import SimpleQueue
+from typing import Any, NamedTuple
 
 import numpy as np
 from markupsafe import Markup
@@ -35,15 +37,21 @@ from fusewatch.db.document.base import fingerprint
 from fusewatch.db.document.run import HISTORY_KINDS
 from fusewatch.db.errors import InputError, JobError
 from fusewatch.runner.history.frame import History
+from fusewatch.runner.processes.child import Child, ChildError
+from fusewatch.runner.processes.folders import locked
 
 # Lists what was written, so that the next time can remove what no longer belongs, and nothing else.
 MANIFEST = "fusewatch-files.txt"
+# Inside the site's folder, so that its files can be moved into place.
+STAGING = ".fusewatch-publishing"
 MOST_PROCESSES = 8
+FAMILY_TIMEOUT_S = 3600
 # A quotation may be cut short, so it is known by this many characters.
 QUOTE_START = 40
 # In characters. A longer one is compressed, to a tenth.
 LONGEST_TABLE = 40_000
 _NIGHTS_PAGE = "compare.html"
+_SERVE = f"from fusewatch.runner.worker.channel import serve; serve('{__name__}', 'WriterCommands')"
 
 
 class View(NamedTuple):
@@ -207,30 +215,41 @@ class _Writer:
         )
 
 
-_writer_of_process = cache(_Writer)
+class WriterCommands:
+    """What a child process answers to."""
+
+    def start(self, db: str, folder: str, with_logs: bool, published_at: str) -> None:
+        collect_garbage_seldom()
+        self._writer = _Writer(db, Path(folder), with_logs, datetime.fromisoformat(published_at))
+
+    def write_family(self, views: list[Any]) -> list[View]:
+        return list(self._writer.write_family(_views(views)))
 
 
-def _write_family(settings: tuple[str, Path, bool, datetime], views: list[View]) -> set[View]:
-    return _writer_of_process(*settings).write_family(views)
+def _views(from_json: list[Any]) -> list[View]:
+    return [View(path, tuple(map(tuple, keys))) for path, keys in from_json]
 
 
 def publish(db: str, folder: Path, with_logs: bool) -> list[Path]:
     """Replaces what an earlier call wrote there, and leaves other files alone. Returns those it wrote."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        earlier = _earlier_files(folder)
-        _refuse_to_overwrite(folder, {"index.html"} - earlier)
-        with tempfile.TemporaryDirectory(prefix=".publishing-", dir=folder) as fresh:
-            _write_site(db, Path(fresh), with_logs)
-            names = {path.name for path in Path(fresh).iterdir()}
+        with locked(folder, fcntl.LOCK_EX), _staging(folder) as fresh:
+            earlier = _earlier_files(folder)
+            _refuse_to_overwrite(folder, {"index.html"} - earlier)
+            _write_site(db, fresh, with_logs)
+            names = {path.name for path in fresh.iterdir()}
             _refuse_to_overwrite(folder, names - earlier)
             # Both lists first, so that after an interruption every file is still known to be ours.
-            (folder / MANIFEST).write_text("\n".join(sorted(names | earlier)))
-            for name in names:
-                Path(fresh, name).replace(folder / name)
-        for name in earlier - names:
-            (folder / name).unlink(missing_ok=True)
-        (folder / MANIFEST).write_text("\n".join(sorted(names)))
+            _list_files(fresh, names | earlier)
+            # New files first, so that no page of the earlier site ever leads to one that is missing.
+            for name in sorted(names, key=lambda name: (name in earlier, name.endswith(".html"))):
+                (fresh / name).replace(folder / name)
+            for name in earlier - names:
+                (folder / name).unlink(missing_ok=True)
+            _list_files(fresh, names)
+    except ChildError as error:
+        raise JobError(f"Cannot publish to {folder}: {error}\n{error.log}".rstrip()) from error
     except (FileExistsError, NotADirectoryError) as error:
         raise InputError(f"Cannot publish to {folder}: a file stands in place of a folder.") from error
     except OSError as error:
@@ -238,8 +257,28 @@ def publish(db: str, folder: Path, with_logs: bool) -> list[Path]:
     return [folder / name for name in names]
 
 
+@contextmanager
+def _staging(folder: Path) -> Iterator[Path]:
+    fresh = folder / STAGING
+    # A call that was killed has left its own.
+    shutil.rmtree(fresh, ignore_errors=True)
+    try:
+        fresh.mkdir()
+        yield fresh
+    finally:
+        shutil.rmtree(fresh, ignore_errors=True)
+
+
+def _list_files(fresh: Path, names: set[str]) -> None:
+    """In one step, since a list that was cut short would make the site's files pass for the user's."""
+    (fresh / MANIFEST).write_text("\n".join(sorted(names)))
+    (fresh / MANIFEST).replace(fresh.parent / MANIFEST)
+
+
 def _earlier_files(folder: Path) -> set[str]:
-    listed = (folder / MANIFEST).read_text().splitlines() if (folder / MANIFEST).exists() else []
+    listed = (
+        (folder / MANIFEST).read_text(errors="replace").splitlines() if (folder / MANIFEST).exists() else []
+    )
     return {path.name for path in folder.iterdir()}.intersection(listed)
 
 
@@ -255,13 +294,31 @@ def _write_site(db: str, folder: Path, with_logs: bool) -> None:
     (folder / "plotly.js").write_bytes(plotly_script())
     for name, content in bundles("nights", "published").items():
         (folder / name).write_bytes(content)
-    write = partial(_write_family, (db, folder, with_logs, datetime.now(UTC)))
     seen = waiting = {View(path, ()) for path, route in ROUTES.items() if route.label}
     processes = min(MOST_PROCESSES, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 2)
-    with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn"), collect_garbage_seldom) as pool:
+    idle: SimpleQueue[Child] = SimpleQueue()
+
+    def write(views: list[View]) -> list[View]:
+        child = idle.get()
+        try:
+            return _views(child.call("write_family", views=views))
+        finally:
+            idle.put(child)
+
+    # The workers of a process pool would outlive a kill, and each print a traceback at Ctrl-C.
+    with ThreadPoolExecutor(processes) as pool, ExitStack() as stack:
+        command, now = [sys.executable, "-P", "-c", _SERVE], datetime.now(UTC)
+        children = [
+            stack.enter_context(Child(command, os.environ, FAMILY_TIMEOUT_S)) for _ in range(processes)
+        ]
+        for child in children:
+            child.send("start", db=db, folder=folder, with_logs=with_logs, published_at=now)
+        for child in children:
+            child.receive("start")
+            idle.put(child)
         while waiting:
             families = defaultdict(list)
             for view in sorted(waiting):
                 families[view.family].append(view)
-            waiting = set().union(*pool.map(write, families.values(), chunksize=4)) - seen
+            waiting = set().union(*pool.map(write, families.values())) - seen
             seen = seen | waiting

@@ -4,14 +4,16 @@ import gzip
 import itertools
 import random
 import re
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import expect
 
 from fusewatch.app.dashboard.pages import compare
-from fusewatch.app.dashboard.publishing import MANIFEST, publish
+from fusewatch.app.dashboard.publishing import MANIFEST, STAGING, publish
 from fusewatch.db import Database, InputError
 from fusewatch.db.document import OutputCheck
 from fusewatch.db.document.metrics import METRICS, MetricChange
@@ -258,3 +260,29 @@ def test_the_browser_compares_any_two_nights_as_the_server_does(browser, tmp_pat
                 seen |= {word for line in lines for word in " ".join(line[-2:]).split()}
     assert {"slower", "faster", "same", "unsure", "worse", "failed", "error", "skipped", "FIXED"} <= seen
     assert "downloaded" in seen
+
+
+@pytest.mark.parametrize("moves", range(5))
+def test_a_site_stays_whole_and_is_mended_wherever_publishing_stops(tmp_path, monkeypatch, moves):
+    def write_site(page):
+        def write(db, fresh, with_logs):
+            (fresh / "index.html").write_text(page)
+            (fresh / page).touch()
+
+        monkeypatch.setattr("fusewatch.app.dashboard.publishing._write_site", write)
+        publish("", tmp_path, False)
+
+    def replace(path, target):
+        if next(count) == moves:
+            raise KeyboardInterrupt
+        real(path, target)
+
+    count, real = itertools.count(), Path.replace
+    write_site("old.html")
+    with monkeypatch.context() as patch, suppress(KeyboardInterrupt):
+        patch.setattr(Path, "replace", replace)
+        write_site("new.html")
+    assert (tmp_path / (tmp_path / "index.html").read_text()).exists()
+    (tmp_path / STAGING / "left by a kill").mkdir(parents=True)
+    write_site("new.html")
+    assert {path.name for path in tmp_path.iterdir()} == {"index.html", "new.html", MANIFEST}
