@@ -7,8 +7,11 @@ import fcntl
 import logging
 import os
 import re
+import shutil
+import signal
 import subprocess
-from collections.abc import Generator, Iterable, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -41,6 +44,8 @@ _OWN_SETTINGS = [
     ("gc.autoDetach", "false"),
 ]
 _FETCHED, _PROPOSED = "refs/heads/fetched", "refs/heads/proposed"
+# Git refuses to go on while one of these is there, and leaves them if it is killed.
+_GITS_LOCKS = ("*.lock", "packed-refs.new", "refs/**/*.lock", "objects/pack/*.keep")
 
 
 class RemoteError(JobError):
@@ -59,13 +64,16 @@ class Branch:
         self._folder = cache_folder("history") / fingerprint(without_credentials(address), name)
         self._folder.mkdir(exist_ok=True)
         hashes = ask_git("rev-parse", "--show-object-format") or "sha1"
-        with locked(self._folder, fcntl.LOCK_EX):
+        with self._to_ourselves():
             if not (self._folder / "objects").exists():
+                # Git makes that last, and may refuse what a killed attempt had made before.
+                for made in self._folder.iterdir():
+                    (shutil.rmtree if made.is_dir() else os.unlink)(made)
                 self._git("init", "--quiet", "--bare", "--template=", f"--object-format={hashes}")
 
     def fetch(self) -> str | None:
         """Returns the latest commit, or None if the remote answers that it has no such branch."""
-        with locked(self._folder, fcntl.LOCK_EX):
+        with self._to_ourselves():
             listed = self._git("ls-remote", "origin", self.ref, fault=f"Cannot fetch the branch {self.name}")
             tips = {ref: commit for commit, ref in map(str.split, listed.splitlines())}
             before = self.last_fetched()
@@ -123,32 +131,65 @@ class Branch:
             f"from {parent}\n".encode() if parent else b"",
             *(f"M 100644 inline {path}\n".encode() + data(content) for path, content in files.items()),
         ]
-        with locked(self._folder, fcntl.LOCK_EX):
+        with self._to_ourselves():
             self._git("update-ref", "-d", _PROPOSED)
             self._git("fast-import", "--quiet", "--date-format=now", given=b"".join(stream))
             fault = f"Cannot push to the branch {self.name}"
             self._git("push", "--quiet", "origin", f"{_PROPOSED}:{self.ref}", fault=fault)
             self._git("update-ref", _FETCHED, _PROPOSED)
 
+    @contextmanager
+    def _to_ourselves(self) -> Iterator[None]:
+        with locked(self._folder, fcntl.LOCK_EX):
+            for stale in [path for pattern in _GITS_LOCKS for path in self._folder.glob(pattern)]:
+                stale.unlink(missing_ok=True)
+            yield
+
     def _git(self, *arguments: str, given: bytes = b"", fault: str | None = None) -> str:
         """Runs git in the copy. `fault` opens the error of a command that talks to the remote."""
         try:
-            done = subprocess.run(
-                ["git", *arguments],
-                cwd=self._folder,
-                env=self._variables | {"GIT_DIR": "."},
-                input=given,
-                capture_output=True,
-                timeout=GIT_TIMEOUT_S,
-            )
+            with _running(["git", *arguments], self._folder, self._variables | {"GIT_DIR": "."}) as git:
+                output, errors = git.communicate(given, GIT_TIMEOUT_S)
         except subprocess.TimeoutExpired:
             raise RemoteError(f"{fault}: git took more than {GIT_TIMEOUT_S} s.") from None
-        if done.returncode == 0:
-            return done.stdout.decode(errors="replace").strip()
-        said = redacted(done.stderr.decode(errors="replace").strip(), secrets_in(self._variables))
+        if git.returncode == 0:
+            return output.decode(errors="replace").strip()
+        said = redacted(errors.decode(errors="replace").strip(), secrets_in(self._variables))
         if fault:
             raise RemoteError(f"{fault}. Git said:\n{said}")
         raise JobError(f"Git failed in {self._folder}, which is only a copy and can be deleted:\n{said}")
+
+
+@contextmanager
+def _running(
+    command: list[str], folder: Path, variables: dict[str, str]
+) -> Iterator["subprocess.Popen[bytes]"]:
+    """However we end, git gets SIGTERM, on which it removes its locks.
+
+    It stays in our process group, so that ssh can ask for a passphrase.
+    """
+    with ExitStack() as stack:
+        far_lifeline, lifeline = os.pipe()
+        stack.callback(os.close, lifeline)
+        stack.callback(os.close, far_lifeline)
+        pipe = subprocess.PIPE
+        git = stack.enter_context(
+            subprocess.Popen(
+                command,
+                cwd=folder,
+                env=variables,
+                stdin=pipe,
+                stdout=pipe,
+                stderr=pipe,
+                pass_fds=[far_lifeline],
+            )
+        )
+        stack.callback(git.terminate)
+        # As `kill_when_closed` does for a group.
+        fcntl.fcntl(far_lifeline, fcntl.F_SETOWN, git.pid)
+        fcntl.fcntl(far_lifeline, fcntl.F_SETSIG, signal.SIGTERM)
+        fcntl.fcntl(far_lifeline, fcntl.F_SETFL, os.O_ASYNC)
+        yield git
 
 
 def _address(remote: str, *flags: str) -> str:

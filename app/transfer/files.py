@@ -1,9 +1,11 @@
 """Imports files, whose forms are told apart by their content, and exports all that is stored."""
 
+import fcntl
 import logging
 import re
 import secrets
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, Literal
 
@@ -18,11 +20,13 @@ from fusewatch.app.transfer.source import HEADER_WITHIN_LINES, Settings, Source,
 from fusewatch.app.transfer.storing import Store, Tally
 from fusewatch.app.transfer.tool_results import store_results
 from fusewatch.db import Database
+from fusewatch.db.document.base import fingerprint
 from fusewatch.db.document.metrics import RATE
 from fusewatch.db.errors import InputError, JobError
 from fusewatch.runner.formats.directions import Directions
 from fusewatch.runner.formats.format import MAX_CHARS
 from fusewatch.runner.formats.results import accepted_formats, advice_on
+from fusewatch.runner.processes.folders import locked
 
 log = logging.getLogger(__name__)
 
@@ -138,11 +142,18 @@ def _replace_file(pieces: Iterable[str], path: Path) -> None:
         with path.open("rb") as file:
             if file.read(len(SQLITE_OPENING)) == SQLITE_OPENING:
                 raise InputError(f"{path} is a database, and was not overwritten. Give -o another file.")
-    partial = path.with_name(f".fusewatch-export-{secrets.token_hex(4)}")
+    stem = f".fusewatch-export-{fingerprint(path.name)}"
+    for left in path.parent.glob(f"{stem}-*"):
+        # One that nobody holds is from an export that was killed.
+        with suppress(OSError), locked(left, fcntl.LOCK_SH | fcntl.LOCK_NB):
+            left.unlink()
+    partial = path.with_name(f"{stem}-{secrets.token_hex(4)}")
     try:
         with partial.open("xb") as output:
+            fcntl.flock(output, fcntl.LOCK_EX)
             _write(pieces, output)
-        partial.replace(path)
+            output.flush()
+            partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
 
