@@ -30,6 +30,7 @@ from fusewatch.db.queries.runs import (
     row_counts,
     run_before,
     run_choices,
+    was_left_unjudged,
 )
 from fusewatch.db.recording import Recorder, recording
 from fusewatch.db.writes.alerts import AlertWriter
@@ -145,6 +146,10 @@ class Database:
         """Newest first, without their rows."""
         with self._connections.reading() as connection:
             return latest_of_kind(connection, kind, limit)
+
+    def was_left_unjudged(self, run_id: str) -> bool:
+        with self._connections.reading() as connection:
+            return was_left_unjudged(connection, run_id)
 
     def run_or_commit(self, name: str) -> Run:
         """A commit means its latest measurement."""

@@ -5,6 +5,7 @@ No message here repeats a URL, which may hold a password.
 Writers take turns on both, so a writer may look and then insert. Readers never wait, and see one moment.
 """
 
+import logging
 import re
 import sqlite3
 import time
@@ -35,6 +36,9 @@ LIBPQ_DEFAULTS = {
     "client_encoding": "utf8",
 }
 _SQLITE_DISK_FAULTS = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN)
+
+# The pool logs a traceback if Ctrl-C meets it closing or resetting a connection, which Python would print.
+logging.getLogger("sqlalchemy.pool").addHandler(logging.NullHandler())
 
 BEGIN_READING = {
     "sqlite": ["BEGIN"],

@@ -84,6 +84,18 @@ def _shards(connection: Connection, run_ids: Sequence[int]) -> defaultdict[int, 
     return found
 
 
+def was_left_unjudged(connection: Connection, run_id: str) -> bool:
+    """Whether the process that recorded the run has ended before the alerts took account of it."""
+    own = run_named(connection, run_id)
+    judged_up_to = connection.scalar(select(alert_progress.c.judged_up_to)) or 0
+    unjudged = select(comparisons.c.id).where(comparisons.c.run_id == own, comparisons.c.id > judged_up_to)
+    now = func.current_timestamp(type_=Moment).label("now")
+    return connection.scalar(unjudged.limit(1)) is not None and all(
+        row.recorder and not is_alive(row.host, row.pid, row.process_started, row.now - row.heartbeat_at)
+        for row in connection.execute(select(shards, now).where(shards.c.run_id == own)).all()
+    )
+
+
 def _derived(run: Run, parts: list[StoredShard]) -> Run:
     state = min((part.shard.state for part in parts), key=STATE_PRECEDENCE.index)
     present = sum(1 <= part.shard.index <= run.shard_count for part in parts)

@@ -31,7 +31,7 @@ from fusewatch.runner.measure.ignored_settings import SettingsCheck
 from fusewatch.runner.measure.plan import Plan
 from fusewatch.runner.measure.planners import sized_rows
 from fusewatch.runner.measure.runtimes import Runtimes
-from fusewatch.runner.measure.shards import CaseRows, ShardSpec, identify
+from fusewatch.runner.measure.shards import JOINS_WITHIN, CaseRows, ShardSpec, identify
 from fusewatch.runner.prepare.client import Preparer
 from fusewatch.runner.processes.folders import cache_root
 from fusewatch.runner.processes.machine import describe_machine, timing_cores
@@ -51,8 +51,15 @@ def storing(recorder: "Recorder", run: Run, shard: Shard) -> Iterator[Callable[[
     unstored: list[Comparison] = []
 
     def store(row: Comparison) -> None:
-        unstored.append(row)
-        _add_with_retries(recorder, row)
+        def add() -> None:
+            # Not on Ctrl-C alone, after which the row may well be stored, and else is measured again.
+            try:
+                recorder.add(row)
+            except Exception:
+                unstored[:] = [row]
+                raise
+
+        _with_retries(add)
         unstored.clear()
 
     try:
@@ -63,8 +70,8 @@ def storing(recorder: "Recorder", run: Run, shard: Shard) -> Iterator[Callable[[
             _set_aside(row, run, shard)
 
 
-def _add_with_retries(recorder: "Recorder", row: Comparison) -> None:
-    """Stores the row, and waits for a database that is away. Storing a row twice adds nothing."""
+def _with_retries(add: Callable[[], None]) -> None:
+    """Waits for a database that is away. Storing a row twice adds nothing."""
 
     def warn(state: RetryCallState) -> None:
         assert state.outcome is not None
@@ -77,7 +84,7 @@ def _add_with_retries(recorder: "Recorder", row: Comparison) -> None:
         before_sleep=warn,
         sleep=sleep,
         reraise=True,
-    )(recorder.add, row)
+    )(add)
 
 
 def _set_aside(row: Comparison, run: Run, shard: Shard) -> None:
@@ -183,7 +190,13 @@ class Executor:
             return self._record(replace(plan, rows=rows), pool)
 
     def _record(self, plan: Plan, pool: Pool) -> Run:
-        run = self._describe(plan, pool)
+        earlier = self.database.latest_of_kind(plan.kind) if plan.resumes else []
+        # A confirmation belongs to one night.
+        earlier = [each for each in earlier if each.confirms == plan.about.get("confirms")]
+        run = self._describe(plan, pool, earlier)
+        if done := self._done_before_a_kill(run, earlier):
+            log.info("Going on from %s, which was measured before the night was interrupted.", done.run)
+            return self.database.run(done.run)
         cases = self.shard.cases_of(plan)
         shard = Shard(
             index=self.shard.index, state="running", planned_rows=sum(map(len, cases)), machine=run.machine
@@ -207,9 +220,16 @@ class Executor:
                     self.progress.row_finished(row)
         return self.database.run(run.run)
 
-    def _describe(self, plan: Plan, pool: Pool) -> Run:
+    def _done_before_a_kill(self, run: Run, earlier: list[Run]) -> Run | None:
+        """A night has several runs and then its alerts, so it can be interrupted after a run has finished."""
+        last = next((each for each in earlier if each.plan_id == run.plan_id), None)
+        if not (last and last.started_at and last.complete and last.shard_count == 1):
+            return None
+        is_same = last.machine.kind == run.machine.kind and datetime.now(UTC) - last.started_at < JOINS_WITHIN
+        return last if is_same and self.database.was_left_unjudged(last.run) else None
+
+    def _describe(self, plan: Plan, pool: Pool, earlier: list[Run]) -> Run:
         commit = plan.rows[0].new.build.commit or head_commit()
-        earlier = self.database.latest_of_kind(plan.kind) if plan.resumes else []
         plan_id, run_id = identify(plan, self.shard, commit, earlier, pool.machine)
         return Run(
             run=run_id,

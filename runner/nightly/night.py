@@ -124,7 +124,7 @@ class _Night:
             about=about,
             measure_row=measure_against_yardstick,
             finish_row=keep_absolute_rate if kind == "nightly" else forget_shared_program,
-            resumes=kind == "nightly",
+            resumes=True,
             # Two yardsticks are measured without tonight's build, which may be the one that knows a name.
             checks_settings=kind != "yardstick",
         )

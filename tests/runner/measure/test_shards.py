@@ -12,6 +12,7 @@ from fusewatch.db import Database, InputError
 from fusewatch.db.document import Machine, Shard
 from fusewatch.runner.builds.build import Build
 from fusewatch.runner.config.schema import Config, ModelSettings, find_variant
+from fusewatch.runner.history.alerts import update_alerts
 from fusewatch.runner.measure.execution import Executor, Progress
 from fusewatch.runner.measure.plan import Plan, PlannedRow, Side
 from fusewatch.runner.measure.shards import JOINS_WITHIN, ShardSpec, identify, parse_shard
@@ -172,3 +173,15 @@ def test_many_missing_shards_make_a_short_sentence():
     shards = [Shard(index=index, state="finished", planned_rows=0) for index in range(1, 100, 2)]
     (caution,) = cautions(make_run(complete=False, shard_count=10**9, shards=shards))
     assert caution.endswith("Missing shards: 2, 4, 6, 8, 10, 12, 14, 16 and 42 more.")
+
+
+def test_a_night_that_was_killed_before_its_alerts_is_not_measured_twice(measured, monkeypatch):
+    first = execute(1, 1, make_plan("nightly"))
+    second = execute(1, 1, make_plan("nightly"))
+    assert second.run != first.run, "its process is still there"
+    monkeypatch.setattr("fusewatch.db.queries.runs.is_alive", lambda *_, **__: False)
+    measured.clear()
+    assert (execute(1, 1, make_plan("nightly")), measured) == (second, [])
+    with Database("results.db") as database:
+        update_alerts(database)
+    assert execute(1, 1, make_plan("nightly")).run not in (first.run, second.run)

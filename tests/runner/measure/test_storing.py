@@ -2,6 +2,7 @@ import random
 import shlex
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from sqlalchemy import Pool, event
@@ -97,3 +98,9 @@ def test_a_row_that_fits_nowhere_is_named_and_the_cause_stays(disk, record, tmp_
         record(waits.append)
     assert waits == list(WAITS_S)
     assert "large could not be kept" in caplog.messages[-1]
+
+
+def test_ctrl_c_in_a_sound_write_leaves_no_file(disk, tmp_path):
+    with pytest.raises(KeyboardInterrupt), storing(SimpleNamespace(add=press_ctrl_c), RUN, SHARD) as store:
+        store(SMALL)
+    assert not list(tmp_path.rglob("*.json"))
