@@ -5,7 +5,7 @@ import tomllib
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
@@ -160,7 +160,7 @@ def _table_at(location: Location) -> type[BaseModel]:
     for part in parts:
         annotation = table.model_fields[str(part)].annotation
         table = next(_tables_in(annotation))
-        if annotation is not table:
+        if get_origin(annotation) in (list, dict):
             next(parts)  # The index in a list, or the key in a dictionary.
     return table
 

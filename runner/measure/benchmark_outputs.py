@@ -1,7 +1,5 @@
 """The outputs that a benchmark's command gives for one row. The old side's first are the reference."""
 
-import zipfile
-import zlib
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +11,7 @@ from fusewatch.db.document.comparison import TIMED, tolerance_used
 from fusewatch.runner.accuracy.tolerance import Limits, check_outputs, outputs_with_new_nans
 from fusewatch.runner.accuracy.verdict import judge_outputs
 from fusewatch.runner.config.schema import BenchmarkSettings
+from fusewatch.runner.formats.archives import read_archive
 from fusewatch.runner.measure.findings import Judgement
 from fusewatch.runner.timing.launch import SideName
 from fusewatch.runner.worker.tensors import MAX_TENSOR_BYTES, Tensors, load_tensors, save_tensors
@@ -106,18 +105,6 @@ def _tensors(given: str | dict[str, Any] | None, folder: Path, began: float) -> 
         path = folder / given
         if path.stat().st_mtime < began - CLOCK_STEP_S:
             raise ValueError(f"{path.name} is older than this run of the command")
-        with zipfile.ZipFile(path) as archive:
-            if sum(each.file_size for each in archive.infolist()) > MAX_TENSOR_BYTES:
-                raise ValueError(f"they pass the limit of {MAX_TENSOR_BYTES >> 30} GiB")
-        with np.load(path, allow_pickle=False) as arrays:
-            return {name: np.asarray(arrays[name]) for name in arrays.files}
-    except (
-        OSError,
-        ValueError,
-        TypeError,
-        OverflowError,
-        MemoryError,
-        zipfile.BadZipFile,
-        zlib.error,
-    ) as error:
+        return read_archive(path, MAX_TENSOR_BYTES)
+    except (OSError, ValueError, TypeError, OverflowError, MemoryError) as error:
         raise OutputsError(str(error)) from error

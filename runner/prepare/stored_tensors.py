@@ -1,7 +1,5 @@
 """Real inputs and expected outputs: .npz files, or ONNX's test_data_set folders."""
 
-import zipfile
-import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,6 +12,7 @@ from numpy.typing import NDArray
 from fusewatch.db.errors import InputError
 from fusewatch.runner.config.fields import suggest
 from fusewatch.runner.config.schema import Feeding
+from fusewatch.runner.formats.archives import OversizedError, read_archive
 from fusewatch.runner.models.files import MAX_BINARY_BYTES
 from fusewatch.runner.models.graphs import dtype_of, fed_inputs, is_map, is_sequence
 from fusewatch.runner.worker.tensors import MAX_TENSOR_BYTES, Tensors, flattened, item_names
@@ -58,7 +57,9 @@ def _read(path: Path, role: str, values: Sequence[onnx.ValueInfoProto]) -> Tenso
         tensors |= {
             name: np.char.decode(each, "utf-8") for name, each in tensors.items() if each.dtype.kind == "S"
         }
-    except (ValueError, DecodeError, zipfile.BadZipFile, zlib.error, TypeError, EOFError) as error:
+    except OversizedError as error:
+        raise InputError(f"{path} unpacks to more than the limit of {MAX_TENSOR_BYTES >> 30} GiB.") from error
+    except (ValueError, DecodeError, TypeError) as error:
         hint = " Save text with .astype(str)." if "allow_pickle" in str(error) else ""
         raise InputError(
             f"{path} is not a .npz file of plain arrays or a test_data_set: {error}.{hint}"
@@ -81,15 +82,10 @@ def _refuse_map(path: Path, value: onnx.ValueInfoProto) -> None:
 
 
 def _read_npz(path: Path, names: list[str]) -> Tensors:
-    with zipfile.ZipFile(path) as archive:
-        if sum(member.file_size for member in archive.infolist()) > MAX_TENSOR_BYTES:
-            raise InputError(f"{path} unpacks to more than the limit of {MAX_TENSOR_BYTES >> 30} GiB.")
-        if others := [name for name in archive.namelist() if not name.endswith(".npy")]:
-            raise ValueError(f"it holds {others[0]!r}")
     # numpy.savez(file, a, b) names its arrays by position.
     by_position = {f"arr_{index}": name for index, name in enumerate(names)}
-    with np.load(path, allow_pickle=False) as arrays:
-        return {key if key in names else by_position.get(key, key): arrays[key] for key in arrays.files}
+    arrays = read_archive(path, MAX_TENSOR_BYTES)
+    return {key if key in names else by_position.get(key, key): array for key, array in arrays.items()}
 
 
 def _read_folder(folder: Path, role: str, values: Sequence[onnx.ValueInfoProto]) -> Tensors:
@@ -129,5 +125,7 @@ def _read_message(file: Path, value: onnx.ValueInfoProto) -> tuple[str, NDArray[
         )
     if any(tensor.data_location == onnx.TensorProto.EXTERNAL for tensor in tensors):
         raise InputError(f"{file} keeps its values in another file. Save them as a .npz instead.")
+    if unknown := {tensor.data_type for tensor in tensors} - set(onnx.helper.get_all_tensor_dtypes()):
+        raise InputError(f"{file} holds a tensor of the type {min(unknown)}, which ONNX does not know.")
     arrays = [onnx.numpy_helper.to_array(tensor) for tensor in tensors]
     return message.name, arrays if is_sequence(value) else arrays[0]

@@ -155,3 +155,8 @@ def test_the_manuals_examples_are_valid():
     manual = "".join(page.read_text(encoding="utf-8") for page in pages)
     examples = [parse(text) for text in re.findall(r"```toml\n(.*?)```", manual, re.DOTALL)]
     assert any(example.model for example in examples)
+
+
+def test_an_unknown_key_in_an_optional_table_is_named():
+    with pytest.raises(InputError, match=r"unknown key variant\.v\.torch\.mdoe.*mode"):
+        parse_config(b"[variant.v]\ntorch = { mdoe = 1 }", "fusewatch.toml")

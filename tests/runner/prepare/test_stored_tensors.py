@@ -164,3 +164,10 @@ def test_any_name_and_any_output_passes_between_processes(tmp_path):
     assert list(loaded) == ["file", "names", "/a/b:0[0]", "/a/b:0[1]", "scores[0].keys", "scores[0].values"]
     assert (loaded["file"].tolist(), loaded["names"].tolist()) == (2, ["é", ""])
     np.testing.assert_equal(unflattened(loaded, {"/a/b:0": "seq(tensor(double))"})["/a/b:0"], [LEFT, RIGHT])
+
+
+def test_a_tensor_of_no_known_type_is_refused(prepare, tmp_path):
+    folder = write_data_set(tmp_path / "test_data_set_0")
+    (folder / "input_0.pb").write_bytes(onnx.TensorProto(data_type=99).SerializeToString())
+    with pytest.raises(InputError, match="type 99"):
+        prepare(SUB, inputs=str(folder))
