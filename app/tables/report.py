@@ -272,6 +272,8 @@ def _finding(label: str, row: Comparison, run: Run) -> Finding:
         reasons.append("Check that the new build is not faster because it skips some work.")
     if row.culprits:
         reasons.append(text.one_line(f"Optimizers at fault: {', '.join(row.culprits)}"))
+    # With no change established, a long diff of the graph would explain nothing.
+    is_only_unsure = row.speed == "unsure" and row.accuracy == "passed" and not row.worse_costs
     errored = "error" in (row.speed, row.accuracy)
     failing = [("new", row.new)] if row.new.failure or (errored and not row.old.failure) else []
     failing += [("old", row.old)] if row.old.failure else []
@@ -283,7 +285,7 @@ def _finding(label: str, row: Comparison, run: Run) -> Finding:
         reproduce=text.inert(row.reproduce) if row.reproduce else None,
         workaround=text.log_lines(row.workaround or ""),
         logs=[Log(side, result.log) for side, result in failing if result.log and result.log.strip()],
-        region=region_lines(region) if (region := top_region(row)) else [],
+        region=region_lines(region) if not is_only_unsure and (region := top_region(row)) else [],
         next_steps=next_steps(next_commands(row, run))
         if row.verdict == "regressed" or run.kind == "explain"
         else {},

@@ -3,11 +3,12 @@
 import pytest
 
 from fusewatch.app.tables.regions import region_lines, top_region
+from fusewatch.app.tables.report import build_report
 from fusewatch.runner.prepare.census import take_census
 from fusewatch.runner.prepare.regions import Compiled, NodeTime, match_regions
 from fusewatch.runner.reasons import reasons_for, region_sentence
 from support.fusing import parse
-from support.runs import make_result, make_row
+from support.runs import make_result, make_row, make_run
 
 UNFUSED = """p{n} = MatMul(x{n}, w) q{n} = Add(p{n}, b) r{n} = Relu(q{n}) m{n} = Mul(r{n}, mask)
   s{n} = Add(m{n}, x{n}) x{next} = LayerNormalization(s{n}, b, b)"""
@@ -54,6 +55,16 @@ def test_a_new_op_is_netted_against_those_that_it_replaced_and_layers_stand_once
         "- t4 = LayerNormalization(t3, [2], [2])  # 3×2, 20.0 µs",
         "+ t4 = SkipLayerNormalization(t1, t2, [2], [2])  # 3×2, 100 µs",
     ]
+
+
+@pytest.mark.parametrize(
+    ("speed", "accuracy", "is_drawn"),
+    [("slower", "passed", True), ("unsure", "passed", False), ("unsure", "failed", True)],
+)
+def test_a_row_that_is_only_unsure_gets_no_diff_of_its_graph(speed, accuracy, is_drawn):
+    found = regions(layers(UNFUSED, "mask"), layers(FUSED, "renamed"), wrong="q2")
+    (finding,) = build_report(make_run([make_row(regions=found, speed=speed, accuracy=accuracy)])).findings
+    assert bool(finding.region) == is_drawn
 
 
 def test_a_slower_kernel_in_the_same_graph_leads_before_the_noise_of_a_large_op():
