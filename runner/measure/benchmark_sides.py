@@ -9,6 +9,7 @@ from pathlib import Path
 
 from fusewatch.db.errors import InputError
 from fusewatch.runner.builds.build import Build, off_limits, whereabouts
+from fusewatch.runner.config.schema import Config
 from fusewatch.runner.measure.plan import Plan, PlannedRow, Side, are_alike_to
 from fusewatch.runner.processes.child import ChildError
 from fusewatch.runner.timing.self_timed import Command, CommandError
@@ -49,6 +50,14 @@ def refuse_unbuilt(plan: Plan) -> None:
                 f"The benchmark {row.case.name} needs `setup`, which is not run for the build `current`. "
                 "Name the build git:HEAD, or python:PATH if you have built the working tree yourself."
             )
+
+
+def with_hint(error: CommandError, build: Build, config: Config) -> CommandError:
+    """Adds the likely cause where the working tree lacks a program that `setup` would make."""
+    if not (error.step == "starting" and config.build.setup and build.name == "current"):
+        return error
+    hint = "`setup` is not run for the build `current`: build the program first, or pass --build git:HEAD."
+    return CommandError(f"{str(error).removesuffix('.')}. {hint}", error.log, error.step)
 
 
 def refuse_working_tree(build: Build, command: Command, scratch: Path) -> None:

@@ -15,7 +15,7 @@ from fusewatch.runner.config.fields import suggest
 from fusewatch.runner.config.schema import Config
 from fusewatch.runner.formats.reading import Reading
 from fusewatch.runner.measure.benchmark_outputs import Outputs, OutputsError
-from fusewatch.runner.measure.benchmark_sides import command_of, refuse_working_tree, sameness
+from fusewatch.runner.measure.benchmark_sides import command_of, refuse_working_tree, sameness, with_hint
 from fusewatch.runner.measure.findings import Judgement
 from fusewatch.runner.measure.plan import PlannedRow, Side
 from fusewatch.runner.processes.machine import describe_machine
@@ -147,7 +147,7 @@ class Benchmark:
                 turn = self._commands[name].take_turn(self._folder / "turn")
                 self._hear(name, turn)
             except CommandError as error:
-                self._failures[name] = error
+                self._failures[name] = with_hint(error, getattr(self._planned, name).build, self._config)
             else:
                 self._spent_s += turn.seconds
                 waits[name] = turn.wait_share

@@ -292,3 +292,11 @@ def test_the_waits_of_a_command_behind_a_pipe_are_seen():
     assert piped.wait_share(cores=1) == pytest.approx(1 / 3)
     # It slept, as for a device.
     assert ending(own_cpu_s=0.001, waited_s=0, others_s=0).wait_share(cores=1) == 0
+
+
+@pytest.mark.parametrize("setup", ["", '[build]\nsetup = "make"\n'])
+def test_a_program_that_is_missing_from_the_working_tree_is_blamed_on_a_setup_that_exists(variants, setup):
+    config = f'{setup}[[benchmark]]\nname = "b"\ncommand = "./unbuilt {{variant}}"\n'
+    (row,) = variants(config, ["unfused", "fused"]).rows
+    assert (row.accuracy, "status 127" in row.message) == ("error", True)
+    assert ("pass --build git:HEAD" in row.message) == bool(setup)
