@@ -74,7 +74,8 @@ class Lab:
         deadline = time.monotonic() + 120
         while not (found := condition()):
             assert time.monotonic() < deadline, "It never happened."
-            time.sleep(0.05)
+            # A quick row's sides are frozen for only a few turns.
+            time.sleep(0.002)
         return found
 
     def wait_until_gone(self, processes):
