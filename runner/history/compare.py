@@ -141,20 +141,21 @@ class Comparer:
         old_variant, new_variant = variants or (None, None)
         joined = self._join(results_of(old, old_variant), results_of(new, new_variant), bool(variants))
         notes = [sides_note(new, old), *self._cautions(joined, any_machine)]
-        imported = None
+        around_old = around_new = None
         if not variants and stands_alone(old) and stands_alone(new):
-            imported = Surroundings(self._history, new)
+            around_old, around_new = (Surroundings(self._history, run) for run in (old, new))
             notes.append(INTERVALS)
         sides = [blank_side(run, variant) for run, variant in ((old, old_variant), (new, new_variant))]
         rows, by_ratios = [], 0
         for position, (key, (before, after)) in enumerate(joined.items()):
             row = row_between(before, after, sides, variants)
             row.id, row.position = fingerprint(*key), position
-            if before and after and imported and before.result.model_id == after.result.model_id:
-                imported.judge(row, before, after, len(joined))
+            if before and after and around_new and before.result.model_id == after.result.model_id:
+                around_new.judge(row, before, after, len(joined), around_old)
             elif before and after:
                 by_ratios += self._judge_speed(row, before, after, len(joined))
-                if not (before.rate or after.rate) and before.result.model_id == after.result.model_id:
+                has_no_time = not (row.is_our_timing or before.rate or after.rate)
+                if has_no_time and before.result.model_id == after.result.model_id:
                     _judge_without_rate(row, before, after, len(joined))
                 elif with_costs and row.diff_pct is not None:
                     judge_costs(row, before, after, len(joined))
@@ -352,7 +353,8 @@ class Comparer:
 def _judge_without_rate(row: Comparison, old: Stored, new: Stored, rows: int) -> None:
     """A benchmark that gives no time is judged by the values that it does give."""
     judge_costs(row, old, new, rows)
-    if any(is_custom(name) and change.diff_pct is not None for name, change in row.own_metrics.items()):
+    has_values = any(each.new is not None for each in new.row.metrics.values())
+    if has_values and any(map(is_custom, row.own_metrics)):
         row.speed, row.unmeasured = "same", None
 
 

@@ -4,7 +4,15 @@ import math
 from typing import NamedTuple
 
 from fusewatch.db.document import Comparison
-from fusewatch.db.document.metrics import COSTS, MODEL_SIZE, Metric, MetricChange, is_custom, metric_named
+from fusewatch.db.document.metrics import (
+    COSTS,
+    MODEL_SIZE,
+    RATE,
+    Metric,
+    MetricChange,
+    is_custom,
+    metric_named,
+)
 from fusewatch.runner.history.stored import Stored
 from fusewatch.runner.timing.statistics import Estimate, ratio_variance
 from fusewatch.runner.timing.stopping import exact_change, is_suspected, stored_change
@@ -41,8 +49,29 @@ def judge_costs(row: Comparison, old: Stored, new: Stored, rows: int) -> None:
             if each.verdict == "unsure" and not is_suspected(name, each)
         ]
         row.gate = [name for name in new.row.gate if name not in harmless]
+    if not (row.is_our_timing or new.result.failure):
+        gone = _gone(old, new)
+        row.gate = [*dict.fromkeys(row.gate + [name for name in gone if name in old.row.gate])]
+        changes |= gone
     if changes:
         row.add_costs(changes)
+
+
+def _gone(old: Stored, new: Stored) -> dict[str, MetricChange]:
+    """The metrics that a benchmark has stopped reporting."""
+    befores, afters = (
+        {
+            name: value
+            for name, each in side.row.metrics.items()
+            if (value := _Cost(side, each).value) is not None
+        }
+        for side in (old, new)
+    )
+    return {
+        name: MetricChange(old=value, unit=metric_named(name).unit)
+        for name, value in befores.items()
+        if name not in afters and name != RATE.name
+    }
 
 
 def _change(metric: Metric, old: _Cost, new: _Cost, threshold_pct: float, rows: int) -> MetricChange | None:

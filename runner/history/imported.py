@@ -8,7 +8,7 @@ from collections import defaultdict
 from datetime import datetime
 from functools import partial
 from statistics import median
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from scipy import ndimage
@@ -43,8 +43,21 @@ INTERVALS = (
     f"An interval is the variation between a case's points, once it has {RUNS_TO_LEARN_FROM}. Until then, "
     "a diff that a shared machine's noise could explain is unsure."
 )
-_GONE = "What the point before measured is no longer reported, or in a unit that cannot be converted."
-_HOPS = "Single points of this case stray as far, so it takes further points to tell a change from noise."
+GONE = "What the point before measured is no longer reported, or in a unit that cannot be converted."
+HOPS = "Single points of this case stray as far, so it takes further points to tell a change from noise."
+# A change must be this many times the largest hop.
+HOP_MARGIN = 2
+
+
+class Noise(NamedTuple):
+    """What a series says of the scatter around one of its points."""
+
+    drift: Drift
+    # How many the drift was learnt from. With too few, it is the usual one and this is 0.
+    points: int
+    # How far another point strayed from a level that the series then came back to, as a logarithm.
+    # Hosted runners differ in speed, and the odd one out is too rare to count as drift.
+    hop: float
 
 
 def as_shown(database: "Database", run: Run) -> Run:
@@ -105,8 +118,14 @@ class Surroundings:
         earlier = (each for each in self._of(row, RATE) if _place(each.run) < _place(self._run))
         return next((each for each in reversed(list(earlier)) if not each.fails), None)
 
-    def judge(self, row: Comparison, old: Stored, new: Stored, rows: int) -> None:
-        """Judges the metrics that both sides have, and lists those that are gone."""
+    def judge(
+        self, row: Comparison, old: Stored, new: Stored, rows: int, around_old: "Surroundings | None" = None
+    ) -> None:
+        """Judges the metrics that both sides have, and lists those that are gone.
+
+        An old point that is not the one before may lie outside these surroundings, and so brings its own.
+        """
+        around, series_row = (around_old, old.row) if around_old else (self, new.row)
         befores, afters, changes = old.row.metrics, new.row.metrics, {}
         gone = [name for name in befores if name not in afters and not new.result.failure]
         for name, after in (afters | {name: befores[name] for name in gone}).items():
@@ -117,7 +136,9 @@ class Surroundings:
                 unit=after.unit,
                 threshold_pct=after.threshold_pct or new.run.threshold_of(metric),
             )
-            changes[name] = self._judged(metric, changes[name], row, old, new, rows)
+            if name in befores and name not in gone:
+                noise, level = self.noise_at(new, metric), around.level_at(series_row, metric, old.run)
+                changes[name] = _judged(metric, changes[name], noise, level, row, rows)
         compared = [name for name, change in changes.items() if change.diff_pct is not None]
         gating = [name for name in compared + gone if metric_named(name).gates]
         if RATE.name in compared:
@@ -125,7 +146,7 @@ class Surroundings:
             row.diff_pct, row.low_pct, row.high_pct = rate.diff_pct, rate.low_pct, rate.high_pct
             row.speed, row.threshold_pct = SPEEDS[rate.verdict], rate.threshold_pct or row.threshold_pct
         elif RATE.name in gone or (gating and not compared):
-            row.speed, row.unmeasured, row.notes = "unsure", None, [_GONE]
+            row.speed, row.unmeasured, row.notes = "unsure", None, [GONE]
         elif compared:
             # Without a rate, the row's other metrics have the say.
             row.speed, row.unmeasured = "same", None
@@ -134,28 +155,27 @@ class Surroundings:
         row.gate = [RATE.name, *(name for name in gating if name != RATE.name)]
         row.add_costs({name: change for name, change in changes.items() if name != RATE.name})
 
-    def _judged(
-        self, metric: Metric, sides: MetricChange, row: Comparison, old: Stored, new: Stored, rows: int
-    ) -> MetricChange:
-        if sides.old is None or sides.new is None or min(sides.old, sides.new) < 0:
-            return sides
-        points = [each for each in self._of(new.row, metric) if metric.floored(each.new) > 0]
-        values = {each.run.document.run: metric.floored(each.new) for each in points}
+    def noise_at(self, stored: Stored, metric: Metric) -> Noise:
+        values = self._values(stored.row, metric)
         # The latest up to this run, and later ones only where those are few.
-        so_far = sum(_place(each.run) <= _place(self._run) for each in points)
+        so_far = sum(_place(run) <= _place(self._run) for run in values)
         window = dict(list(values.items())[: max(so_far, RUNS_READ)][-RUNS_READ:])
-        threshold_pct = sides.threshold_pct or 0
-        change_from = partial(_change, metric, sides.new, list(window.values()), threshold_pct, rows)
-        change = change_from(sides.old)
-        if change.verdict in ("worse", "better"):
-            level = _level_at(values, old.run.run) or sides.old
-            move = abs(metric.loss(metric.floored(sides.old), metric.floored(sides.new)))
-            if change_from(level).verdict != change.verdict or move < 2 * _largest_hop(window, new.run.run):
-                change.verdict, change.low_pct, change.high_pct = "unsure", None, None
-                row.notes = [_HOPS]
-        if metric is RATE and (change.threshold_pct or 0) > threshold_pct:
-            row.notes = [RAISED]
-        return change
+        logs, is_other = np.log(list(window.values())), [run != self._run for run in window]
+        strays = np.abs(logs - ndimage.median_filter(logs, MEDIAN_NIGHTS, mode="nearest"))
+        hop = float(strays[np.array(is_other, dtype=bool)].max(initial=0))
+        if len(window) < RUNS_TO_LEARN_FROM:
+            return Noise(_usual_drift(metric), 0, hop)
+        return Noise(learnt_drift(noise_of(logs), len(window)), len(window), hop)
+
+    def level_at(self, row: Comparison, metric: Metric, run: Run) -> float | None:
+        """The median of that run's value and those just before it, in the series of this run's row."""
+        values = {each.document.run: value for each, value in self._values(row, metric).items()}
+        if run.run not in values:
+            return None
+        return median(list(values.values())[: list(values).index(run.run) + 1][-MEDIAN_NIGHTS:])
+
+    def _values(self, row: Comparison, metric: Metric) -> dict[DatedRun, float]:
+        return {each.run: value for each in self._of(row, metric) if (value := metric.floored(each.new)) > 0}
 
     def _of(self, row: Comparison, metric: Metric) -> list[Point]:
         if metric.name not in self._points:
@@ -170,34 +190,33 @@ def _place(run: DatedRun) -> tuple[datetime, int]:
     return run.at, run.id
 
 
-def _level_at(values: dict[str, float], run: str) -> float | None:
-    """The median of a run's value and those just before it."""
-    if run not in values:
-        return None
-    return median(list(values.values())[: list(values).index(run) + 1][-MEDIAN_NIGHTS:])
-
-
-def _largest_hop(values: dict[str, float], own_run: str) -> float:
-    """How far another point strayed from a level that the series then came back to, as a logarithm.
-
-    Hosted runners differ in speed, and the odd one out is too rare to count as the series' noise.
-    """
-    logs = np.log(list(values.values()))
-    strays = np.abs(logs - ndimage.median_filter(logs, MEDIAN_NIGHTS, mode="nearest"))
-    return float(strays[np.array([run != own_run for run in values], dtype=bool)].max(initial=0))
+def _judged(
+    metric: Metric, sides: MetricChange, noise: Noise, level: float | None, row: Comparison, rows: int
+) -> MetricChange:
+    """`level` is that of the series at the old point, which may itself have strayed."""
+    if sides.old is None or sides.new is None or min(sides.old, sides.new) < 0:
+        return sides
+    threshold_pct = sides.threshold_pct or 0
+    change_from = partial(_change, metric, sides.new, noise, threshold_pct, rows)
+    change = change_from(sides.old)
+    if change.verdict in ("worse", "better"):
+        move = abs(metric.loss(metric.floored(sides.old), metric.floored(sides.new)))
+        if change_from(level or sides.old).verdict != change.verdict or move < HOP_MARGIN * noise.hop:
+            change.verdict, change.low_pct, change.high_pct = "unsure", None, None
+            row.notes = [HOPS]
+    if metric is RATE and (change.threshold_pct or 0) > threshold_pct:
+        row.notes = [RAISED]
+    return change
 
 
 def _change(
-    metric: Metric, after: float, values: list[float], threshold_pct: float, rows: int, before: float
+    metric: Metric, after: float, noise: Noise, threshold_pct: float, rows: int, before: float
 ) -> MetricChange:
-    """`values` are those of the series that its noise is learnt from."""
-    is_known = len(values) >= RUNS_TO_LEARN_FROM
-    drift = learnt_drift(noise_of(np.log(values)), len(values)) if is_known else _usual_drift(metric)
     old, new = metric.floored(before), metric.floored(after)
-    found = Estimate(math.log(old), math.log(new), drift.sd, drift.freedom, rounds=1)
+    found = Estimate(math.log(old), math.log(new), noise.drift.sd, noise.drift.freedom, rounds=1)
     change = stored_change(metric, found, threshold_pct, rows)
     change.old, change.new, change.diff_pct = before, after, 100 * (new - old) / old
-    if not is_known:
+    if not noise.points:
         change.low_pct, change.high_pct, change.threshold_pct = None, None, threshold_pct
         change.verdict = change.verdict if metric.matters(old, new, threshold_pct) else "same"
     return change

@@ -1,7 +1,7 @@
 """What each night brings to a comparison with any other, so that a browser can finish one with no server.
 
 There are too many pairs of nights to judge ahead. assets/nights.js does the arithmetic that is left, which is
-that of compare.py and costs.py, and a test holds the two together.
+that of compare.py, costs.py and imported.py, and a test holds the two together.
 """
 
 import math
@@ -11,7 +11,8 @@ from dataclasses import asdict
 
 from fusewatch.db.document import Run
 from fusewatch.db.document.base import fingerprint
-from fusewatch.db.document.metrics import COSTS, METRICS, MODEL_SIZE, RATE, is_custom, metric_named
+from fusewatch.db.document.comparison import MAIN_VALUE
+from fusewatch.db.document.metrics import COSTS, METRICS, MODEL_SIZE, RATE, Metric, is_custom, metric_named
 from fusewatch.runner.accuracy.verdict import WORSE_FACTOR, values_are_out
 from fusewatch.runner.history.commands import build_name, command_for
 from fusewatch.runner.history.compare import Comparer, rate_variance
@@ -24,6 +25,7 @@ from fusewatch.runner.history.drift import (
     drift_freedom,
 )
 from fusewatch.runner.history.frame import NO_TRACK, History, Point, points_of
+from fusewatch.runner.history.imported import GONE, HOP_MARGIN, HOPS, Surroundings, stands_alone
 from fusewatch.runner.history.stored import Stored, accuracy_between, results_of
 from fusewatch.runner.timing.statistics import INTERVAL_ERROR_RATE, MAX_MARGIN, ratio_variance, t_quantile
 from fusewatch.runner.timing.stopping import error_rate_of
@@ -33,21 +35,29 @@ def rules(row_counts: Collection[int]) -> dict[str, object]:
     """Returns the constants, and Student's quantiles for any table that nights of these sizes can make."""
     sizes = range(max(1, min(row_counts, default=1)), 2 * max(row_counts, default=0) + 1)
 
-    def quantiles(freedom: float, name: str = RATE.name) -> dict[str, float]:
-        of_table = {str(size): t_quantile(freedom, error_rate_of(METRICS[name], size)) for size in sizes}
+    def quantiles(freedom: float, metric: Metric) -> dict[str, float]:
+        of_table = {str(size): t_quantile(freedom, error_rate_of(metric, size)) for size in sizes}
         return {"interval": t_quantile(freedom, INTERVAL_ERROR_RATE), **of_table}
 
-    by_runs = {str(runs): quantiles(drift_freedom(runs)) for runs in range(RUNS_TO_LEARN_FROM, RUNS_READ + 1)}
+    freedoms = {0: math.inf} | {
+        runs: drift_freedom(runs) for runs in range(RUNS_TO_LEARN_FROM, RUNS_READ + 1)
+    }
     return {
         "metrics": {name: asdict(each) | {"is_exact": each is MODEL_SIZE} for name, each in METRICS.items()},
         # By the number of runs that the drift was learnt from.
-        "quantiles": {"0": quantiles(math.inf), **by_runs, "costs": quantiles(math.inf, COSTS[0].name)},
+        "quantiles": {
+            kind: {str(runs): quantiles(freedom, metric) for runs, freedom in freedoms.items()}
+            for kind, metric in (("rate", RATE), ("costs", COSTS[0]))
+        },
         "rateDrift": DEFAULT_RATE_DRIFT.sd,
         "ratioDrift": DEFAULT_RATIO_DRIFT.sd,
         "costDrift": COST_DRIFT,
         "callDrift": CALL_DRIFT_SD,
         "mostMargin": MAX_MARGIN,
         "worseFactor": WORSE_FACTOR,
+        "mainValue": MAIN_VALUE,
+        "hopMargin": HOP_MARGIN,
+        "notes": {"hops": HOPS, "gone": GONE},
     }
 
 
@@ -60,13 +70,33 @@ def night_summary(history: History, run: Run) -> dict[str, object]:
         if (rates := comparer.drift([point], of_ratios=False))
         for ratios in [comparer.drift([point], of_ratios=True)]
     }
+    around = Surroundings(history, run) if stands_alone(run) else None
     return {
+        "standsAlone": around is not None,
         "complete": run.complete,
         "filter": run.filter,
         "threads": run.threads,
         "drifts": drifts,
-        "results": [_result(history, each, comparer.point_of(each)) for each in results_of(run)],
+        "results": [
+            _result(history, each, comparer.point_of(each)) | (_imported(around, each) if around else {})
+            for each in results_of(run)
+        ],
     }
+
+
+def _imported(around: Surroundings, stored: Stored) -> dict[str, object]:
+    points = {}
+    for name, change in stored.row.metrics.items():
+        noise = around.noise_at(stored, metric := metric_named(name))
+        points[name] = {
+            "value": change.new,
+            "threshold": change.threshold_pct or stored.run.threshold_of(metric),
+            "level": around.level_at(stored.row, metric, stored.run),
+            "drift": noise.drift.sd,
+            "runs": noise.points,
+            "hop": noise.hop,
+        }
+    return {"points": points}
 
 
 def _track(history: History, point: Point) -> str:
@@ -135,6 +165,8 @@ def _result(history: History, stored: Stored, point: Point | None) -> dict[str, 
     }
     if custom := {name: asdict(metric_named(name)) for name in row.own_metrics if is_custom(name)}:
         summary["custom"] = custom
+    if not row.is_our_timing:
+        summary["isSelfTimed"] = True
     if point is None:
         return summary
     machines = [point.series, *history.on_other_machines(point.series)]

@@ -1,9 +1,11 @@
 // Compares any two nights on a published site, from what runner/history/summaries.py wrote of each.
-// The arithmetic is that of runner/history/compare.py and costs.py, and the marks are those of tables/marks.py.
+// The arithmetic is that of compare.py, costs.py and imported.py there, and the marks are those of tables/marks.py.
 function fusewatchCompare(rules, oldNight, newNight, laterNight) {
   const { metrics, marks, quantiles } = rules;
   const matters = (metric, old, value, threshold) => Math.abs(value - old) > Math.max((threshold * old) / 100, metric.least_change);
   const isWorse = (metric, diff) => (metric.higher_is_better ? diff < 0 : diff > 0);
+  // As the server keeps a cost, so that the last digit shown is the same.
+  const rounded = (value) => Number(value.toPrecision(6));
 
   function join() {
     const name = (result) => JSON.stringify(result.name);
@@ -17,7 +19,9 @@ function fusewatchCompare(rules, oldNight, newNight, laterNight) {
 
   const pairs = join();
 
-  function judge(metric, old, value, error, quantile, threshold) {
+  // `runs` is the number that the error was learnt from, or 0.
+  function judge(metric, old, value, error, runs, threshold) {
+    const quantile = quantiles[metric.name === "rate" ? "rate" : "costs"][runs];
     const ends = (times) => [-1, 1].map((sign) => 100 * Math.expm1(Math.log(value / old) + sign * Math.min(times * error, rules.mostMargin)));
     const beyond = (diff) => matters(metric, old, old * (1 + diff / 100), threshold);
     const [diff, narrow, wide] = [100 * (value / old - 1), ends(quantile.interval), ends(quantile[pairs.length])];
@@ -27,7 +31,7 @@ function fusewatchCompare(rules, oldNight, newNight, laterNight) {
     }
     const verdict = isSure && beyond(diff) ? (isWorse(metric, diff) ? "worse" : "better") : narrow.some(beyond) ? "unsure" : "same";
     const isClear = narrow[0] * narrow[1] > 0 && narrow.every(beyond);
-    return { old, value, diff, threshold, verdict, interval: verdict === "unsure" && isClear ? wide : narrow };
+    return { old, value, diff, threshold, verdict, interval: (verdict === "unsure" && isClear ? wide : narrow).map(metric.name === "rate" ? Number : rounded) };
   }
 
   // How much faster the machine was on the new night, by the yardsticks, and the doubt about that.
@@ -58,8 +62,11 @@ function fusewatchCompare(rules, oldNight, newNight, laterNight) {
     }
     const [[drift, runs], doubt] = [learnt ?? [scaled ? rules.ratioDrift : rules.rateDrift, 0], scaled?.doubt ?? 0];
     const error = Math.hypot(Math.max(drift, Math.sqrt(variances[0] + variances[1])), doubt);
-    const { verdict, interval, threshold } = judge(metrics.rate, row.rateOld, now.rate, error, quantiles[doubt > drift ? 0 : runs], row.threshold);
-    Object.assign(row, { speed: { worse: "slower", better: "faster" }[verdict] ?? verdict, interval, threshold });
+    setRate(row, judge(metrics.rate, row.rateOld, now.rate, error, doubt > drift ? 0 : runs, row.threshold));
+  }
+
+  function setRate(row, { verdict, diff, interval, threshold }) {
+    Object.assign(row, { speed: { worse: "slower", better: "faster" }[verdict] ?? verdict, diff, interval, threshold });
   }
 
   function judgeCost(metric, old, now) {
@@ -74,22 +81,81 @@ function fusewatchCompare(rules, oldNight, newNight, laterNight) {
     } else if (metric.rate_power) {
       error = Math.max(error, rules.callDrift);
     }
-    return before > 0 && value + metric.floor > 0 ? judge(metric, before, floored(value), metric.is_exact ? 0 : error, quantiles.costs, threshold) : null;
+    if (!(before > 0 && value + metric.floor > 0)) return null;
+    const change = judge(metric, before, floored(value), metric.is_exact ? 0 : error, 0, threshold);
+    return { ...change, old: rounded(change.old), value: rounded(change.value), diff: rounded(change.diff) };
+  }
+
+  // Lists the change if it is more than the rate's brings with it, and holds it against the row if it gates.
+  function addCost(row, metric, change, gate) {
+    const follows = metric.rate_power && ["slower", "faster"].includes(row.speed) && gate.includes("rate");
+    const expected = change.old * (follows ? (row.now.rate / row.rateOld) ** metric.rate_power : 1);
+    const standsOut = (value) => value > expected === value > change.old && matters(metric, expected, value, change.threshold);
+    const worstEnd = change.interval?.[metric.higher_is_better ? 0 : 1] ?? change.diff;
+    const counts = change.verdict === "unsure" ? isWorse(metric, worstEnd) && standsOut(change.old * (1 + worstEnd / 100)) : !follows || standsOut(change.value);
+    if (change.verdict === "same" || !counts) return;
+    row.costs.push({ metric, ...change });
+    if (gate.includes(metric.name)) row[change.verdict]?.push(metric);
+  }
+
+  // What a row without a rate shows in its place.
+  function setMain(row, changes) {
+    const own = [...Object.values(metrics).flatMap((known) => changes.filter(([metric]) => metric === known)), ...changes];
+    const [metric, change] = own.find(([{ label }]) => label === rules.mainValue) ?? own[0] ?? [];
+    if (metric && !(row.old.rate || row.now.rate)) row.main = { metric, ...change };
+  }
+
+  function addGone(row, metric, gates) {
+    row.reasons.push(`The ${metric.label} is no longer reported.`);
+    if (gates && !row.isUnmeasured) row.unsure.push(metric);
   }
 
   function judgeCosts(row, old, now) {
-    for (const metric of Object.values({ ...metrics, ...now.custom }).filter(({ name }) => old.costs[name] && now.costs[name])) {
-      const change = judgeCost(metric, old, now);
-      if (!change || change.verdict === "same") continue;
-      const follows = metric.rate_power && ["slower", "faster"].includes(row.speed) && now.gate.includes("rate");
-      const expected = change.old * (follows ? (now.rate / row.rateOld) ** metric.rate_power : 1);
-      const standsOut = (value) => value > expected === value > change.old && matters(metric, expected, value, change.threshold);
+    const known = Object.values({ ...metrics, ...now.custom, ...old.custom });
+    const has = (side, { name }) => (side.costs[name]?.[1] ?? null) !== null;
+    const changes = known.filter(({ name }) => old.costs[name] && now.costs[name]).map((metric) => [metric, judgeCost(metric, old, now)]).filter(([, change]) => change);
+    const gone = now.isSelfTimed && !now.failedStep ? known.filter((metric) => has(old, metric) && !has(now, metric)) : [];
+    const isJudged = [...changes.map(([metric]) => metric), ...gone].some(({ name }) => !metrics[name]);
+    // A benchmark that gives no time is judged by the values that it does give.
+    if (!now.rate && isJudged && known.some((metric) => has(now, metric))) Object.assign(row, { speed: "same", isUnmeasured: false });
+    for (const [metric, change] of changes) {
       const isSuspect = isWorse(metric, change.diff) && matters(metric, change.old, change.value, change.threshold);
-      const counts = change.verdict === "unsure" ? isSuspect && standsOut(change.old * (1 + change.interval[metric.higher_is_better ? 0 : 1] / 100)) : !follows || standsOut(change.value);
-      if (!counts) continue;
-      row.costs.push({ metric, ...change });
-      if (now.gate.includes(metric.name)) row[change.verdict]?.push(metric);
+      if (change.verdict !== "unsure" || isSuspect) addCost(row, metric, change, now.gate);
     }
+    for (const metric of gone) addGone(row, metric, [...old.gate, ...now.gate].includes(metric.name));
+    setMain(row, [...changes, ...gone.map((metric) => [metric, { old: old.costs[metric.name][1] }])]);
+  }
+
+  function judgePoint(row, metric, old, now) {
+    const floored = (number) => Math.max(number, metric.floor);
+    function changeFrom(before) {
+      const change = judge(metric, floored(before), floored(now.value), now.drift, now.runs, now.threshold);
+      if (now.runs) return change;
+      return { ...change, interval: null, threshold: now.threshold, verdict: matters(metric, change.old, change.value, now.threshold) ? change.verdict : "same" };
+    }
+    const change = changeFrom(old.value);
+    const isHop = Math.abs(Math.log(change.value / change.old)) < rules.hopMargin * now.hop;
+    if (!["worse", "better"].includes(change.verdict) || (changeFrom(old.level || old.value).verdict === change.verdict && !isHop)) return change;
+    row.reasons = [rules.notes.hops];
+    return { ...change, verdict: "unsure", interval: null };
+  }
+
+  function judgeImported(row, old, now) {
+    const known = { ...metrics, ...old.custom, ...now.custom };
+    const named = (side) => Object.keys(side.points).map((name) => known[name]).filter(Boolean);
+    const gone = now.failedStep ? [] : named(old).filter(({ name }) => !now.points[name]);
+    const compared = named(now).filter(({ name }) => [old, now].every((side) => (side.points[name]?.value ?? -1) >= 0));
+    const changes = new Map(compared.map((metric) => [metric, judgePoint(row, metric, old.points[metric.name], now.points[metric.name])]));
+    row.gate = ["rate", ...[...compared, ...gone].filter(({ gates }) => gates).map(({ name }) => name)];
+    if (changes.has(metrics.rate)) setRate(row, changes.get(metrics.rate));
+    else if (gone.includes(metrics.rate) || (row.gate.length > 1 && !changes.size)) Object.assign(row, { speed: "unsure", isUnmeasured: false, reasons: [rules.notes.gone] });
+    else if (changes.size) Object.assign(row, { speed: "same", isUnmeasured: false });
+    else if (!now.failedStep) Object.assign(row, { speed: "skipped", isUnmeasured: true });
+    const alone = ({ name }) => ({ old: old.points[name]?.value, value: now.points[name]?.value });
+    setMain(row, [...named(now), ...gone].map((metric) => [metric, changes.get(metric) ?? alone(metric)]));
+    changes.delete(metrics.rate);
+    for (const [metric, change] of changes) addCost(row, metric, change, row.gate);
+    for (const metric of gone.filter((each) => each !== metrics.rate)) addGone(row, metric, metric.gates);
   }
 
   function accuracyOf(old, now) {
@@ -106,11 +172,18 @@ function fusewatchCompare(rules, oldNight, newNight, laterNight) {
     return old && (wrong.length ? wrong.every(isAlike) : ["failed", "known"].includes(old.stored[0])) ? again : fresh;
   }
 
-  function compareStatus(row, now) {
+  function speedStatus({ old, now, speed, accuracy, gate, main, isAbsent }) {
+    if (isAbsent) return marks.absent;
+    if (speed === "skipped" && accuracy === "skipped" && !(old?.failedStep || now?.failedStep || now?.rate)) return marks.speed.skipped.with(0, marks.accuracy.skipped[0]);
+    if (main?.verdict === "better") return marks.speed.faster.with(1, "better");
+    return speed === "slower" && !gate.includes("rate") ? marks.ungated : marks.speed[speed];
+  }
+
+  function compareStatus(row) {
     if (row.accuracy === "error") return marks.speed.error;
     if (row.accuracy === "failed" && row.speed !== "error") return marks.accuracy.failed.with(1, row.speed === "slower" ? "slower, failed" : "failed");
     if (row.isUndownloaded && !row.isAbsent) return marks.undownloaded;
-    const speed = row.isAbsent ? marks.absent : row.speed === "slower" && !now.gate.includes("rate") ? marks.ungated : marks.speed[row.speed];
+    const speed = speedStatus(row);
     const labels = (list) => list.slice(0, marks.named).map(({ label }) => label).join(" and ") + (list.length > marks.named ? " and more" : "");
     const isUnsure = row.unsure.length && !["slower", "unsure"].includes(row.speed);
     const cost = row.worse.length ? marks.speed.slower.with(1, `worse ${labels(row.worse)}`) : isUnsure && marks.speed.unsure.with(1, `unsure of ${labels(row.unsure)}`);
@@ -123,20 +196,23 @@ function fusewatchCompare(rules, oldNight, newNight, laterNight) {
   function rowOf([old, now]) {
     const [known, accuracy] = [now ?? old, accuracyOf(old, now)];
     const speed = !now ? "removed" : !old ? "added" : old.rate ? "error" : "skipped";
-    const row = { old, now, speed, accuracy, rateOld: old?.rate, threshold: known.threshold, isUnmeasured: !now?.rate };
+    const row = { old, now, speed, accuracy, rateOld: old?.rate, threshold: known.threshold, gate: known.gate, isUnmeasured: !now?.rate };
     Object.assign(row, { doubt: now?.stored[0] === accuracy ? now.stored[1] : null, reasons: [], costs: [], worse: [], unsure: [] });
     if (now && (now.rate ? old?.undownloaded && accuracy === "fixed" : now.undownloaded)) {
       Object.assign(row, { speed: "skipped", accuracy: "skipped", doubt: "unchecked", isUndownloaded: true, isUnmeasured: true });
     }
     const [lacking, other] = now ? [oldNight, newNight] : [newNight, oldNight];
-    if (old?.rate && now?.rate) judgeRate(row, old, now);
+    const isAlike = old && now && old.model === now.model;
+    const isImported = isAlike && oldNight.standsAlone && newNight.standsAlone;
+    if (isImported) judgeImported(row, old, now);
+    else if (old?.rate && now?.rate) judgeRate(row, old, now);
     else if (!(old && now) && (!lacking.complete || ![null, other.filter].includes(lacking.filter))) Object.assign(row, { speed: "skipped", isAbsent: true, isUnmeasured: true });
-    if (row.diff !== undefined) judgeCosts(row, old, now);
+    if (!isImported && (row.diff !== undefined || (isAlike && now.isSelfTimed && !old.rate && !now.rate))) judgeCosts(row, old, now);
     row.fails = row.speed === "error" || ["failed", "error"].includes(row.accuracy);
-    const isRed = row.fails || row.worse.length || (row.speed === "slower" && now.gate.includes("rate"));
+    const isRed = row.fails || row.worse.length || (row.speed === "slower" && row.gate.includes("rate"));
     const isOpen = row.doubt || row.unsure.length || ["slower", "unsure", "removed", "faster"].includes(row.speed);
     row.verdict = isRed ? "regressed" : isOpen ? "check" : "ok";
-    row.compare = compareStatus(row, now);
+    row.compare = compareStatus(row);
     row.tolerance = row.doubt ? [marks.doubt[row.doubt][0], marks.accuracy[row.accuracy][1], "doubt"] : marks.accuracy[row.accuracy];
     return row;
   }
@@ -154,7 +230,7 @@ async function fusewatchNights(page, readData) {
   const [oldBox, newBox] = [form.elements.old, form.elements.new];
   const [linear, left, right] = JSON.parse(form.dataset.stretch);
   const place = (percent) => `${(100 * Math.min(Math.max((Math.asinh(percent / linear) - left) / (right - left), 0), 1)).toFixed(1)}%`;
-  const digits = (value, count, signDisplay) => value.toLocaleString("en", { minimumFractionDigits: count, maximumFractionDigits: count, signDisplay });
+  const digits = (value, count, signDisplay) => Number(value.toFixed(count)).toLocaleString("en", { minimumFractionDigits: count, maximumFractionDigits: count, signDisplay });
   const signed = (value, count) => digits(value, count, "exceptZero").replace(/^0/, "+0");
   const rate = (value) => (value ? digits(value, value >= 1e5 ? 0 : Math.min(20, Math.max(2, 3 - Math.floor(Math.log10(value))))) : "-");
   const copyOf = (id) => one(id).content.firstElementChild.cloneNode(true);
@@ -168,6 +244,19 @@ async function fusewatchNights(page, readData) {
     const isClose = threshold < 1 || ends.some((end) => Math.abs(Math.abs(end) - threshold) < 0.05);
     const [low, high] = isClose ? [Math.floor(100 * ends[0]) / 100, Math.ceil(100 * ends[1]) / 100] : ends;
     return `${signed(low, 1 + isClose)} to ${signed(high, 1 + isClose)}%`;
+  }
+
+  function spell(metric, value) {
+    if ((value ?? null) === null) return "-";
+    const least = value >= Math.max(metric.floor, 1e-9) ? 1 - Math.floor(Math.log10(value)) : 0;
+    return `${digits(value, Math.max(metric.decimals, least))} ${metric.unit}`.trim();
+  }
+
+  function figuresOf(row) {
+    const { main } = row;
+    const values = main ? [spell(main.metric, main.value), spell(main.metric, main.old)] : [rate(row.now?.rate), rate(row.rateOld)];
+    const change = !main ? row : main.old > main.metric.floor ? main : {};
+    return [...values, change.diff === undefined ? "-" : `${signed(change.diff, 2)}%`, interval(change.interval, change.threshold)];
   }
 
   function mark(cell, [sign, word, tone]) {
@@ -185,7 +274,7 @@ async function fusewatchNights(page, readData) {
     head.firstChild.id = `row-${known.row}`;
     head.firstChild.prepend(test);
     head.querySelector("span").textContent = hasPairs ? variant : "";
-    const texts = [known.batch ?? "-", rate(row.now?.rate), rate(row.rateOld), row.diff === undefined ? "-" : `${signed(row.diff, 2)}%`, interval(row.interval, row.threshold)];
+    const texts = [known.batch ?? "-", ...figuresOf(row)];
     texts.forEach((words, index) => (cells[index].textContent = words));
     const places = { from: -row.threshold, zero: 0, to: row.threshold, diff: row.diff, low: row.interval?.[0] ?? row.diff, high: row.interval?.[1] ?? row.diff };
     for (const [key, percent] of Object.entries(places)) cells[5].style.setProperty(`--${key}`, place(percent ?? 0));

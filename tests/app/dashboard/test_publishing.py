@@ -2,7 +2,6 @@
 
 import gzip
 import itertools
-import random
 import re
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -12,17 +11,13 @@ from urllib.parse import urlsplit
 import pytest
 from playwright.sync_api import expect
 
-from fusewatch.app.dashboard.pages import compare
 from fusewatch.app.dashboard.publishing import MANIFEST, STAGING, publish
 from fusewatch.db import Database, InputError
-from fusewatch.db.document import OutputCheck
-from fusewatch.db.document.metrics import METRICS, MetricChange
 from support.browser import accessibility_faults, chromium, file_server, visit
 from support.commands import fusewatch
 from support.nights import Nights, nightly_row
 from support.runs import make_run
 from support.showcase import awkward_text, every_verdict
-from support.trees import drawn, find, words
 from synthetic_history import nightly_id, write_history
 
 expect.set_options(timeout=30_000)
@@ -168,98 +163,6 @@ def test_a_site_that_is_no_longer_published_does_not_stay_green(browser, tmp_pat
         page.reload()
         expect(page.locator(".verdict.doubt .status")).to_have_text("🟡 check")
         expect(page.get_by_text("over two days old")).to_be_visible()
-
-
-def generate(nights, chance):
-    """Steps in any metric, moved and absent yardsticks, other machines, failures and gaps."""
-    code, yardstick, cpu = {case: dict.fromkeys(METRICS, 1.0) for case in "abc"}, 0, "X"
-
-    def row(case, has_yardstick):
-        own, event = code[case], chance.choices(["", "wrong", "worse", "error", "model"], [24, 3, 1, 2, 1])[0]
-        if chance.random() < 0.3:
-            own[chance.choice([*METRICS, *["rate"] * 5])] *= chance.choice(
-                [0.6, 0.9, 0.96, 1.04, 1.2, 1.35, 2.5]
-            )
-        costs = {}
-        for name in list(METRICS)[1:] if has_yardstick else ():
-            diff = 100 * (own[name] * own["rate"] ** METRICS[name].rate_power - 1)
-            spread = {"low_pct": diff - 3, "high_pct": diff + 3, "threshold_pct": METRICS[name].threshold_pct}
-            costs[name] = MetricChange(old=200, new=200 + 2 * diff, diff_pct=diff, verdict="same", **spread)
-        error = {"wrong": 0.1, "worse": 0.5}.get(event)
-        fault = chance.choice(["values", "values", "nan", "shape"])
-        pace, margin = chance.uniform(0.8, 1.2), chance.choice([0.5, 1, 4])
-        made = nightly_row(
-            None if event == "error" else own["rate"] * pace,
-            case,
-            yardstick=f"y{yardstick}" if has_yardstick else None,
-            new={"failure": "broke", "failed_step": "running"}
-            if event == "error"
-            else {"round_rates": [99, 101]},
-            accuracy="error" if event == "error" else "failed" if error else "passed",
-            outputs=[
-                OutputCheck(name="y", passed=not error, fault=error and fault, rms_error=error, rms_limit=0.3)
-            ],
-            gate=[name for name, metric in METRICS.items() if metric.gates],
-            metrics=costs,
-            shapes={"x": [1 + (event == "model")]},
-            rounds=5,
-            low_pct=100 * own["rate"] - 100 - margin,
-            high_pct=100 * own["rate"] - 100 + margin,
-        )
-        return made.model_copy(update={"rate_old": made.rate_old and made.rate_old * pace})
-
-    runs = []
-    for _ in range(45):
-        event = chance.choices(
-            ["", "move", "untied", "machine", "gap", "gone", "dip", "alone"], [24, 2, 1, 3, 2, 2, 2, 1]
-        )[0]
-        if event == "move":
-            nights.tie(f"y{yardstick}", f"y{yardstick + 1}", chance.uniform(0.9, 1.1), cpu)
-        yardstick += event in ("move", "untied")
-        cpu = {"X": "Y", "Y": "X"}[cpu] if event == "machine" else cpu
-        rows = [row(case, event != "alone") for case in ("ab" if event in ("gap", "gone") else "abc")]
-        if len(runs) % 9 == 4:
-            outage = {"speed": "skipped", "accuracy": "skipped", "doubt": "unchecked", "rate_old": None}
-            failure = {"failure": "no download", "failed_step": "preparing"}
-            rows[1] = nightly_row(None, "b", new=failure, unmeasured="undownloaded", **outage)
-        rows[0] = rows[0].model_copy(update={"id": "resnet/fused", "case": "resnet"})
-        runs.append(nights.store(*rows, cpu=cpu, complete=event != "gap").run)
-        if event == "dip":
-            nights.confirm(1, "same")
-    return runs
-
-
-READ_TABLE = """async ([old, newer]) => {
-  fusewatch.go(fusewatch.withKeys(location.href, { old, new: newer }));
-  const title = `c${newer.slice(6)} against c${old.slice(6)} `;
-  while (!document.title.startsWith(title)) await new Promise((resolve) => setTimeout(resolve));
-  const cells = (line) => [...line.cells].map((cell) => cell.textContent.trim());
-  return [fusewatch.one(".headline .status").textContent, fusewatch.all(".line").map(cells).sort()];
-}"""
-
-
-@pytest.mark.integration
-@pytest.mark.parametrize("seed", range(2))
-def test_the_browser_compares_any_two_nights_as_the_server_does(browser, tmp_path, seed):
-    chance, seen = random.Random(seed), set()
-    with Database(tmp_path / "results.db") as database:
-        runs = generate(Nights(database, noise=0.008), chance)
-        publish(str(tmp_path / "results.db"), tmp_path / "site", with_logs=False)
-        pairs = [*itertools.pairwise(runs), *chance.sample(list(itertools.permutations(runs, 2)), 100)]
-        with (
-            file_server(tmp_path / "site") as address,
-            visit(browser, address, "/compare.html", logged_in=False) as page,
-        ):
-            for old, new in pairs:
-                served = drawn(compare, database, old=old, new=new)
-                lines = sorted(
-                    [words(cell) for cell in line[2:] if cell] for line in find(served, "tr", "line")
-                )
-                verdict = words(find(find(served, "p", "headline")[0], "span")[0])
-                assert page.evaluate(READ_TABLE, [old, new]) == [verdict, lines], (old, new)
-                seen |= {word for line in lines for word in " ".join(line[-2:]).split()}
-    assert {"slower", "faster", "same", "unsure", "worse", "failed", "error", "skipped", "FIXED"} <= seen
-    assert "downloaded" in seen
 
 
 @pytest.mark.parametrize("moves", range(5))

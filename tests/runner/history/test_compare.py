@@ -7,6 +7,7 @@ import pytest
 from fusewatch.app.tables.report import build_report
 from fusewatch.db import Database, InputError
 from fusewatch.db.document import Machine, OutputCheck
+from fusewatch.db.document.metrics import MetricChange
 from fusewatch.runner.history.compare import compare_runs
 from support.nights import nightly_row
 from support.runs import STARTED_AT, make_result, make_row, make_run
@@ -290,3 +291,33 @@ def test_a_cost_that_doubled_between_two_nights_is_listed(nights):
     [found] = compare_runs(database, database.run("night-1"), database.run("night-0"), False).rows
     assert [(each.cost, each.diff_pct) for each in found.costs] == [("peak_memory", pytest.approx(100))]
     assert [found.metrics[name].verdict for name in ("peak_memory", "compile_time")] == ["worse", "same"]
+
+
+def benchmark_row(ratio, **values):
+    metrics = {f"{name} (%, higher)": MetricChange(old=90, new=value) for name, value in values.items()}
+    about = {"benchmark": "b", "accuracy": "skipped", "gate": ["rate", *metrics], "metrics": metrics}
+    return nightly_row(ratio, rate_old=ratio and 100, **about)
+
+
+@pytest.mark.parametrize("ratio", [1, None])
+@pytest.mark.parametrize(
+    ("tonight", "unsure"),
+    [
+        ({"top1": 90, "top5": 95}, []),
+        ({"top1": 90, "top5": None}, ["top5 (%, higher)"]),
+        ({"top1": 90}, ["top5 (%, higher)"]),
+    ],
+)
+def test_a_metric_that_a_benchmark_no_longer_reports_is_not_green(compare, ratio, tonight, unsure):
+    run = compare([benchmark_row(ratio, top1=90, top5=95)], [benchmark_row(ratio, **tonight)], kind="nightly")
+    assert (run.rows[0].unsure_costs, run.verdict) == (unsure, "check" if unsure else "ok")
+
+
+def test_a_model_that_failed_on_both_nights_has_no_costs_to_judge(compare):
+    def failed(compile_s):
+        metrics = {"compile_time": MetricChange(old=1, new=compile_s, threshold_pct=25)}
+        failure = {"failure": "broke", "failed_step": "running"}
+        return nightly_row(None, new=failure, accuracy="error", gate=["rate", *metrics], metrics=metrics)
+
+    (found,) = compare([failed(1)], [failed(9)], kind="nightly").rows
+    assert (found.worse_costs, found.unsure_costs) == ([], [])
