@@ -58,7 +58,8 @@ def case_chart(
     view: "CaseView", metric: Metric, styles: dict[str, Style], ratios: bool, alerts: list[Alert]
 ) -> Chart:
     frame, drawing = view.frame, _Drawing(view, styles)
-    label, new = text.capitalised(metric.label), frame[f"{metric.name}_new"].to_numpy()
+    label, unit = plain(text.capitalised(metric.label)), plain(metric.unit)
+    new = frame[f"{metric.name}_new"].to_numpy()
     scales = frame[f"{metric.name}_track"].map(view.scales[metric]).to_numpy(float)
     alone = np.where(frame[f"{metric.name}_yardstick"].notna() & ratios, np.nan, new)
     if ratios:
@@ -80,13 +81,13 @@ def case_chart(
         )
     # What no yardstick ran, such as imported history, has no place among ratios.
     if not ratios or not np.isnan(alone).all():
-        title = f"{label}, {metric.unit}" + ", where no yardstick ran" * ratios
+        title = f"{label}, {unit}" + ", where no yardstick ran" * ratios
         drawing.panel(
             title,
             {"rangemode": "tozero", "nticks": 4} if ratios else {},
             "series",
             alone,
-            f"%{{y:,.4r}} {metric.unit}",
+            f"%{{y:,.4r}} {unit}",
         )
     if frame["tolerance_used"].notna().any():
         errors = frame["tolerance_used"].clip(_LEAST_ERROR, _MOST_ERROR).to_numpy()
