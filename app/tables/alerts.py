@@ -64,8 +64,8 @@ def _what(alert: Alert) -> str:
         return _CONDITIONS.get(alert.kind, alert.kind)
     how = " by creep" if alert.kind == "creep" else ", confirmed" if alert.confirmed else ""
     metric = metric_named(alert.levels.metric)
-    # Most leaks start from nothing, of which a percentage says nothing.
-    return f"{metric.label} {'rose' if metric is MEMORY_GROWTH else text.diff(alert.diff_pct)}{how}"
+    # Most leaks start from nothing.
+    return f"{metric.label} {'rose' if metric is MEMORY_GROWTH else text.growth(alert.diff_pct or 0, 2)}{how}"
 
 
 def _lines(group: Group) -> list[dict[str, object]]:

@@ -9,6 +9,7 @@ import re
 from datetime import UTC, datetime
 from itertools import groupby
 
+FROM_NOTHING_PCT = 1e6
 UNKNOWN = "-"
 LOG_LINES = 6
 LOG_LINE_LENGTH = 400
@@ -71,6 +72,11 @@ def rate(value: float | None) -> str:
         return UNKNOWN
     decimals = 0 if value >= 100_000 else max(2, 3 - math.floor(math.log10(value)))
     return f"{value:,.{decimals}f}"
+
+
+def growth(percent: float, decimals: int = 1) -> str:
+    """For a metric that may have been zero, of which a percentage says nothing."""
+    return "up from next to nothing" if percent >= FROM_NOTHING_PCT else f"{percent:+z,.{decimals}f}%"
 
 
 def diff(percent: float | None) -> str:

@@ -46,6 +46,16 @@ class Metric:
     # A smaller value, such as zero, counts as this one in a ratio.
     floor: float = 0
 
+    @property
+    def title(self) -> str:
+        """Tells it from a benchmark's other metrics, which may have the same label."""
+        return f"{self.label} ({self.unit})" if is_custom(self.name) and self.unit else self.label
+
+    @property
+    def is_own_timing(self) -> bool:
+        """Whether it is a benchmark's own time or rate, which moves with the machine's speed."""
+        return is_custom(self.name) and (self.unit in ("s", "ms") or self.unit.endswith("/s"))
+
     def is_worse(self, diff: float) -> bool:
         return diff < 0 if self.higher_is_better else diff > 0
 

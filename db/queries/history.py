@@ -16,6 +16,7 @@ from sqlalchemy import ColumnElement, Connection, Select, bindparam, func, liter
 from fusewatch.db.columns import Moment, from_json, in_batches
 from fusewatch.db.document import Comparison, Run
 from fusewatch.db.document.alert import Alert
+from fusewatch.db.document.comparison import BENCHMARK_ID
 from fusewatch.db.document.metrics import METRICS, RATE, Metric, is_custom, metric_named
 from fusewatch.db.document.run import HISTORY_KINDS
 from fusewatch.db.queries.alerts import read_alerts, read_progress
@@ -43,6 +44,7 @@ _COLUMNS = {
     "accuracy": _c.accuracy,
     "position": _c.position,
     "tolerance_used": _c.tolerance_used,
+    "has_metrics": _c.metrics.is_not(None),
     "rate_old": _c.rate_old,
     "rate_new": _c.rate_new,
     "rate_low_pct": _c.low_pct,
@@ -78,6 +80,12 @@ class Series:
     @property
     def batch(self) -> int | None:
         return self.workload.batch
+
+    @property
+    def benchmark(self) -> str | None:
+        """The name of the [[benchmark]] that it comes from, if it does."""
+        model_id = self.workload.model_id or ""
+        return model_id.removeprefix(BENCHMARK_ID) if model_id.startswith(BENCHMARK_ID) else None
 
     @property
     def setup(self) -> tuple[str, int | None]:

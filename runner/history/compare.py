@@ -157,7 +157,7 @@ class Comparer:
                 has_no_time = not (row.is_our_timing or before.rate or after.rate)
                 if has_no_time and before.result.model_id == after.result.model_id:
                     _judge_without_rate(row, before, after, len(joined))
-                elif with_costs and row.diff_pct is not None:
+                elif (with_costs or not row.is_our_timing) and row.diff_pct is not None:
                     judge_costs(row, before, after, len(joined))
             elif _lacks_cases(*((old, new) if after else (new, old))):
                 row.speed, row.unmeasured = "skipped", "absent"

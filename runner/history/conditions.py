@@ -13,9 +13,9 @@ from datetime import datetime
 from typing import NamedTuple
 
 from fusewatch.db.document.alert import Alert, Night
-from fusewatch.db.queries.history import DatedRun
+from fusewatch.db.queries.history import DatedRun, Span
 from fusewatch.runner.history.cases import CaseHistory, narrow, new_alert, reinstate
-from fusewatch.runner.history.frame import Point, is_gone
+from fusewatch.runner.history.frame import Point, is_gone, points_of
 
 # A kind of machine, with a number of threads.
 _Machine = tuple[str, int | None]
@@ -64,6 +64,10 @@ def judge_conditions(case: CaseHistory, complete_nightlies: Sequence[DatedRun]) 
         for alert in case.alerts:
             if (alert.variant, batches.get(alert.row, alert.batch)) == subject:
                 own[alert.kind].append(alert)
+        if all(point.stands_in for point in timeline):
+            marks = [*_faults("error", timeline, own["error"]), *_results_since(case, timeline)]
+            _follow("error", sorted(marks, key=lambda mark: mark.run.at), own["error"], case)
+            continue
         if own or any(point.accuracy != "passed" or point.speed == "error" for point in timeline):
             for kind in ("tolerance", "error"):
                 _follow(kind, list(_faults(kind, timeline, own[kind])), own[kind], case)
@@ -80,7 +84,7 @@ def _faults(kind: str, timeline: Sequence[Point], known: Sequence[Alert]) -> Ite
     are_bad: dict[_Machine, bool] = {}
     for point in timeline:
         machine, bad = point.series.setup, None
-        if point.accuracy == "known" and point.ran == (kind == "tolerance"):
+        if point.accuracy == "known" and point.has_results == (kind == "tolerance"):
             was_well = are_bad.get(machine) and last_good.get(machine) != "known"
             if last_good.get(machine) == "fixed":
                 bad = True
@@ -88,13 +92,30 @@ def _faults(kind: str, timeline: Sequence[Point], known: Sequence[Alert]) -> Ite
                 bad = False
         elif kind == "tolerance" and point.accuracy in ("failed", "passed", "fixed", "changed"):
             bad = point.accuracy == "failed"
-        elif kind == "error" and (point.ran or "error" in (point.speed, point.accuracy)):
+        elif kind == "error" and (point.has_results or "error" in (point.speed, point.accuracy)):
             bad = "error" in (point.speed, point.accuracy)
         if bad is not None:
             are_bad[machine] = bad
         if bad is False:
             last_good[machine] = point.accuracy
         yield _Mark(bad, point.run, point, machine)
+
+
+def _results_since(case: CaseHistory, stand_ins: Sequence[Point]) -> Iterator[_Mark]:
+    """The nights on which a benchmark that failed as a whole gave its results, which are other cases."""
+    whole, failed = stand_ins[0].series, {point.run for point in stand_ins}
+    spans = [
+        span
+        for series in case.history.reader.series.values()
+        if (series.benchmark, series.variant) == (whole.benchmark, whole.variant)
+        for span in (Span(series, until=case.since, last=1), Span(series, since=case.since))
+    ]
+    nights = {
+        (point.run, point.series.setup): point
+        for point in points_of(case.history.frame(spans=spans))
+        if point.has_results and point.run not in failed
+    }
+    return (_Mark(False, run, point, machine) for (run, machine), point in nights.items())
 
 
 def _began_unseen(alert: Alert, point: Point, runs: set[str]) -> bool:

@@ -20,8 +20,8 @@ from fusewatch.runner.timing.stopping import exact_change, is_suspected, stored_
 # Between runs, a cost varies by up to so many times its bias between two processes of one run,
 # and a call's time by this much with the machine.
 COST_DRIFT, CALL_DRIFT_SD = 6, 0.12
-# No cost changes by more than this factor, and what is derived from it must stay finite.
-_MOST_SCALE = 1e9
+# Far beyond a change from or to a metric's floor, and small enough that what is derived from it stays finite.
+_MOST_SCALE = 1e40
 
 
 class _Cost(NamedTuple):
@@ -41,14 +41,18 @@ def judge_costs(row: Comparison, old: Stored, new: Stored, rows: int) -> None:
             threshold_pct = after.threshold_pct or new.run.threshold_of(metric)
             if change := _change(metric, _Cost(old, before), _Cost(new, after), threshold_pct, rows):
                 changes[metric.name] = change
-    if row.between == new.row.between:
+    gate = new.row.gate
+    if row.between != new.row.between:
+        # Between variants, a benchmark's own metrics gate, and all that stand in for its rate.
+        gate = [RATE.name, *(name for name in gate if is_custom(name) or not (new.rate or name == RATE.name))]
+    if row.between == new.row.between or not row.is_our_timing:
         # Two runs leave most costs a wide interval, which no round can narrow. Only a suspect is flagged.
         harmless = [
             name
             for name, each in changes.items()
             if each.verdict == "unsure" and not is_suspected(name, each)
         ]
-        row.gate = [name for name in new.row.gate if name not in harmless]
+        row.gate = [name for name in gate if name not in harmless]
     if not (row.is_our_timing or new.result.failure):
         gone = _gone(old, new)
         row.gate = [*dict.fromkeys(row.gate + [name for name in gone if name in old.row.gate])]
@@ -88,7 +92,7 @@ def _change(metric: Metric, old: _Cost, new: _Cost, threshold_pct: float, rows: 
     error = COST_DRIFT * metric.bias_sd
     anchors = [metric.floored(each.change.old or 0) for each in (old, new)]
     if (
-        metric.unit in ("s", "ms")
+        (metric.unit in ("s", "ms") or is_custom(metric.name))
         and old.stored.anchor
         and old.stored.anchor == new.stored.anchor
         and old.change.old
@@ -101,7 +105,7 @@ def _change(metric: Metric, old: _Cost, new: _Cost, threshold_pct: float, rows: 
             for each in (old, new)
         )
         error = max(error, math.sqrt(sum(filter(None, variances))))
-    elif metric.rate_power:
+    elif metric.rate_power or metric.is_own_timing:
         error = max(error, CALL_DRIFT_SD)
     if not (0 < before < math.inf and 1 / _MOST_SCALE < after / before < _MOST_SCALE):
         return None

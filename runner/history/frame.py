@@ -32,7 +32,7 @@ GONE_NIGHTS, GONE_FOR = 10, timedelta(days=14)
 # A night's confirmations start within this of the night itself.
 _CONFIRMED_WITHIN = timedelta(days=1)
 # Far outside any measurement, and far enough inside a float for ratios of ratios.
-_SMALLEST, _LARGEST = 1e-30, 1e30
+SMALLEST, LARGEST = 1e-30, 1e30
 
 # For each yardstick, the first that it is tied to, and its value over that one's.
 _Ties = dict[str, tuple[str, float]]
@@ -62,6 +62,8 @@ class Point(NamedTuple):
     speed: Speed
     accuracy: Accuracy
     tolerance_used: float
+    # Whether its new side gave a rate or, if it timed itself, any other value.
+    has_results: bool
     # What it was timed in turns with: a build's fingerprint, or in a `run` a variant.
     yardstick: str | None
     old: float
@@ -84,6 +86,16 @@ class Point(NamedTuple):
     @property
     def ran(self) -> bool:
         return not math.isnan(self.new)
+
+    @property
+    def is_self_timed(self) -> bool:
+        return _is_self_timed(self.run, self.series)
+
+    @property
+    def stands_in(self) -> bool:
+        """Whether it is the row of a whole benchmark that failed, which is gone once that is mended."""
+        name = self.series.benchmark
+        return bool(name) and self.fails and not (self.has_results or self.series.case.startswith(f"{name}/"))
 
     @property
     def fails(self) -> bool:
@@ -157,7 +169,7 @@ class History:
         frame = _with_confirmations(frame, metrics)
         if each_side:
             frame = _each_side(frame, metrics)
-        columns: dict[str, Any] = {}
+        columns: dict[str, Any] = {"has_results": _has_results(frame)}
         old_sides = _old_sides(frame)
         for metric in metrics:
             # A benchmark may report a metric that its yardstick never did, or no rate.
@@ -268,6 +280,23 @@ def _continued(
     return found
 
 
+def _is_self_timed(run: DatedRun, series: Series) -> bool:
+    return run.document.kind == "import" or series.benchmark is not None
+
+
+def _has_results(frame: pd.DataFrame) -> NDArray[np.bool_]:
+    found = frame["rate_new"].notna().to_numpy(copy=True)
+    others = frame.loc[~found, ["run", "series", "has_metrics", "speed", "accuracy"]]
+    found[~found] = [
+        has_metrics
+        and _is_self_timed(run, series)
+        and speed != "removed"
+        and "error" not in (speed, accuracy)
+        for run, series, has_metrics, speed, accuracy in others.to_numpy()
+    ]
+    return found
+
+
 def _sides(frame: pd.DataFrame, metric: Metric) -> list[NDArray[np.float64]]:
     return [np.maximum(frame[f"{metric.name}_{side}"].to_numpy(), metric.floor) for side in ("old", "new")]
 
@@ -365,4 +394,4 @@ def _tie(ties: _Ties, earlier: str, later: str, ratio: float) -> None:
 
 
 def _is_usable(values: NDArray[np.float64]) -> NDArray[np.bool_]:
-    return (values > _SMALLEST) & (values < _LARGEST)
+    return (values > SMALLEST) & (values < LARGEST)

@@ -28,7 +28,7 @@ from fusewatch.runner.history.drift import (
     learnt_drift,
 )
 from fusewatch.runner.history.fits import MEDIAN_NIGHTS, noise_of
-from fusewatch.runner.history.frame import History, Point, points_of
+from fusewatch.runner.history.frame import LARGEST, SMALLEST, History, Point, points_of
 from fusewatch.runner.history.stored import Stored, results_of, row_between, with_reasons
 from fusewatch.runner.timing.statistics import Estimate
 from fusewatch.runner.timing.stopping import stored_change
@@ -200,7 +200,7 @@ def _judged(
     change_from = partial(_change, metric, sides.new, noise, threshold_pct, rows)
     change = change_from(sides.old)
     if change.verdict in ("worse", "better"):
-        move = abs(metric.loss(metric.floored(sides.old), metric.floored(sides.new)))
+        move = abs(metric.loss(_usable(metric, sides.old), _usable(metric, sides.new)))
         if change_from(level or sides.old).verdict != change.verdict or move < HOP_MARGIN * noise.hop:
             change.verdict, change.low_pct, change.high_pct = "unsure", None, None
             row.notes = [HOPS]
@@ -212,7 +212,7 @@ def _judged(
 def _change(
     metric: Metric, after: float, noise: Noise, threshold_pct: float, rows: int, before: float
 ) -> MetricChange:
-    old, new = metric.floored(before), metric.floored(after)
+    old, new = (_usable(metric, value) for value in (before, after))
     found = Estimate(math.log(old), math.log(new), noise.drift.sd, noise.drift.freedom, rounds=1)
     change = stored_change(metric, found, threshold_pct, rows)
     change.old, change.new, change.diff_pct = before, after, 100 * (new - old) / old
@@ -222,8 +222,13 @@ def _change(
     return change
 
 
+def _usable(metric: Metric, value: float) -> float:
+    """An export may hold any number, but a ratio must stay finite."""
+    return min(max(metric.floored(value), SMALLEST), LARGEST)
+
+
 def _usual_drift(metric: Metric) -> Drift:
     """It only keeps a verdict back, and is never shown as an interval."""
-    if metric is RATE:
+    if metric is RATE or metric.is_own_timing:
         return DEFAULT_RATE_DRIFT
     return Drift(max(COST_DRIFT * metric.bias_sd, CALL_DRIFT_SD if metric.rate_power else 0))

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from fusewatch.db.document import Accuracy, Comparison, Machine, OutputCheck, Result, Run, Speed
+from fusewatch.db.document.metrics import RATE, MetricChange, MetricVerdict, metric_named
 from fusewatch.db.errors import InputError
 from fusewatch.runner.accuracy.verdict import judge_outputs
 from fusewatch.runner.history.commands import build_flag, build_names, command_for
 from fusewatch.runner.reasons import reasons_for
 
 _OPPOSITES: dict[Speed, Speed] = {"slower": "faster", "faster": "slower"}
+_OPPOSITE_VERDICTS: dict[MetricVerdict, MetricVerdict] = {"worse": "better", "better": "worse"}
 
 
 class Stored(NamedTuple):
@@ -32,7 +34,9 @@ class Stored(NamedTuple):
     def anchor(self) -> tuple[str | None, ...] | None:
         """What it was timed in turns with. Results that agree in this can be compared by their ratios."""
         row, old = self.row, self.row.old
-        if not (self.result is row.new and self.run.paired and row.rate_old and row.rate_new):
+        if not (
+            self.result is row.new and self.run.paired and (row.benchmark or (row.rate_old and row.rate_new))
+        ):
             return None
         # A yardstick is pinned. Any other build is only known to be the same within its run.
         scope = None if self.run.kind == "nightly" else self.run.run
@@ -135,11 +139,30 @@ def swapped_row(run: Run, row: Comparison, machine: Machine) -> Comparison:
             _OPPOSITES.get(row.speed, row.speed),
             100 * (row.rate_old / row.rate_new - 1),
         )
-        if row.low_pct is not None and row.high_pct is not None and min(row.low_pct, row.high_pct) > -100:
-            swapped.low_pct, swapped.high_pct = (
-                100 * (100 / (100 + end) - 1) for end in (row.high_pct, row.low_pct)
-            )
+        swapped.low_pct, swapped.high_pct = _swapped_interval(row.low_pct, row.high_pct)
+    if row.benchmark and not (row.unmeasured or row.old.failure):
+        if not (row.rate_old or row.rate_new):
+            swapped.speed, swapped.unmeasured = row.speed, None
+        swapped.gate = row.gate
+        swapped.add_costs(
+            {name: _swapped(name, each) for name, each in row.metrics.items() if name != RATE.name}
+        )
     return with_reasons(swapped)
+
+
+def _swapped(name: str, change: MetricChange) -> MetricChange:
+    found = change.model_copy(update={"old": change.new, "new": change.old})
+    found.verdict = _OPPOSITE_VERDICTS.get(change.verdict, change.verdict)
+    found.low_pct, found.high_pct = _swapped_interval(change.low_pct, change.high_pct)
+    old, new = (metric_named(name).floored(each or 0) for each in (found.old, found.new))
+    found.diff_pct = 100 * (new / old - 1) if old and change.diff_pct is not None else None
+    return found
+
+
+def _swapped_interval(low_pct: float | None, high_pct: float | None) -> tuple[float | None, float | None]:
+    if low_pct is None or high_pct is None or min(low_pct, high_pct) <= -100:
+        return None, None
+    return 100 * (100 / (100 + high_pct) - 1), 100 * (100 / (100 + low_pct) - 1)
 
 
 def _reproduce(old: Stored, new: Stored) -> str | None:

@@ -163,8 +163,10 @@ def _result(history: History, stored: Stored, point: Point | None) -> dict[str, 
         if run.kind == "nightly" and row.is_onnx
         else None,
     }
-    if custom := {name: asdict(metric_named(name)) for name in row.own_metrics if is_custom(name)}:
-        summary["custom"] = custom
+    if custom := [*map(metric_named, filter(is_custom, row.own_metrics))]:
+        summary["custom"] = {
+            each.name: asdict(each) | {"is_own_timing": each.is_own_timing} for each in custom
+        }
     if not row.is_our_timing:
         summary["isSelfTimed"] = True
     if point is None:

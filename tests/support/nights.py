@@ -4,6 +4,7 @@ import random
 from datetime import timedelta
 
 from fusewatch.db.document import Machine, Result
+from fusewatch.db.document.metrics import MetricChange
 from fusewatch.runner.history.alerts import update_alerts
 from support.runs import STARTED_AT, make_row, make_run
 
@@ -20,6 +21,29 @@ def nightly_row(ratio=1.0, case="resnet", variant="fused", yardstick="y1", old=N
         "between": "builds",
     }
     return make_row(**fields | overrides)
+
+
+def benchmark_row(values, ratio=None, case="b/t", variant="fused", error=False):
+    """Each value is tonight's beside the yardstick's 100, or a pair of the two. A `ratio` gives it a rate."""
+    pairs = {name: each if isinstance(each, tuple) else (100, each) for name, each in values.items()}
+    metrics = {
+        name: MetricChange(old=old, new=new, threshold_pct=3, verdict="same")
+        for name, (old, new) in pairs.items()
+    }
+    side = {"model_id": "benchmark:b"}
+    return nightly_row(
+        ratio,
+        case,
+        variant,
+        old=side,
+        new=side | ({"failure": "crashed", "failed_step": "running"} if error else {}),
+        rate_old=ratio and 100,
+        speed="skipped" if error else "same",
+        accuracy="error" if error else "skipped",
+        benchmark="b",
+        gate=["rate", *metrics],
+        metrics=metrics,
+    )
 
 
 class Nights:

@@ -75,10 +75,10 @@ function fusewatchCompare(rules, oldNight, newNight, laterNight) {
     let [before, error] = [floored(oldValue), rules.costDrift * metric.bias_sd];
     if (oldValue === null || value === null || Math.min(oldValue, value) < 0) return null;
     if (!wasJudged && metric.result_key && !matters(metric, before, floored(value), threshold)) return null;
-    if (["s", "ms"].includes(metric.unit) && old.anchor && old.anchor === now.anchor && oldAnchor && anchor) {
+    if ((["s", "ms"].includes(metric.unit) || !metrics[metric.name]) && old.anchor && old.anchor === now.anchor && oldAnchor && anchor) {
       before *= floored(anchor) / floored(oldAnchor);
       error = Math.max(error, Math.sqrt(oldVariance + variance));
-    } else if (metric.rate_power) {
+    } else if (metric.rate_power || metric.is_own_timing) {
       error = Math.max(error, rules.callDrift);
     }
     if (!(before > 0 && value + metric.floor > 0)) return null;

@@ -124,6 +124,8 @@ def read_case(site: Site, name: str, batch: int | None, nights: int, around: str
 
 
 def _scales(history: History, frame: pd.DataFrame, metric: Metric) -> dict[int, float]:
+    if is_custom(metric.name) and (frame[f"{metric.name}_old"] == 0).any():
+        return {}
     ends = points_of(frame.drop_duplicates(f"{metric.name}_track", keep="last"), metric)
     lasts = [(last, last.yardstick) for last in ends if last.yardstick and last.track != NO_TRACK]
     units = {last.series.variant: yardstick for last, yardstick in lasts}
@@ -164,7 +166,7 @@ def _standings(points: list[Point], metric: Metric) -> dict[str, Standing]:
             change = "not confirmed" if last.is_refuted else "nothing to compare"
         else:
             diff = percent(levels[-1] - levels[0])
-            moved = f"{'up' if diff > 0 else 'down'} {abs(diff):,.1f}%"
+            moved = text.growth(diff).replace("+", "up ").replace("-", "down ")
             change = f"{moved}, within the threshold" if abs(diff) >= 0.05 else "unchanged"
             if abs(diff) > threshold_of(last, metric):
                 word, tone = ("worse", "bad") if metric.is_worse(diff) else ("better", "gain")
@@ -192,7 +194,7 @@ def page(site: Site, query: Query) -> Page:
     if not view.runs:
         return site.page("case", title, view=None)
     # A benchmark's row may have no rate.
-    usual = RATE if RATE in view.scales else next(each for each in view.scales if is_custom(each.name))
+    usual = RATE if RATE in view.scales else _reported_last(view)
     metric = metric_named(query.get("metric", usual.name))
     with site.history() as history:
         found = history.reader.alerts(view.series, view.runs[0].at)
@@ -230,6 +232,11 @@ def page(site: Site, query: Query) -> Page:
         dashes={name: DASHES[dash] for name, dash in machine_dashes(view).items()},
         listed=_listed(view, metric, query.get("at")),
     )
+
+
+def _reported_last(view: CaseView) -> Metric:
+    own = (each for each in view.scales if is_custom(each.name))
+    return max(own, key=lambda each: view.frame[f"{each.name}_new"].notna().to_numpy().nonzero()[0][-1])
 
 
 def _steps_without_alerts(view: CaseView, alerts: list[Alert]) -> list[Step]:

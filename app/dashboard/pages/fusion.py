@@ -21,6 +21,7 @@ from fusewatch.app.tables.regions import top_region
 from fusewatch.app.tables.sentences import tolerance_sentence
 from fusewatch.db.document import Comparison, OutputCheck, Run
 from fusewatch.db.document.comparison import UNFUSED, is_failure
+from fusewatch.db.document.metrics import RATE
 from fusewatch.db.errors import InputError
 from fusewatch.db.queries.history import DatedRun, HistoryReader
 from fusewatch.runner.history.commands import build_flag, command_for
@@ -114,7 +115,8 @@ def read_fusion(site: Site, run_id: str | None, variant: str | None) -> Fusion |
 def is_wrong(row: Comparison) -> bool:
     """The variant is out of tolerance or does not run, and `unfused` is well. Knowing it is no cure."""
     excused = row.accuracy == "known" and _passes(row.outputs_old) and not _passes(row.outputs)
-    return row.rate_old is not None and (excused or is_failure(row.speed, row.accuracy))
+    unfused_ran = row.rate_old is not None or bool(row.benchmark and not row.old.failure)
+    return unfused_ran and (excused or is_failure(row.speed, row.accuracy))
 
 
 def _passes(checks: list[OutputCheck]) -> bool:
@@ -150,7 +152,11 @@ def _rows_against_unfused(run: Run, comparer: Comparer) -> dict[str, list[Compar
     }
     # An interrupted night may have a case in one of the two variants alone.
     found = {
-        variant: [row for row in rows if row.unmeasured != "absent" and row.speed not in ("added", "removed")]
+        variant: [
+            row
+            for row in rows
+            if row.unmeasured != "absent" and (row.speed not in ("added", "removed") or is_wrong(row))
+        ]
         for variant, rows in compared.items()
     }
     return {variant: rows for variant, rows in found.items() if rows}
@@ -179,8 +185,8 @@ def _moves(frame: pd.DataFrame, variant: str, past: Sequence[DatedRun]) -> Gains
 
 def fusion_status(row: Comparison) -> Status:
     if is_wrong(row):
-        return _WRONG if row.rate_new else SPEED["error"]
-    return _LOOKS_SLOWER if _looks_slower(row) else compare_status(row)
+        return _WRONG if row.rate_new or (row.benchmark and row.accuracy != "error") else SPEED["error"]
+    return _LOOKS_SLOWER if _looks_slower(row) and not row.worse_costs else compare_status(row)
 
 
 def _looks_slower(row: Comparison) -> bool:
@@ -189,17 +195,28 @@ def _looks_slower(row: Comparison) -> bool:
 
 def harmed(rows: Sequence[Comparison]) -> list[Comparison]:
     """The wrong first, then the slowest."""
-    found = (row for row in rows if is_wrong(row) or row.speed == "slower" or _looks_slower(row))
-    return sorted(found, key=lambda row: (not is_wrong(row), row.speed != "slower", row.diff_pct or 0))
+    found = filter(_harm_in_words, rows)
+    return sorted(
+        found,
+        key=lambda row: (not is_wrong(row), row.speed != "slower", not row.worse_costs, row.diff_pct or 0),
+    )
+
+
+def _harm_in_words(row: Comparison) -> str | None:
+    harms = {
+        "is wrong or does not run": is_wrong(row),
+        "is slower": row.speed == "slower",
+        "is worse in another metric": row.worse_costs,
+        "looks slower": _looks_slower(row),
+        "may be worse in another metric": row.unsure_costs,
+    }
+    return next((words for words, holds in harms.items() if holds), None)
 
 
 def harm_sentence(rows: Sequence[Comparison]) -> tuple[Tone, str]:
     if not rows:
         return "good", "No case was found to be wrong or slower for it."
-    counts = Counter(
-        "is wrong or does not run" if is_wrong(row) else "looks slower" if _looks_slower(row) else "is slower"
-        for row in rows
-    )
+    counts = Counter(map(_harm_in_words, rows))
     parts = [f"{what} in {text.count(number, 'row')}" for what, number in counts.items()]
     return fusion_status(rows[0]).tone, f"Fusion {', and '.join(parts)}."
 
@@ -223,16 +240,18 @@ class Harm(NamedTuple):
 
 
 def _harm(site: Site, row: Comparison, run: Run) -> Harm:
+    costs = (sentences.cost_change(name, row.metrics[name]) for name in row.worse_costs or row.unsure_costs)
+    what = [f"{text.capitalised(cost)}." for cost in costs]
     if is_wrong(row):
-        what = text.capitalised(tolerance_sentence(row))
-    else:
+        what.insert(0, text.capitalised(tolerance_sentence(row)))
+    elif row.speed == "slower" or _looks_slower(row):
         rates = f"{text.rate(row.rate_new)} samples per second against {text.rate(row.rate_old)} unfused"
-        what = f"{text.diff(row.diff_pct)}: {rates}."
+        what.insert(0, f"{text.diff(row.diff_pct)}: {rates}.")
     command = command_for(
         row, "explain", "--variants", f"{UNFUSED},{row.new.variant}", *build_flag(run, row.new)
     )
     command = command if row.is_onnx else row.reproduce or ""
-    reasons = [what, *(row.reasons or reasons_for(row))]
+    reasons = [*what, *(row.reasons or reasons_for(row))]
     drawing = render_regions(row.model_copy(update={"declined": []}), 1) if top_region(row) else Markup()
     return Harm(row, _row_address(site, row, run), fusion_status(row), reasons, command, drawing)
 
@@ -322,6 +341,8 @@ def _rewritten(rows: list[Comparison]) -> list[Comparison]:
 
 def _buys(variant: str, rows: list[Comparison]) -> str:
     logs = [_gain(row) for row in rows if _has_gain(row)]
+    if not logs and any(row.main_metric != RATE.name and not is_wrong(row) for row in rows):
+        return f"No case has a rate both as {text.inert(variant)} and unfused."
     if not logs:
         return f"No case runs rightly both as {text.inert(variant)} and unfused."
     cases = text.count(len(rows), "case")

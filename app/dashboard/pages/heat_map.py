@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from fusewatch.app.dashboard.markup.rendering import case_name
 from fusewatch.app.tables import text
-from fusewatch.db.document.metrics import RATE, Metric
+from fusewatch.db.document.metrics import RATE, Metric, is_custom
 from fusewatch.db.document.run import HISTORY_KINDS
 from fusewatch.db.queries.history import DatedRun, Series
 from fusewatch.runner.history.frame import History, Point
@@ -54,7 +54,7 @@ def read_window(
     """Shows the last `count` of the nights. The others give the first ones something to be compared with."""
     nights = read[-count:]
     shown = set(nights)
-    lines = [line for line in lines_of(points) if not shown.isdisjoint(line.points)]
+    lines = [line for line in lines_of(points) if _belongs(line, shown, metric)]
     measured = [line for line in lines if not shown.isdisjoint(line.levels)]
     averaged = [line for line in measured if line.is_ratio] or measured
     levels = [{run: level for run, level in line.levels.items() if run in shown} for line in averaged]
@@ -69,6 +69,17 @@ def read_window(
         earlier=read[-count - 1] if len(read) > count else None,
         later=following[-1] if following else None,
     )
+
+
+def _belongs(line: Line, shown: set[DatedRun], metric: Metric) -> bool:
+    """A benchmark chooses its own metrics, so a row that does without one is not unmeasured."""
+    points = [point for run, point in line.points.items() if run in shown]
+    does_without = is_custom(metric.name) or any(each.is_self_timed and each.has_results for each in points)
+    return any(point.ran or point.fails or not does_without for point in points)
+
+
+def _ends_failing(last: Point, nights: Sequence[DatedRun]) -> bool:
+    return last.fails and (last.run is nights[-1] or not last.stands_in)
 
 
 def threshold_of(point: Point, metric: Metric) -> float:
@@ -87,7 +98,7 @@ def _rank(line: Line, nights: Sequence[DatedRun], metric: Metric) -> tuple[int, 
     """Failing at the end, then worse at the end, then what failed or was worse on the way."""
     points = [line.points[night] for night in nights if night in line.points]
     net, threshold = _gain_pct(_net_change(line, nights) or 0, metric), threshold_of(points[-1], metric)
-    if points[-1].fails:
+    if _ends_failing(points[-1], nights):
         return 0, net
     if net < -threshold:
         return 1, net
@@ -112,6 +123,8 @@ def change_in_words(window: Window) -> str | None:
     for line in window.lines:
         last = next(line.points[night] for night in reversed(window.nights) if night in line.points)
         gain = _gain_pct(_net_change(line, window.nights) or 0, metric)
+        if last.stands_in and not _ends_failing(last, window.nights):
+            continue
         if last.fails:
             ends["failing"] += 1
         elif last.run is not window.nights[-1] or not last.ran:
@@ -120,6 +133,8 @@ def change_in_words(window: Window) -> str | None:
             ends["better" if gain > 0 else "worse"] += 1
     ratio = power(means[-1] - means[0])
     moved = f"{'rose' if ratio > 1 else 'fell'} by {100 * abs(ratio - 1):,.1f}%"
+    if 100 * (ratio - 1) >= text.FROM_NOTHING_PCT:
+        moved = "rose from next to nothing"
     parts = [
         f"{ends[word]:,} ended {word}" for word in ("worse", "better", "failing", "unmeasured") if ends[word]
     ]
@@ -147,7 +162,7 @@ def strips(window: Window, cases: int, against_start: bool) -> list[Strip]:
         net = _net_change(line, window.nights)
         label = f"{name} #{seen[name]}" if uses[name] > 1 else name
         found.append(
-            Strip(label, line.series, cells, text.UNKNOWN if net is None else f"{percent(net):+z,.1f}%")
+            Strip(label, line.series, cells, text.UNKNOWN if net is None else text.growth(percent(net)))
         )
     return found
 
@@ -159,7 +174,7 @@ def _cell(point: Point, metric: Metric, change: float | None, has_level: bool) -
     if change is None:
         return Cell("apart", "·", _why_apart(point, metric, has_level), point.row)
     diff = percent(change)
-    words = f"{diff:+z,.1f}%" + (", a known failure" if point.accuracy == "known" else "")
+    words = text.growth(diff) + (", a known failure" if point.accuracy == "known" else "")
     threshold = threshold_of(point, metric)
     if abs(diff) <= threshold:
         return Cell("flat", "", words, point.row)
@@ -172,10 +187,10 @@ def _why_apart(point: Point, metric: Metric, has_level: bool) -> str:
         return "removed"
     if point.is_refuted:
         return "a change that a second measurement did not confirm"
-    if not point.ran and metric is RATE:
+    if not point.has_results and metric is RATE:
         return "does not run, nor does the yardstick"
     return (
         "no earlier night with this machine, model and yardstick"
         if has_level
-        else f"no {metric.label} measured"
+        else f"no {'value' if is_custom(metric.name) else metric.label} measured"
     )

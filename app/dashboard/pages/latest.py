@@ -1,7 +1,7 @@
 """The Overview's verdict: how each row stood when it was last measured, on every machine in use."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import NamedTuple
@@ -11,11 +11,10 @@ import pandas as pd
 from fusewatch.app.tables import text
 from fusewatch.app.tables.marks import VERDICT, Status
 from fusewatch.db.document.alert import Alert
-from fusewatch.db.document.comparison import BENCHMARK_ID
-from fusewatch.db.document.metrics import COSTS, RATE, Metric
+from fusewatch.db.document.metrics import COSTS, RATE, Metric, is_custom
 from fusewatch.db.document.run import HISTORY_KINDS
 from fusewatch.db.queries.alerts import OpenAlerts
-from fusewatch.db.queries.history import DatedRun, HistoryReader, Span, metrics_in
+from fusewatch.db.queries.history import SIDES, DatedRun, HistoryReader, Span, metrics_in
 from fusewatch.runner.history.frame import History, Point, is_gone, points_of
 from fusewatch.runner.history.tracks import (
     LEVEL_NIGHTS,
@@ -30,6 +29,8 @@ from fusewatch.runner.history.tracks import (
 OLD = timedelta(days=2)
 # The nights among which each kind of machine's latest is sought. Where a day has many, a month of them.
 NIGHTS_SEARCHED, MOST_NIGHTS_SEARCHED = 60, 1000
+# Of benchmarks' own, the commonest. Each case's page has all of its own.
+MOST_OWN_METRICS = 8
 
 
 class Finding(NamedTuple):
@@ -59,6 +60,7 @@ class Latest:
     faster: list[Finding]
     # Another metric is worse than the yardstick's, and than it was lately.
     costlier: list[Finding]
+    vanished: list[Finding]
     newly_failing: list[Finding]
     still_failing: list[Finding]
     # Their outputs are wrong with no excuse, as the yardstick's are, or are not known to be right.
@@ -92,11 +94,15 @@ def _last_on_each_machine(nights: Sequence[DatedRun]) -> list[DatedRun]:
 def read_latest(history: History, zoo: str | None) -> Latest:
     """A standing diff to the yardstick is no news, so each rate is held against its own recent level."""
     recent = _recent_nights(history.reader, zoo)
-    points = points_of(history.frame(_last_on_each_machine(recent)))
+    points = points_of(history.frame(read := _last_on_each_machine(recent)))
     night, spells = recent[-1], defaultdict(list)
     for number, own in enumerate(by_case(points)):
         for point in own.values():
             spells[number, point.series.setup].append(point)
+    last_results = {_command_of(point): point.run.at for point in points if point.has_results}
+    for key, (*_, last) in list(spells.items()):
+        if last.stands_in and last_results.get(_command_of(last), last.run.at) > last.run.at:
+            del spells[key]
     latest = {own[-1].id: own[-1] for own in spells.values()}
     alerts = defaultdict(list)
     heirs = {
@@ -116,7 +122,11 @@ def read_latest(history: History, zoo: str | None) -> Latest:
         )
         if not last.fails and (level := recent_level(last, earlier)):
             changes.append(Finding(last, percent(-RATE.loss(level, last.value))))
-    compared = {each.point.id for each in changes}
+    compared = {each.point.id for each in changes} | {
+        last.id
+        for *earlier, last in spells.values()
+        if not last.ran and any(each.has_results for each in earlier)
+    }
     tonight = [point for point in latest.values() if point.run is night]
     moved = [each for each in changes if abs(each.diff_pct or 0) > each.point.threshold_pct]
     moved.sort(key=lambda each: -abs(each.diff_pct or 0))
@@ -125,26 +135,31 @@ def read_latest(history: History, zoo: str | None) -> Latest:
     is_repinned = night.document.is_own_yardstick and len(recent) > 1
     known = history.reader.whole_rows([point.id for point in latest.values() if point.accuracy == "known"])
     alone = history.reader.whole_rows(
-        [point.id for point in latest.values() if _is_benchmark(point) and point.speed == "skipped"]
+        [point.id for point in latest.values() if point.series.benchmark and point.speed == "skipped"]
     )
     frame = history.frame({point.run for point in latest.values()}, metrics=None)
+    self_timed = {point.id for point in points if point.is_self_timed}
+    reported = history.frame(read if self_timed else (), metrics=None)
+    reported = reported[reported["id"].isin(self_timed)]
     return Latest(
         night=night,
         whole_night=next((each for each in reversed(recent) if each.document.filter is None), night),
         rows=len(tonight),
         unsure=sum(point.speed == "unsure" for point in tonight),
         variants={point.series.variant for point in points},
-        metrics=[RATE, *(each for each in COSTS if frame[f"{each.name}_new"].notna().any())],
+        metrics=_metrics_offered(frame),
         uncompared=[
             Finding(point)
             for point in tonight
-            if point.ran and not (point.id in compared or point.fails or point.is_refuted)
+            if point.has_results and not (point.id in compared or point.fails or point.is_refuted)
             # It was looked at all the same, if it keeps up with the yardstick.
-            if not (point.yardstick and point.speed in ("same", "faster")) or is_repinned
+            if not _keeps_up(point) or is_repinned
         ],
         slower=[each for each in moved if (each.diff_pct or 0) < 0],
         faster=[each for each in moved if (each.diff_pct or 0) > 0],
-        costlier=_costlier(history, latest, frame, alerts),
+        costlier=_costlier(history, latest, frame, alerts)
+        + _costlier_alone(history, latest, reported, alerts),
+        vanished=_vanished(spells.values(), reported),
         newly_failing=[each for each, failed_before in failing if not failed_before],
         still_failing=[each for each, failed_before in failing if failed_before],
         doubtful=[
@@ -156,6 +171,10 @@ def read_latest(history: History, zoo: str | None) -> Latest:
         ],
         is_unjudged=history.reader.has_backlog(),
     )
+
+
+def _command_of(point: Point) -> tuple[object, ...]:
+    return point.series.benchmark, point.series.variant, point.series.setup
 
 
 def _costlier(
@@ -187,15 +206,73 @@ def _costlier(
     return found
 
 
-def _is_benchmark(point: Point) -> bool:
-    return (point.series.workload.model_id or "").startswith(BENCHMARK_ID)
+def _costlier_alone(
+    history: History,
+    latest: Mapping[int, Point],
+    frame: pd.DataFrame,
+    alerts: Mapping[tuple[str, str], list[Alert]],
+) -> list[Finding]:
+    """For what another tool measured with no yardstick, which has only its earlier values to go by."""
+    found = []
+    for metric in (each for each in metrics_in(frame) if each.gates and each is not RATE):
+        alone = frame[frame[f"{metric.name}_new"].notna() & frame[f"{metric.name}_yardstick"].isna()]
+        for track in tracks_of(history, points_of(alone, metric), metric):
+            if (last := track.points[-1]).id in latest and not last.fails:
+                own = alerts.get((metric.name, track.series.fingerprint), [])
+                level = recent_level(last, track.since_last_alert(len(track.points) - 1, own), metric)
+                if (
+                    level
+                    and metric.is_worse(last.value - level)
+                    and metric.matters(level, last.value, track.threshold_pct)
+                ):
+                    found.append(Finding(last, 100 * (last.value / level - 1), metric.label))
+    return found
+
+
+def _vanished(spells: Iterable[list[Point]], frame: pd.DataFrame) -> list[Finding]:
+    """The metrics that a row lacks, and that it had the time before or that its yardstick has."""
+    had = defaultdict(list)
+    for metric in metrics_in(frame):
+        for side in SIDES:
+            for id_ in frame["id"][frame[f"{metric.name}_{side}"].notna()].tolist():
+                had[id_, side].append(metric)
+    found = []
+    for *earlier, last in spells:
+        if last.is_self_timed and last.has_results:
+            before = next((had[each.id, "new"] for each in reversed(earlier) if each.has_results), [])
+            gone = (
+                each
+                for each in dict.fromkeys([*before, *had[last.id, "old"]])
+                if each not in had[last.id, "new"]
+            )
+            found += [Finding(last, metric=each.label) for each in gone if each.gates]
+    return found
+
+
+def _metrics_offered(frame: pd.DataFrame) -> list[Metric]:
+    rows = {each: frame[f"{each.name}_new"].count() for each in metrics_in(frame)}
+    own = sorted((each for each in rows if is_custom(each.name) and rows[each]), key=lambda each: -rows[each])
+    return [
+        *[RATE] * bool(rows[RATE] or not own),
+        *own[:MOST_OWN_METRICS],
+        *(each for each in COSTS if rows[each]),
+    ]
+
+
+def _keeps_up(point: Point) -> bool:
+    is_paired = point.yardstick or (point.series.benchmark and not point.ran)
+    return bool(is_paired) and point.speed in ("same", "faster")
 
 
 def _is_unchecked(point: Point) -> bool:
     """An imported rate never had outputs, and nobody takes it for checked. Nor a benchmark's without any."""
-    if point.accuracy == "skipped" and _is_benchmark(point):
+    if point.accuracy == "skipped" and point.series.benchmark:
         return False
-    return point.ran and point.run.document.kind == "nightly" and point.accuracy in ("unstable", "skipped")
+    return (
+        point.has_results
+        and point.run.document.kind == "nightly"
+        and point.accuracy in ("unstable", "skipped")
+    )
 
 
 class Summary(NamedTuple):
@@ -213,6 +290,7 @@ def summary_of(latest: Latest, alerts: OpenAlerts, now: datetime) -> Summary:
         "Newly failing": latest.newly_failing,
         "Slower": latest.slower,
         "Costlier": latest.costlier,
+        "No longer reported": latest.vanished,
         "Still failing": latest.still_failing,
         "Wrong or unchecked": latest.doubtful,
         "Not compared": latest.uncompared,
@@ -230,6 +308,7 @@ def _change(latest: Latest) -> str:
         "still failed": latest.still_failing,
         "ran slower than lately": latest.slower,
         "cost more than lately": list({each.point.id: each for each in latest.costlier}.values()),
+        "stopped reporting a metric": list({each.point.id: each for each in latest.vanished}.values()),
         "had wrong or unchecked outputs": latest.doubtful,
         "had no earlier rate to be compared with": latest.uncompared,
     }

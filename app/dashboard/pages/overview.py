@@ -10,7 +10,7 @@ from fusewatch.app.dashboard.pages.latest import Latest, read_latest, summary_of
 from fusewatch.app.dashboard.site import Page, Query, Site
 from fusewatch.app.tables.alerts import commit_range, sentence
 from fusewatch.app.tables.report import build_report, severity
-from fusewatch.db.document.metrics import METRICS, RATE, Metric
+from fusewatch.db.document.metrics import METRICS, RATE, Metric, is_custom, metric_named
 from fusewatch.db.document.run import HISTORY_KINDS
 from fusewatch.db.errors import InputError
 from fusewatch.runner.history.frame import points_of
@@ -44,9 +44,14 @@ class Overview:
 
 
 def read_overview(
-    site: Site, zoo: str | None, variant: str | None, until: str | None, nights: int, metric: Metric = RATE
+    site: Site,
+    zoo: str | None,
+    variant: str | None,
+    until: str | None,
+    nights: int,
+    metric: Metric | None = None,
 ) -> Overview | None:
-    """None without history. By default the latest night's zoo, and `fused`."""
+    """None without history. By default the latest night's zoo, `fused`, and the rate if anything has one."""
     with site.history() as history:
         reader = history.reader
         zoos = {name or NO_ZOO: name for name in reader.zoos()}
@@ -63,11 +68,11 @@ def read_overview(
         latest = site.kept(("latest", zoo), lambda: read_latest(history, named))
         variants = sorted(latest.variants | {new for _, new in reader.variants([end] if end else [])})
         variant = variant or ("fused" if "fused" in variants else next(iter(variants), "fused"))
+        metric = metric or latest.metrics[0]
         if site.is_static:
             # The page of each metric follows, so one frame holds them all.
-            frame = site.kept(
-                (*read, variant), lambda: history.frame(read, [variant], metrics=METRICS.values())
-            )
+            metrics = {*METRICS.values(), *latest.metrics}
+            frame = site.kept((*read, variant), lambda: history.frame(read, [variant], metrics=metrics))
         else:
             frame = history.frame(read, [variant], metrics={RATE, metric})
         return Overview(
@@ -82,10 +87,11 @@ def read_overview(
 def page(site: Site, query: Query) -> Page:
     options = {name: query.get(name, allowed[0]) for name, allowed in _OPTIONS.items()}
     for name, allowed in _OPTIONS.items():
-        if options[name] not in allowed:
+        if options[name] not in allowed and not (name == "metric" and is_custom(options[name])):
             raise InputError(f"`{name}` must be one of {', '.join(sorted(allowed))}.")
     until, nights = query.get("until"), int(options["nights"])
-    asked = query.get("zoo"), query.get("variant"), until, nights, METRICS[options["metric"]]
+    metric = metric_named(query["metric"]) if "metric" in query else None
+    asked = query.get("zoo"), query.get("variant"), until, nights, metric
     overview = site.kept(("overview", *asked), lambda: read_overview(site, *asked))
     if overview is None:
         return _without_history(site)

@@ -11,7 +11,7 @@ from fusewatch.db import Database, InputError
 from fusewatch.db.document.edit import Edit
 from support.browser import chromium, dashboard, visit
 from support.charts import drawn_values, traces
-from support.nights import Nights, nightly_row
+from support.nights import Nights, benchmark_row, nightly_row
 from support.runs import STARTED_AT, make_row, make_run
 from support.trees import drawn, find, links, words
 from synthetic_history import nightly_id, write_history
@@ -197,3 +197,12 @@ def test_a_chosen_night_is_kept_through_earlier_and_a_variant_needs_no_new_page(
         expect(page.locator(".open")).to_have_attribute("data-variant", "unfused")
         query = parse_qs(urlsplit(page.url).query)
     assert (query["old"], query["new"]) == ([nightly_id(NIGHTS - 30)], [nightly_id(NIGHTS - 1)])
+
+
+def test_the_name_and_unit_of_a_benchmarks_metric_stay_text_in_the_chart(tmp_path):
+    name = '<a href="https://example.invalid">x</a> (<b>%{x}</b>, higher)'
+    with Database(tmp_path / "results.db") as database:
+        Nights(database).play(2, benchmark_row({name: (None, 5)}))
+        chart = str(case.page(Site(database), {"name": "b/t"}).chart)
+    assert "example.invalid" in chart
+    assert "<a " not in chart and "<b>" not in chart and "%{x}<" not in chart

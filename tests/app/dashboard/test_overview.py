@@ -7,7 +7,7 @@ from fusewatch.app.dashboard.site import Site
 from fusewatch.db import Database, InputError
 from fusewatch.db.document import Machine
 from fusewatch.db.document.base import fingerprint
-from support.nights import Nights, nightly_row
+from support.nights import Nights, benchmark_row, nightly_row
 from support.runs import STARTED_AT, make_row, make_run
 from support.trees import drawn, find, links, words
 
@@ -257,3 +257,46 @@ def test_any_metric_has_its_trend_its_map_and_its_change_in_words(nights):
     # Twice 2 ms is no change that matters.
     assert "none ended much changed" in words(shown(nights.database, metric="compile_time"))
     assert "no model size measured" in str(shown(nights.database, metric="model_size"))
+
+
+RECALL, TOKENS, SPILLS = "recall (%, higher)", "value (tokens/s, higher)", "spills (count, lower)"
+
+
+@pytest.mark.parametrize(
+    ("before", "tonight", "said"),
+    [
+        ({TOKENS: (None, 100)}, {TOKENS: (None, 100)}, None),
+        ({TOKENS: (None, 100)}, {TOKENS: (None, 40)}, "Costlier: b/t, fused, value -60.0%"),
+        ({SPILLS: (None, 0)}, {SPILLS: (None, 5)}, "Costlier: b/t, fused, spills up from next to nothing"),
+        ({TOKENS: 100, RECALL: (None, 97)}, {TOKENS: 100}, "No longer reported: b/t, fused, recall"),
+        ({TOKENS: 100, RECALL: None}, {TOKENS: 100, RECALL: None}, "No longer reported: b/t, fused, recall"),
+    ],
+)
+def test_a_benchmarks_own_metrics_count_in_the_verdict(nights, before, tonight, said):
+    nights.play(2, benchmark_row(before))
+    nights.play(1, benchmark_row(tonight))
+    assert headline(nights.database).startswith("🟡 check" if said else "✅ ok")
+    assert said is None or said in words(shown(nights.database))
+
+
+def test_a_benchmark_that_was_mended_no_longer_fails_and_its_values_fill_the_map(nights):
+    nights.play(1, benchmark_row({}, case="b", error=True))
+    nights.play(2, benchmark_row({TOKENS: 100}))
+    assert headline(nights.database).startswith("✅ ok")
+    page = shown(nights.database)
+    assert "the mean value did not move. Of 2 cases, none ended much changed." in words(page)
+    assert words(shown(nights.database, metric=TOKENS)) == words(page)
+
+
+@pytest.mark.parametrize(
+    ("fused", "said"),
+    [
+        (benchmark_row({RECALL: 100}), "No case was found to be wrong or slower"),
+        (benchmark_row({RECALL: 50}), "Fusion is worse in another metric in 1 row."),
+        (benchmark_row({}, error=True), "Fusion is wrong or does not run in 1 row."),
+        (benchmark_row({}, case="b", error=True), "Fusion is wrong or does not run in 1 row."),
+    ],
+)
+def test_fusion_sees_harm_to_a_benchmark_without_a_rate(nights, fused, said):
+    nights.play(1, benchmark_row({RECALL: 100}, variant="unfused"), fused)
+    assert said in words(drawn(fusion, nights.database))

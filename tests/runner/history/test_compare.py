@@ -9,12 +9,13 @@ from fusewatch.db import Database, InputError
 from fusewatch.db.document import Machine, OutputCheck
 from fusewatch.db.document.metrics import MetricChange
 from fusewatch.runner.history.compare import compare_runs
-from support.nights import nightly_row
+from support.nights import benchmark_row, nightly_row
 from support.runs import STARTED_AT, make_result, make_row, make_run
 from synthetic_history import commit_of, nightly_id, write_history
 
 PASSED = OutputCheck(name="y", passed=True, rms_error=0)
 FAILED = OutputCheck(name="y", passed=False, fault="values", rms_error=0.2)
+TOP1, TOP5, TOKENS = "top1 (%, higher)", "top5 (%, higher)", "value (tokens/s, higher)"
 
 
 def row(rate, case="net", rounds=3, **new):
@@ -293,23 +294,19 @@ def test_a_cost_that_doubled_between_two_nights_is_listed(nights):
     assert [found.metrics[name].verdict for name in ("peak_memory", "compile_time")] == ["worse", "same"]
 
 
-def benchmark_row(ratio, **values):
-    metrics = {f"{name} (%, higher)": MetricChange(old=90, new=value) for name, value in values.items()}
-    about = {"benchmark": "b", "accuracy": "skipped", "gate": ["rate", *metrics], "metrics": metrics}
-    return nightly_row(ratio, rate_old=ratio and 100, **about)
-
-
 @pytest.mark.parametrize("ratio", [1, None])
 @pytest.mark.parametrize(
     ("tonight", "unsure"),
     [
-        ({"top1": 90, "top5": 95}, []),
-        ({"top1": 90, "top5": None}, ["top5 (%, higher)"]),
-        ({"top1": 90}, ["top5 (%, higher)"]),
+        ({TOP1: 90, TOP5: 95}, []),
+        ({TOP1: 90, TOP5: None}, [TOP5]),
+        ({TOP1: 90}, [TOP5]),
     ],
 )
 def test_a_metric_that_a_benchmark_no_longer_reports_is_not_green(compare, ratio, tonight, unsure):
-    run = compare([benchmark_row(ratio, top1=90, top5=95)], [benchmark_row(ratio, **tonight)], kind="nightly")
+    run = compare(
+        [benchmark_row({TOP1: 90, TOP5: 95}, ratio)], [benchmark_row(tonight, ratio)], kind="nightly"
+    )
     assert (run.rows[0].unsure_costs, run.verdict) == (unsure, "check" if unsure else "ok")
 
 
@@ -321,3 +318,35 @@ def test_a_model_that_failed_on_both_nights_has_no_costs_to_judge(compare):
 
     (found,) = compare([failed(1)], [failed(9)], kind="nightly").rows
     assert (found.worse_costs, found.unsure_costs) == ([], [])
+
+
+@pytest.mark.parametrize(("name", "before", "after"), [(TOP1, 97, 0), ("spills (count, lower)", 0, 5)])
+def test_a_change_to_or_from_zero_is_judged(compare, name, before, after):
+    tables = ([benchmark_row({name: (before, value)})] for value in (before, after))
+    assert compare(*tables, kind="nightly").rows[0].worse_costs == [name]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "verdict"),
+    [
+        ((100, 100), (80, 80), "ok"),
+        ((80, 80), (100, 80), "regressed"),
+        ((None, 100), (None, 80), "check"),
+        ((None, 100), (None, 40), "regressed"),
+    ],
+)
+def test_a_benchmarks_own_rate_goes_by_the_yardstick_or_allows_for_drift(compare, before, after, verdict):
+    tables = ([benchmark_row({TOKENS: sides})] for sides in (before, after))
+    assert compare(*tables, kind="nightly").verdict == verdict
+
+
+def test_the_sides_of_a_benchmarks_row_can_be_swapped(tmp_path):
+    gain = MetricChange(
+        old=50, new=100, diff_pct=100, low_pct=90, high_pct=110, threshold_pct=3, verdict="better"
+    )
+    about = {"benchmark": "b", "gate": ["rate", TOKENS], "metrics": {TOKENS: gain}}
+    run = make_run([make_row(rate_old=None, rate_new=None, speed="same", **about)])
+    with Database(tmp_path / "results.db") as database:
+        database.add_runs([run])
+        (found,) = compare_runs(database, run, run, False, ("fused", "unfused")).rows
+    assert (found.verdict, found.metrics[TOKENS].diff_pct) == ("regressed", -50)

@@ -1,5 +1,6 @@
 import pytest
 
+from support.nights import benchmark_row
 from support.nights import nightly_row as row
 
 UNREADABLE = {"speed": "skipped", "accuracy": "error", "shapes": {}, "batch": None, "precision": None}
@@ -154,3 +155,22 @@ def test_a_case_is_not_missing_on_a_machine_that_never_had_it(nights):
     assert nights.found() == []
     nights.play(1, row(), cpus="Y")
     assert nights.found() == [("missing", "c5", "c6", "open")]
+
+
+TOKENS = {"value (tokens/s, higher)": 100}
+
+
+@pytest.mark.parametrize("night_by_night", [True, False])
+@pytest.mark.parametrize("failing_case", ["b/t", "b"])
+def test_a_benchmark_without_a_rate_recovers_and_can_fail_again(nights, failing_case, night_by_night):
+    """A command that crashes before it names its results leaves one row, under its own name."""
+    for is_well in (True, False, True, True, False):
+        nights.store(benchmark_row(TOKENS) if is_well else benchmark_row({}, case=failing_case, error=True))
+        if night_by_night:
+            nights.update()
+    nights.update()
+    own = [alert for alert in reversed(nights.database.alerts()) if alert.case == failing_case]
+    assert [(each.kind, each.last_good.commit, each.first_bad.commit, each.state) for each in own] == [
+        ("error", "c0", "c1", "recovered"),
+        ("error", "c3", "c4", "open"),
+    ]

@@ -12,6 +12,8 @@ from fusewatch.db.document.metrics import COSTS
 from fusewatch.runner.history.alerts import update_alerts
 from fusewatch.runner.history.compare import compare_runs
 from fusewatch.runner.history.imported import as_shown
+from support.nights import nightly_row
+from support.runs import make_run
 
 
 class Sheets:
@@ -155,3 +157,14 @@ def test_values_at_the_ends_of_the_range_are_judged(sheets):
         sheets.load_metrics(day, *((name, value, unit) for name, unit in units.items()))
     assert sheets.shown(1).rows[0].worse_costs == [metric.name for metric in COSTS if metric.gates]
     assert {change.verdict for change in sheets.shown(3).rows[0].metrics.values()} == {"same"}
+
+
+@pytest.mark.parametrize(("rates", "verdict"), [((1e-300, 1e300), "better"), ((1e300, 1e-300), "worse")])
+def test_rates_of_any_size_from_an_export_are_judged(sheets, rates, verdict):
+    for day, rate in enumerate(rates):
+        row = nightly_row(yardstick=None, rate_new=rate)
+        at = datetime(2026, 1, 1 + day, tzinfo=UTC)
+        sheets.database.add_runs(
+            [make_run([row], run=f"r{day}", kind="import", commit=f"c{day}", started_at=at)]
+        )
+    assert sheets.shown(1).rows[0].metrics["rate"].verdict == verdict
