@@ -276,7 +276,8 @@ class HistoryReader:
     def between(
         self, kind: str, since: datetime | None = None, until: datetime | None = None
     ) -> list[DatedRun]:
-        within = runs.c.dated_at.between(since or _EARLIEST, until or _LATEST)
+        # A margin around a night may reach past the times that can be stored.
+        within = runs.c.dated_at.between(max(since or _EARLIEST, _EARLIEST), min(until or _LATEST, _LATEST))
         return self._found(select(runs.c.id).where(*self._counted([kind]), within).order_by(runs.c.dated_at))
 
     def up_to(

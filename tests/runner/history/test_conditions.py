@@ -1,7 +1,10 @@
+from datetime import UTC, datetime
+
 import pytest
 
 from support.nights import benchmark_row
 from support.nights import nightly_row as row
+from support.runs import make_run
 
 UNREADABLE = {"speed": "skipped", "accuracy": "error", "shapes": {}, "batch": None, "precision": None}
 
@@ -174,3 +177,9 @@ def test_a_benchmark_without_a_rate_recovers_and_can_fail_again(nights, failing_
         ("error", "c0", "c1", "recovered"),
         ("error", "c3", "c4", "open"),
     ]
+
+
+@pytest.mark.parametrize("at", [datetime(2, 1, 1, tzinfo=UTC), datetime(9998, 12, 31, tzinfo=UTC)])
+def test_a_night_at_either_end_of_time_is_judged(nights, at):
+    nights.database.add_runs([make_run([row()], kind="nightly", started_at=at, finished_at=None)])
+    assert nights.update().new == []
