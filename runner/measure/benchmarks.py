@@ -22,7 +22,13 @@ from fusewatch.runner.processes.machine import describe_machine
 from fusewatch.runner.processes.redaction import redacted
 from fusewatch.runner.reasons import reasons_for
 from fusewatch.runner.timing.launch import SideName
-from fusewatch.runner.timing.self_timed import CommandError, Turn, as_disturbed_as_seen, disturbance_of
+from fusewatch.runner.timing.self_timed import (
+    CommandError,
+    Turn,
+    as_disturbed_as_seen,
+    disturbance_of,
+    without_masking_strays,
+)
 from fusewatch.runner.timing.statistics import Observation
 from fusewatch.runner.timing.stopping import MIN_ROUNDS, Rule, Tally
 from fusewatch.runner.zoo.cases import CommandSource, composed
@@ -90,6 +96,8 @@ class _Row:
             for name, seen in tally.observations.items()
             if len(seen) >= MIN_ROUNDS
         }
+        if RATE.name in tally.observations:
+            tally.observations[RATE.name] = without_masking_strays(tally.observations[RATE.name], rule)
         return tally
 
 

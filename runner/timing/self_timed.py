@@ -26,6 +26,7 @@ from fusewatch.runner.processes.commands import Ending, run_to_the_end
 from fusewatch.runner.processes.redaction import LOG_TAIL_CHARS, redacted, redacted_tail, secrets_in
 from fusewatch.runner.timing.calls import BIAS_PER_WAIT_SHARE
 from fusewatch.runner.timing.statistics import Observation
+from fusewatch.runner.timing.stopping import Rule
 
 SHELL = ("bash", "-e", "-o", "pipefail", "-c")
 # What bash ends with when it cannot find or start the program.
@@ -40,6 +41,8 @@ WAITS_CLUSTER = 3
 CLOCK_ERROR = 0.002
 # A few rounds that a neighbour hit alike can scatter this many times less than they are off.
 STEADY_BY_LUCK = 10
+# A stray round lies this many median distances from the median, which is four standard deviations.
+STRAY_DISTANCES, ROUNDS_TO_TELL_A_STRAY = 6, 12
 
 
 class CommandError(Exception):
@@ -179,3 +182,18 @@ def as_disturbed_as_seen(rounds: list[Observation]) -> list[Observation]:
     seen = sum(map(pvariance, zip(*(each.logs for each in rounds), strict=True)))
     share = min(STEADY_BY_LUCK**2 * seen / assumed, 1) if assumed else 0
     return [dataclasses.replace(each, disturbance=share * each.disturbance) for each in rounds]
+
+
+def without_masking_strays(rounds: list[Observation], rule: Rule) -> list[Observation]:
+    """Leaves out the rounds that lie far from the rest, if only they keep a loss from being sure.
+
+    A VM's host takes time that no account here shows. A stray may also be the program's own stall, so one
+    is never left out to find a row the same or faster.
+    """
+    if len(rounds) < ROUNDS_TO_TELL_A_STRAY or rule.change(RATE.name, rounds).verdict != "unsure":
+        return rounds
+    ratios = [new - old for old, new in (each.logs for each in rounds)]
+    usual = median(ratios)
+    reach = STRAY_DISTANCES * max(median(abs(each - usual) for each in ratios), RATE.bias_sd)
+    steady = [each for each, ratio in zip(rounds, ratios, strict=True) if abs(ratio - usual) <= reach]
+    return steady if rule.change(RATE.name, steady).verdict == "worse" else rounds

@@ -13,7 +13,12 @@ from fusewatch.db import Database
 from fusewatch.runner import compare, run
 from fusewatch.runner.formats.reading import Reading
 from fusewatch.runner.processes.commands import Ending
-from fusewatch.runner.timing.self_timed import as_disturbed_as_seen, disturbance_of, without_waits
+from fusewatch.runner.timing.self_timed import (
+    as_disturbed_as_seen,
+    disturbance_of,
+    without_masking_strays,
+    without_waits,
+)
 from fusewatch.runner.timing.statistics import Observation
 from fusewatch.runner.timing.stopping import Rule
 from support.repositories import commit, make_repository
@@ -300,3 +305,25 @@ def test_a_program_that_is_missing_from_the_working_tree_is_blamed_on_a_setup_th
     (row,) = variants(config, ["unfused", "fused"]).rows
     assert (row.accuracy, "status 127" in row.message) == ("error", True)
     assert ("pass --build git:HEAD" in row.message) == bool(setup)
+
+
+# Recorded rates of a Google Benchmark program that lost 5%. The VM's host slowed the very first run.
+RECORDED = [
+    *((423, 607), (625, 603), (643, 614), (637, 613), (640, 613), (642, 610)),
+    *((548, 611), (626, 612), (641, 609), (641, 601), (645, 617), (656, 625)),
+]
+
+
+@pytest.mark.parametrize(
+    ("rates", "verdict"),
+    [
+        (RECORDED, "worse"),
+        ([(new, old) for old, new in RECORDED], "unsure"),
+        # The new side stalls in some runs, and must not pass for the same.
+        ([(640, 640)] * 10 + [(640, 400)] * 2, "unsure"),
+    ],
+)
+def test_stray_rounds_do_not_mask_a_loss_and_are_never_dropped_to_pass_a_row(rates, verdict):
+    rule, rounds = Rule(3, 30, 1), [Observation(old, new, 0, 0) for old, new in rates]
+    assert rule.change("rate", rounds).verdict == "unsure"
+    assert rule.change("rate", without_masking_strays(rounds, rule)).verdict == verdict
