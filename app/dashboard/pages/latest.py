@@ -1,7 +1,7 @@
 """The Overview's verdict: how each row stood when it was last measured, on every machine in use."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import NamedTuple
@@ -18,6 +18,7 @@ from fusewatch.db.queries.history import SIDES, DatedRun, HistoryReader, Span, m
 from fusewatch.runner.history.frame import History, Point, is_gone, points_of
 from fusewatch.runner.history.tracks import (
     LEVEL_NIGHTS,
+    Track,
     by_case,
     earlier_values,
     percent,
@@ -31,6 +32,9 @@ OLD = timedelta(days=2)
 NIGHTS_SEARCHED, MOST_NIGHTS_SEARCHED = 60, 1000
 # Of benchmarks' own, the commonest. Each case's page has all of its own.
 MOST_OWN_METRICS = 8
+
+# By metric and by the fingerprint of the series.
+_Alerts = Mapping[tuple[str, str], list[Alert]]
 
 
 class Finding(NamedTuple):
@@ -157,8 +161,10 @@ def read_latest(history: History, zoo: str | None) -> Latest:
         ],
         slower=[each for each in moved if (each.diff_pct or 0) < 0],
         faster=[each for each in moved if (each.diff_pct or 0) > 0],
-        costlier=_costlier(history, latest, frame, alerts)
-        + _costlier_alone(history, latest, reported, alerts),
+        costlier=[
+            *_costlier(history, latest, frame, alerts),
+            *_costlier_alone(history, latest, reported, alerts),
+        ],
         vanished=_vanished(spells.values(), reported),
         newly_failing=[each for each, failed_before in failing if not failed_before],
         still_failing=[each for each, failed_before in failing if failed_before],
@@ -178,55 +184,46 @@ def _command_of(point: Point) -> tuple[object, ...]:
 
 
 def _costlier(
-    history: History,
-    latest: Mapping[int, Point],
-    frame: pd.DataFrame,
-    alerts: Mapping[tuple[str, str], list[Alert]],
-) -> list[Finding]:
+    history: History, latest: Mapping[int, Point], frame: pd.DataFrame, alerts: _Alerts
+) -> Iterator[Finding]:
     """Reads a metric's earlier nights only for the few rows in which it is worse than the yardstick's."""
-    found = []
-    for metric in (each for each in metrics_in(frame) if each.gates and each is not RATE):
+    for metric in _gating_costs(frame):
         best_pct = frame[f"{metric.name}_{'high' if metric.higher_is_better else 'low'}_pct"]
         worse = {
             point.id: point
             for point in points_of(frame[best_pct < 0 if metric.higher_is_better else best_pct > 0], metric)
-            if point.id in latest and point.yardstick and not (point.fails or point.is_refuted)
+            if point.id in latest and point.yardstick and not point.is_refuted
             if metric.matters(metric.floored(point.old), point.new, point.threshold_pct)
             if not (metric.rate_power and point.speed == ("slower" if metric.rate_power < 0 else "faster"))
         }
-        if not worse:
-            continue
-        spans = [Span(point.series, last=LEVEL_NIGHTS + 1) for point in worse.values()]
-        earlier = points_of(history.frame(spans=spans, metrics=[RATE, metric]), metric)
-        for track in (each for each in tracks_of(history, earlier, metric) if each.points[-1].id in worse):
-            last, own = track.points[-1], alerts.get((metric.name, track.series.fingerprint), [])
-            level = recent_level(last, track.since_last_alert(len(track.points) - 1, own), metric)
-            if level and track.loss(level, last.value) > track.threshold:
-                found.append(Finding(last, 100 * (last.value / level - 1), metric.label))
-    return found
+        if worse:
+            spans = [Span(point.series, last=LEVEL_NIGHTS + 1) for point in worse.values()]
+            earlier = points_of(history.frame(spans=spans, metrics=[RATE, metric]), metric)
+            yield from _worse_than_lately(tracks_of(history, earlier, metric), worse, alerts)
 
 
 def _costlier_alone(
-    history: History,
-    latest: Mapping[int, Point],
-    frame: pd.DataFrame,
-    alerts: Mapping[tuple[str, str], list[Alert]],
-) -> list[Finding]:
+    history: History, latest: Mapping[int, Point], frame: pd.DataFrame, alerts: _Alerts
+) -> Iterator[Finding]:
     """For what another tool measured with no yardstick, which has only its earlier values to go by."""
-    found = []
-    for metric in (each for each in metrics_in(frame) if each.gates and each is not RATE):
+    for metric in _gating_costs(frame):
         alone = frame[frame[f"{metric.name}_new"].notna() & frame[f"{metric.name}_yardstick"].isna()]
-        for track in tracks_of(history, points_of(alone, metric), metric):
-            if (last := track.points[-1]).id in latest and not last.fails:
-                own = alerts.get((metric.name, track.series.fingerprint), [])
-                level = recent_level(last, track.since_last_alert(len(track.points) - 1, own), metric)
-                if (
-                    level
-                    and metric.is_worse(last.value - level)
-                    and metric.matters(level, last.value, track.threshold_pct)
-                ):
-                    found.append(Finding(last, 100 * (last.value / level - 1), metric.label))
-    return found
+        yield from _worse_than_lately(tracks_of(history, points_of(alone, metric), metric), latest, alerts)
+
+
+def _gating_costs(frame: pd.DataFrame) -> list[Metric]:
+    return [each for each in metrics_in(frame) if each.gates and each is not RATE]
+
+
+def _worse_than_lately(tracks: Iterable[Track], ends: Container[int], alerts: _Alerts) -> Iterator[Finding]:
+    """Of the tracks that end at one of these points."""
+    for track in (each for each in tracks if each.points[-1].id in ends and not each.points[-1].fails):
+        last, metric = track.points[-1], track.metric
+        own = alerts.get((metric.name, track.series.fingerprint), [])
+        level = recent_level(last, track.since_last_alert(len(track.points) - 1, own), metric)
+        is_worse = level and track.loss(level, last.value) > track.threshold
+        if level and is_worse and (last.yardstick or abs(last.value - level) > metric.least_change):
+            yield Finding(last, 100 * (last.value / level - 1), metric.label)
 
 
 def _vanished(spells: Iterable[list[Point]], frame: pd.DataFrame) -> list[Finding]:
