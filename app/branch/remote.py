@@ -27,6 +27,7 @@ from fusewatch.runner.builds.git import (
     local_settings,
     repository_root,
 )
+from fusewatch.runner.processes.child import signal_when_closed
 from fusewatch.runner.processes.folders import cache_folder, locked
 from fusewatch.runner.processes.redaction import redacted, secrets_in, without_credentials
 
@@ -185,10 +186,7 @@ def _running(
             )
         )
         stack.callback(git.terminate)
-        # As `kill_when_closed` does for a group.
-        fcntl.fcntl(far_lifeline, fcntl.F_SETOWN, git.pid)
-        fcntl.fcntl(far_lifeline, fcntl.F_SETSIG, signal.SIGTERM)
-        fcntl.fcntl(far_lifeline, fcntl.F_SETFL, os.O_ASYNC)
+        signal_when_closed(far_lifeline, git.pid, signal.SIGTERM)
         yield git
 
 

@@ -206,6 +206,11 @@ def kill_when_closed(far_lifeline: int, group: int) -> None:
 
     The child only has to hold its end, so this works while it is starting, paused or stuck in native code.
     """
-    fcntl.fcntl(far_lifeline, fcntl.F_SETOWN, -group)
-    fcntl.fcntl(far_lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+    signal_when_closed(far_lifeline, -group, signal.SIGKILL)
+
+
+def signal_when_closed(far_lifeline: int, receiver: int, number: int) -> None:
+    """`receiver` is a process, or the negative of a group, as for kill(2)."""
+    fcntl.fcntl(far_lifeline, fcntl.F_SETOWN, receiver)
+    fcntl.fcntl(far_lifeline, fcntl.F_SETSIG, number)
     fcntl.fcntl(far_lifeline, fcntl.F_SETFL, os.O_ASYNC)
