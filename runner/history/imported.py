@@ -5,6 +5,7 @@ Only its series says how noisy such a point is, so it has an interval once that 
 
 import math
 from collections import defaultdict
+from collections.abc import Collection, Iterable
 from datetime import datetime
 from functools import partial
 from statistics import median
@@ -29,7 +30,7 @@ from fusewatch.runner.history.drift import (
 )
 from fusewatch.runner.history.fits import MEDIAN_NIGHTS, noise_of
 from fusewatch.runner.history.frame import LARGEST, SMALLEST, History, Point, points_of
-from fusewatch.runner.history.stored import Stored, results_of, row_between, with_reasons
+from fusewatch.runner.history.stored import Stored, blank_side, results_of, row_between, with_reasons
 from fusewatch.runner.timing.statistics import Estimate
 from fusewatch.runner.timing.stopping import stored_change
 
@@ -67,12 +68,15 @@ def as_shown(database: "Database", run: Run) -> Run:
     with database.reading_history() as reader:
         around, results = Surroundings(History(reader), run), results_of(run)
         earlier = {each.row.id: point for each in results if (point := around.point_before(each.row))}
-        whole = reader.whole_rows([point.id for point in earlier.values()])
+        removed = around.removed()
+        whole = reader.whole_rows([point.id for point in (*earlier.values(), *removed)])
+
+    def stored(point: Point) -> Stored:
+        return results_of(point.run.document.model_copy(update={"rows": [whole[point.id]]}))[0]
+
     rows = []
     for new in results:
-        old = None
-        if point := earlier.get(new.row.id):
-            [old] = results_of(point.run.document.model_copy(update={"rows": [whole[point.id]]}))
+        old = stored(earlier[new.row.id]) if new.row.id in earlier else None
         blank = Result(build=new.result.build, variant=new.result.variant)
         row = row_between(old, new, [blank, blank], None)
         row.id, row.position = new.row.id, new.row.position
@@ -82,6 +86,10 @@ def as_shown(database: "Database", run: Run) -> Run:
             row.unmeasured = "untimed"
             row.set_metrics(new.row.metrics)
         rows.append(with_reasons(row))
+    for position, old in enumerate(map(stored, removed), max((row.position for row in rows), default=0) + 1):
+        row = row_between(old, None, [blank_side(run, old.result.variant)] * 2, None)
+        row.id, row.position = old.row.id, position
+        rows.append(row)
     notes = [_BEFORE, INTERVALS] if earlier else [_NOTHING_BEFORE]
     if run.run in reader.repairs.excluded:
         notes.append(f"Run {run.run} is excluded from history.")
@@ -96,7 +104,7 @@ class Surroundings:
     """The points before and after one imported run, in the series of its rows."""
 
     def __init__(self, history: History, run: Run) -> None:
-        self._run = history.reader.find(run.run)
+        self._history, self._run = history, history.reader.find(run.run)
         own = history.reader.points([self._run])
         self._series = dict(zip(own["row"], map(history.continuation, own["series"]), strict=True))
         wanted, at = set(self._series.values()), self._run.at
@@ -117,6 +125,13 @@ class Surroundings:
         """The last that did not fail."""
         earlier = (each for each in self._of(row, RATE) if _place(each.run) < _place(self._run))
         return next((each for each in reversed(list(earlier)) if not each.fails), None)
+
+    def removed(self) -> list[Point]:
+        """The rows that this run lacks, of the last one before it with which it shares a series."""
+        earlier = (run for run in self._frame["run"].unique() if _place(run) < _place(self._run))
+        if (before := max(earlier, key=_place, default=None)) is None:
+            return []
+        return left_out(points_of(self._history.frame([before])), self._series.values())
 
     def judge(
         self, row: Comparison, old: Stored, new: Stored, rows: int, around_old: "Surroundings | None" = None
@@ -184,6 +199,16 @@ class Surroundings:
                 self._points[metric.name][point.series].append(point)
         series = self._series.get(fingerprint(row.id))
         return self._points[metric.name][series] if series else []
+
+
+def left_out(before: Iterable[Point], now: Collection[Series]) -> list[Point]:
+    """The points that none of the series goes on from. A benchmark whose code changed is still there."""
+    names = {(each.case, each.batch, each.variant) for each in now}
+    return [
+        point
+        for point in before
+        if point.has_results and (point.series.case, point.series.batch, point.series.variant) not in names
+    ]
 
 
 def _place(run: DatedRun) -> tuple[datetime, int]:

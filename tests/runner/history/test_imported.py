@@ -151,6 +151,23 @@ def test_a_metric_that_vanishes_is_not_green(sheets, before, after, standing):
         assert run.rows[0].standing == standing
 
 
+def test_a_row_that_vanishes_is_not_green_until_its_file_is_imported_too(sheets):
+    sheets.load([10, 10, 10, 10])
+    sheets.load([20, 20], case="b")
+    for run in (sheets.shown(2), compare_runs(sheets.database, sheets.run(2), sheets.run(1), False)):
+        assert [(row.case, row.speed) for row in run.rows] == [("a", "same"), ("b", "removed")]
+        assert run.verdict == "check"
+    assert sheets.shown(3).verdict == "ok"
+    sheets.load({2: 20}, case="b")
+    assert sheets.shown(2).verdict == "ok"
+
+
+def test_suites_that_are_measured_on_other_days_do_not_miss_each_other(sheets):
+    sheets.load({0: 10, 2: 10})
+    sheets.load({1: 20, 3: 20}, case="b")
+    assert [sheets.shown(day).verdict for day in (2, 3)] == ["ok", "ok"]
+
+
 def test_values_at_the_ends_of_the_range_are_judged(sheets):
     units = {metric.name: "" for metric in COSTS} | {"recall": "%"}
     for day, value in enumerate([0, 1e18, 5e-324, 0]):
