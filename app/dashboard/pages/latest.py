@@ -16,6 +16,7 @@ from fusewatch.db.document.run import HISTORY_KINDS
 from fusewatch.db.queries.alerts import OpenAlerts
 from fusewatch.db.queries.history import SIDES, DatedRun, HistoryReader, Span, metrics_in
 from fusewatch.runner.history.frame import History, Point, is_gone, points_of
+from fusewatch.runner.history.imported import left_out
 from fusewatch.runner.history.tracks import (
     LEVEL_NIGHTS,
     Track,
@@ -53,8 +54,6 @@ class Latest:
     # The latest that `-k` did not filter.
     whole_night: DatedRun
     rows: int
-    # Of those rows, how many were too noisy to be settled against the yardstick.
-    unsure: int
     variants: set[str]
     metrics: list[Metric]
     # The rows of the night that have no earlier rate to be compared with.
@@ -62,9 +61,13 @@ class Latest:
     # The largest change first.
     slower: list[Finding]
     faster: list[Finding]
+    # Too noisy to rule out that they are slower than lately.
+    unsure: list[Finding]
     # Another metric is worse than the yardstick's, and than it was lately.
     costlier: list[Finding]
     vanished: list[Finding]
+    # The import before had them. A night's missing rows are alerts.
+    removed: list[Finding]
     newly_failing: list[Finding]
     still_failing: list[Finding]
     # Their outputs are wrong with no excuse, as the yardstick's are, or are not known to be right.
@@ -149,7 +152,6 @@ def read_latest(history: History, zoo: str | None) -> Latest:
         night=night,
         whole_night=next((each for each in reversed(recent) if each.document.filter is None), night),
         rows=len(tonight),
-        unsure=sum(point.speed == "unsure" for point in tonight),
         variants={point.series.variant for point in points},
         metrics=_metrics_offered(frame),
         uncompared=[
@@ -161,11 +163,13 @@ def read_latest(history: History, zoo: str | None) -> Latest:
         ],
         slower=[each for each in moved if (each.diff_pct or 0) < 0],
         faster=[each for each in moved if (each.diff_pct or 0) > 0],
+        unsure=[each for each in changes if _may_be_slower(each)],
         costlier=[
             *_costlier(history, latest, frame, alerts),
             *_costlier_alone(history, latest, reported, alerts),
         ],
         vanished=_vanished(spells.values(), reported),
+        removed=_removed(points),
         newly_failing=[each for each, failed_before in failing if not failed_before],
         still_failing=[each for each, failed_before in failing if failed_before],
         doubtful=[
@@ -177,6 +181,29 @@ def read_latest(history: History, zoo: str | None) -> Latest:
         ],
         is_unjudged=history.reader.has_backlog(),
     )
+
+
+def _may_be_slower(change: Finding) -> bool:
+    """Whether an unsure row's interval, but not its rate, lies past the threshold below its recent level."""
+    point, diff_pct = change.point, change.diff_pct or 0
+    if point.speed != "unsure" or diff_pct < -point.threshold_pct:
+        return False
+    lowest_share = (1 + point.low_pct / 100) / (point.new / point.old)
+    # Without an interval this is NaN, and nothing is ruled out.
+    return not (100 + diff_pct) * lowest_share >= 100 - point.threshold_pct
+
+
+def _removed(points: Iterable[Point]) -> list[Finding]:
+    by_machine: dict[object, dict[DatedRun, list[Point]]] = defaultdict(lambda: defaultdict(list))
+    for point in points:
+        if point.run.document.kind == "import":
+            by_machine[point.series.setup][point.run].append(point)
+    found: list[Finding] = []
+    for *earlier, last in (own.values() for own in by_machine.values()):
+        now = {point.series for point in last}
+        before = next((own for own in reversed(earlier) if any(each.series in now for each in own)), [])
+        found += map(Finding, left_out(before, now))
+    return found
 
 
 def _command_of(point: Point) -> tuple[object, ...]:
@@ -287,9 +314,10 @@ def summary_of(latest: Latest, alerts: OpenAlerts, now: datetime) -> Summary:
         "Newly failing": latest.newly_failing,
         "Slower": latest.slower,
         "Costlier": latest.costlier,
-        "No longer reported": latest.vanished,
+        "No longer reported": latest.vanished + latest.removed,
         "Still failing": latest.still_failing,
         "Wrong or unchecked": latest.doubtful,
+        "Too noisy to tell": latest.unsure,
         "Not compared": latest.uncompared,
     }
     needs_a_look = any(news.values()) or doubts or not latest.rows
@@ -306,6 +334,8 @@ def _change(latest: Latest) -> str:
         "ran slower than lately": latest.slower,
         "cost more than lately": list({each.point.id: each for each in latest.costlier}.values()),
         "stopped reporting a metric": list({each.point.id: each for each in latest.vanished}.values()),
+        "went missing": latest.removed,
+        "had too much noise to rule out a loss": latest.unsure,
         "had wrong or unchecked outputs": latest.doubtful,
         "had no earlier rate to be compared with": latest.uncompared,
     }
@@ -313,11 +343,6 @@ def _change(latest: Latest) -> str:
         return f"When last measured, {' and '.join(parts)}."
     if not latest.rows:
         return "The latest night has no results to judge."
-    if latest.unsure:
-        return (
-            "On the latest night nothing began to fail or fell below its recent level, "
-            f"but noise left {text.count(latest.unsure, 'row')} unsure."
-        )
     return "On the latest night nothing got slower or began to fail."
 
 

@@ -10,6 +10,7 @@ from fusewatch.app.dashboard.pages.latest import Latest, read_latest, summary_of
 from fusewatch.app.dashboard.site import Page, Query, Site
 from fusewatch.app.tables.alerts import commit_range, sentence
 from fusewatch.app.tables.report import build_report, severity
+from fusewatch.app.tables.text import FROM_NOTHING_PCT
 from fusewatch.db.document.metrics import METRICS, RATE, Metric, is_custom, metric_named
 from fusewatch.db.document.run import HISTORY_KINDS
 from fusewatch.db.errors import InputError
@@ -107,6 +108,7 @@ def page(site: Site, query: Query) -> Page:
 
     values = [None if mean is None else power(mean) for mean in window.means]
     words = change_in_words(window)
+    has_trend = bool(words) and _has_scale(window, values)
     shown = len(window.lines) if options["cases"] == "all" else CASES_SHOWN
     # Every length of window at every date would triple what `publish` writes.
     may_step = not site.is_static or options["nights"] == _OPTIONS["nights"][0]
@@ -117,7 +119,7 @@ def page(site: Site, query: Query) -> Page:
         "overview",
         "Overview",
         site.kept(("trend", *asked), lambda: trend(site, window.nights, values, _axis(window)))
-        if words
+        if has_trend
         else None,
         overview=overview,
         alerts=alerts,
@@ -136,12 +138,19 @@ def page(site: Site, query: Query) -> Page:
         # A link to the latest window goes on showing the latest.
         later=later and view(until=None if later == latest.night.document.run else later),
         words=words,
+        has_trend=has_trend,
         strips=strips(window, shown, options["against"] == "start"),
     )
 
 
 def _axis(window: Window) -> Axis:
     return AS_CHANGE if window.averaged[0].is_ratio else AS_AMOUNT
+
+
+def _has_scale(window: Window, values: list[float | None]) -> bool:
+    """A ratio to nothing is as large as the metric's floor is small, which no axis can show."""
+    known = list(filter(None, values))
+    return _axis(window) is AS_AMOUNT or 100 * max(known) < FROM_NOTHING_PCT * min(known)
 
 
 def _without_history(site: Site) -> Page:

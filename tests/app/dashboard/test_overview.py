@@ -70,10 +70,29 @@ def test_the_verdict_is_about_alerts_and_the_latest_night(nights, row, about, ve
     assert headline(nights.database).endswith(said)
 
 
-def test_a_night_with_an_unsure_row_does_not_claim_that_nothing_got_slower(nights):
-    nights.play(2, nightly_row())
-    nights.play(1, nightly_row(speed="unsure"))
-    assert headline(nights.database).endswith("its recent level, but noise left 1 row unsure.")
+@pytest.mark.parametrize(
+    ("level", "interval", "is_green"),
+    [
+        pytest.param(1, (-8, 8), False, id="noise hides a loss"),
+        pytest.param(1, (None, None), False, id="no interval"),
+        pytest.param(1, (-1, 8), True, id="noise hides only a gain"),
+        pytest.param(0.97, (-4, -2), True, id="a standing loss near the threshold"),
+    ],
+)
+def test_an_unsure_row_is_green_only_if_its_interval_rules_out_a_loss(nights, level, interval, is_green):
+    nights.play(2, nightly_row(level))
+    nights.play(1, nightly_row(level, speed="unsure", low_pct=interval[0], high_pct=interval[1]))
+    said = headline(nights.database)
+    assert said.startswith("✅ ok" if is_green else "🟡 check")
+    assert said.endswith("1 row had too much noise to rule out a loss.") != is_green
+
+
+def test_a_row_that_the_latest_import_lacks_is_not_green(nights):
+    both = [nightly_row(case=case, yardstick=None, speed="skipped") for case in "ab"]
+    nights.play(2, *both, kind="import")
+    assert headline(nights.database).startswith("✅ ok")
+    nights.play(1, both[0], kind="import")
+    assert headline(nights.database) == "🟡 check No alert is open. When last measured, 1 row went missing."
 
 
 @pytest.mark.parametrize(
@@ -300,3 +319,11 @@ def test_a_benchmark_that_was_mended_no_longer_fails_and_its_values_fill_the_map
 def test_fusion_sees_harm_to_a_benchmark_without_a_rate(nights, fused, said):
     nights.play(1, benchmark_row({RECALL: 100}, variant="unfused"), fused)
     assert said in words(drawn(fusion, nights.database))
+
+
+@pytest.mark.parametrize(("before", "has_trend"), [(0, False), (1, True)])
+def test_a_ratio_to_nothing_is_told_in_words_and_not_drawn(nights, before, has_trend):
+    nights.play(2, benchmark_row({SPILLS: (before, before)}))
+    nights.play(1, benchmark_row({SPILLS: (before, 5)}))
+    page = overview.page(Site(nights.database), {"metric": SPILLS})
+    assert ("rose from next to nothing" in page.markup, bool(page.chart)) == (not has_trend, has_trend)
