@@ -5,6 +5,8 @@ import filecmp
 import os
 import re
 import shlex
+import shutil
+from collections.abc import Collection
 from pathlib import Path
 
 from fusewatch.db.errors import InputError
@@ -20,6 +22,12 @@ _WORD = re.compile(r"[\w./+@-]{1,200}")
 _CODE = re.compile(
     r"\.(py|sh|bash|js|mjs|ts|rb|pl|lua|jl|r|jar|mk|so(\.\d+)*|c|cc|cpp|cu|go|rs)$|^makefile$", re.I
 )
+_SHELL_SCRIPT = re.compile(r"\.(sh|bash|mk)$|^makefile$", re.I)
+# A shell's first line, or Python that starts a program.
+_STARTS_PROGRAMS = re.compile(r"\A#!.*sh\b|\bsubprocess\b|\bos\.(system|popen|exec)")
+# Outside its checkout, such a script may find another one, or remove the wrong files.
+_NEEDS_ITS_PLACE = re.compile(r"\b(git|mv|rm|rmtree)\b")
+MAX_WRAPPER_BYTES = 1 << 20
 
 
 def command_of(side: Side, cores: list[int], timeout: float) -> Command:
@@ -86,15 +94,16 @@ def sameness(row: PlannedRow, old: Command, new: Command, scratch: Path) -> str 
         return f"Both variants give the command the same environment. {advice}" if alike else None
     if row.old.build == row.new.build or old.line != new.line:
         return None
-    if old.variables != new.variables and (old.folder == new.folder or _names_a_program_of(row, new)):
+    data, wrappers = _files_named_by(new)
+    text = "\n".join([new.line, *wrappers.values()])
+    if old.variables != new.variables and (old.folder == new.folder or _names_a_program_of(row, text)):
         return None
-    data = _data_named_by(new)
     # Against a yardstick, a program that both sides share would hide its own changes for good.
     if not row.is_against_yardstick and not all(
-        _are_equal(old.folder / each, new.folder / each) for each in data
+        _are_equal(old.folder / each, new.folder / each) for each in (*data, *wrappers)
     ):
         return None
-    if old.folder != new.folder and not _runs_with_only(data, new, row.new, scratch):
+    if old.folder != new.folder and not _runs_with_only(data, wrappers, new, row.new, scratch):
         return None
     return (
         "The command runs no code of its side's checkout or build, so both sides ran the same program. "
@@ -102,35 +111,50 @@ def sameness(row: PlannedRow, old: Command, new: Command, scratch: Path) -> str 
     )
 
 
-def _names_a_program_of(row: PlannedRow, command: Command) -> bool:
+def _names_a_program_of(row: PlannedRow, text: str) -> bool:
     builds = [side.build for side in (row.old, row.new) if _activation(side.build)]
-    words = [word for word in _WORD.findall(command.line) if "/" not in word]
+    words = [word for word in _WORD.findall(text) if "/" not in word]
     return any((build.python.parent / word).is_file() for build in builds for word in words)
 
 
-def _data_named_by(command: Command) -> list[Path]:
-    """Returns the files in its folder that the command names, other than code."""
-    named = {
-        Path(word) for word in _WORD.findall(command.line) if not word.startswith("/") and ".." not in word
-    }
-    return [
-        path
-        for path in sorted(named)
-        if (file := command.folder / path).is_file()
-        and not (_CODE.search(path.name) or os.access(file, os.X_OK))
-    ]
+def _files_named_by(command: Command) -> tuple[list[Path], dict[Path, str]]:
+    """Returns the data in its folder that it names, and the scripts that start programs, with their text."""
+    data: list[Path] = []
+    wrappers: dict[Path, str] = {}
+    texts = [command.line]
+    while texts:
+        words = (word for word in _WORD.findall(texts.pop()) if not word.startswith("/") and ".." not in word)
+        for path in sorted(set(map(Path, words)) - {*data, *wrappers}):
+            if not (file := command.folder / path).is_file():
+                continue
+            if not (_CODE.search(path.name) or os.access(file, os.X_OK)):
+                data.append(path)
+            elif text := _wrapper_text(file):
+                wrappers[path] = text
+                texts.append(text)
+    return data, wrappers
+
+
+def _wrapper_text(file: Path) -> str | None:
+    if file.stat().st_size > MAX_WRAPPER_BYTES or "\0" in (text := file.read_text(errors="replace")):
+        return None
+    starts_programs = _SHELL_SCRIPT.search(file.name) or _STARTS_PROGRAMS.search(text)
+    return text if starts_programs and not _NEEDS_ITS_PLACE.search(text) else None
 
 
 def _are_equal(one: Path, other: Path) -> bool:
     return one.is_file() and filecmp.cmp(one, other, shallow=False)
 
 
-def _runs_with_only(data: list[Path], command: Command, side: Side, scratch: Path) -> bool:
-    """Tries the command outside its checkout and its build, with links to the files that it names."""
+def _runs_with_only(
+    data: list[Path], wrappers: Collection[Path], command: Command, side: Side, scratch: Path
+) -> bool:
+    """Tries the command outside its checkout and its build, with only those files."""
     (bare := scratch / "bare").mkdir()
-    for path in data:
+    for path in (*data, *wrappers):
         (bare / path).parent.mkdir(parents=True, exist_ok=True)
-        (bare / path).symlink_to(command.folder / path)
+        # A script would follow a link back to its checkout.
+        (shutil.copy if path in wrappers else os.symlink)(command.folder / path, bare / path)
     homeless = dataclasses.replace(command, folder=bare, variables=side.variant.settings.environment)
     try:
         homeless.take_turn(scratch / "turn")

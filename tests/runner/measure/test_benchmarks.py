@@ -43,8 +43,9 @@ def with_accuracy(value):
 def between(tmp_path, monkeypatch):
     """Compares two commits, each with its driver, and gives the run."""
 
-    def measure(old, new, *models, config=CONFIG):
-        repository = make_repository(tmp_path / "repository", {"fusewatch.toml": config, "driver.sh": old})
+    def measure(old, new, *models, config=CONFIG, files=()):
+        first = {"fusewatch.toml": config, "driver.sh": old, **dict(files)}
+        repository = make_repository(tmp_path / "repository", first)
         commit(repository, {"driver.sh": new})
         monkeypatch.chdir(repository)
         with Database(str(tmp_path / "results.db")) as database:
@@ -189,6 +190,31 @@ def test_nor_has_one_that_reads_a_model_that_did_not_change(between, tmp_path):
     (tmp_path / "installed.sh").write_text("cat $1 >&2 || exit\n" + printing(entry()))
     config = CONFIG.replace("driver.sh {output}", f"{tmp_path}/installed.sh fusewatch.toml")
     assert between("old", "new", config=config).rows[0].unmeasured == "unchanged"
+
+
+@pytest.mark.parametrize(
+    ("command", "program", "unmeasured"),
+    [
+        ("bash outer.sh", "{installed}", "unchanged"),
+        ("python3 wrapper.py", "{installed}", "unchanged"),
+        ("bash outer.sh", "$(dirname $(readlink -f $0))/own.sh", None),
+        ("python3 wrapper.py", "own.sh", None),
+        ("bash outer.sh", "{installed}; rm -f results", None),
+    ],
+)
+@pytest.mark.integration
+def test_a_script_does_not_hide_whose_program_it_starts(between, tmp_path, command, program, unmeasured):
+    (installed := tmp_path / "installed.sh").write_text(printing(entry()))
+    line = f"bash {program.format(installed=installed)}"
+    files = {
+        "outer.sh": "bash inner.sh",
+        "inner.sh": line,
+        "wrapper.py": f"import subprocess\nsubprocess.run({line!r}, shell=True, check=True)",
+        "own.sh": "bash driver.sh",
+    }
+    config = CONFIG.replace("bash driver.sh {output}", command)
+    result = between(printing(entry()), printing(entry(value=10.01)), config=config, files=files)
+    assert (result.rows[0].speed, result.rows[0].unmeasured) == ("same", unmeasured)
 
 
 def test_whole_numbers_must_match_exactly(between):
