@@ -88,6 +88,11 @@ class Series:
         return model_id.removeprefix(BENCHMARK_ID) if model_id.startswith(BENCHMARK_ID) else None
 
     @property
+    def names_no_result(self) -> bool:
+        """Whether it bears a benchmark's own name, and not that of one of its results."""
+        return bool(self.benchmark) and not self.case.startswith(f"{self.benchmark}/")
+
+    @property
     def setup(self) -> tuple[str, int | None]:
         """The kind of machine and the threads, either of which a fault may depend on."""
         return self.machine_kind, self.workload.threads

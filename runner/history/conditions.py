@@ -74,7 +74,11 @@ def judge_conditions(case: CaseHistory, complete_nightlies: Sequence[DatedRun]) 
             _output_changes(case, timeline, own["outputs"])
         for zoo in dict.fromkeys(map(_zoo_of, (point.run for point in timeline))):
             known = [alert for alert in own["missing"] if (alert.zoo, alert.filter) == zoo]
-            _follow("missing", _absences(zoo, timeline, complete_nightlies), known, case)
+            marks = _absences(zoo, timeline, complete_nightlies)
+            if timeline[0].series.benchmark and any(mark.bad for mark in marks):
+                crashes = _crashes(case, timeline)
+                marks = [mark for mark in marks if not (mark.bad and mark.run in crashes)]
+            _follow("missing", marks, known, case)
 
 
 def _faults(kind: str, timeline: Sequence[Point], known: Sequence[Alert]) -> Iterator[_Mark]:
@@ -116,6 +120,17 @@ def _results_since(case: CaseHistory, stand_ins: Sequence[Point]) -> Iterator[_M
         if point.has_results and point.run not in failed
     }
     return (_Mark(False, run, point, machine) for (run, machine), point in nights.items())
+
+
+def _crashes(case: CaseHistory, timeline: Sequence[Point]) -> set[DatedRun]:
+    """The nights on which the case's benchmark failed as a whole, which has an alert of its own."""
+    own = timeline[0].series
+    spans = [
+        Span(series, since=timeline[0].run.at)
+        for series in case.history.reader.series.values()
+        if (series.benchmark, series.variant) == (own.benchmark, own.variant) and series.names_no_result
+    ]
+    return {point.run for point in points_of(case.history.frame(spans=spans)) if point.stands_in}
 
 
 def _began_unseen(alert: Alert, point: Point, runs: set[str]) -> bool:

@@ -94,8 +94,7 @@ class Point(NamedTuple):
     @property
     def stands_in(self) -> bool:
         """Whether it is the row of a whole benchmark that failed, which is gone once that is mended."""
-        name = self.series.benchmark
-        return bool(name) and self.fails and not (self.has_results or self.series.case.startswith(f"{name}/"))
+        return self.series.names_no_result and self.fails and not self.has_results
 
     @property
     def fails(self) -> bool:

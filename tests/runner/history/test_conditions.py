@@ -183,3 +183,13 @@ def test_a_benchmark_without_a_rate_recovers_and_can_fail_again(nights, failing_
 def test_a_night_at_either_end_of_time_is_judged(nights, at):
     nights.database.add_runs([make_run([row()], kind="nightly", started_at=at, finished_at=None)])
     assert nights.update().new == []
+
+
+@pytest.mark.parametrize("comes_back", [True, False])
+def test_a_benchmark_that_crashes_has_not_also_stopped_reporting(nights, comes_back):
+    nights.play(2, benchmark_row(TOKENS), benchmark_row(TOKENS, case="b/u"))
+    nights.play(2, benchmark_row({}, case="b", error=True))
+    assert [alert.kind for alert in nights.database.alerts()] == ["error"]
+    nights.play(1, benchmark_row(TOKENS), *[benchmark_row(TOKENS, case="b/u")] * comes_back)
+    still_open = [(each.kind, each.case) for each in nights.database.alerts() if each.state == "open"]
+    assert still_open == [("missing", "b/u")] * (not comes_back)
