@@ -268,7 +268,8 @@ async function fusewatchNights(page, readData) {
     const [line, known] = [copyOf("#row"), row.now ?? row.old];
     const [[name, , variant], batch] = [known.name, known.batch ?? ""];
     const [head, ...cells] = line.rows[0].cells;
-    const filters = [row.speed, row.verdict !== "ok" && "flagged", (row.doubt || !["passed", "skipped"].includes(row.accuracy)) && "tolerance"];
+    const isOnlySpeedSame = row.speed === "same" && (row.worse.length || row.unsure.length);
+    const filters = [!isOnlySpeedSame && row.speed, row.verdict !== "ok" && "flagged", (row.doubt || !["passed", "skipped"].includes(row.accuracy)) && "tolerance"];
     const figures = { new: row.now?.rate ?? "", old: row.rateOld ?? "", diff: row.diff ?? "" };
     Object.assign(line.dataset, { key: known.row, case: name, batch, variant, pair: variant, filters: filters.filter(Boolean).join(" "), ...figures });
     head.firstChild.id = `row-${known.row}`;

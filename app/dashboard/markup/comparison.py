@@ -103,7 +103,7 @@ def _order(row: Comparison) -> tuple[int, float, int]:
 def _filters(row: Comparison) -> list[str]:
     holds = {
         "flagged": row.verdict != "ok",
-        row.speed: True,
+        row.speed: row.speed != "same" or not (row.worse_costs or row.unsure_costs),
         "tolerance": row.accuracy not in ("passed", "skipped") or bool(row.doubt),
     }
     return [name for name in holds if holds[name]]

@@ -7,7 +7,7 @@ from html import unescape
 import pytest
 
 from fusewatch.app.dashboard.application import create_app
-from fusewatch.app.dashboard.markup.comparison import Scale
+from fusewatch.app.dashboard.markup.comparison import ComparisonView, Scale
 from fusewatch.app.dashboard.markup.detail import calls_of, op_counts, op_times, output_lines
 from fusewatch.app.dashboard.markup.standalone import render_standalone, write_standalone
 from fusewatch.app.dashboard.pages.compare import page
@@ -273,3 +273,12 @@ def test_explain_of_a_night_on_one_release_takes_each_commits_own_model():
     assert (
         next_commands(row, night)["explain"] == "fusewatch explain m --old git:a --new git:b --variant fused"
     )
+
+
+def test_the_filter_same_leaves_out_a_row_that_is_worse_in_another_metric():
+    worse = MetricChange(old=100, new=200, diff_pct=100, threshold_pct=10, verdict="worse")
+    larger = make_row(
+        case="larger", speed="same", gate=["rate", "peak_memory"], metrics={"peak_memory": worse}
+    )
+    view = ComparisonView(build_report(make_run([make_row(speed="same"), larger])))
+    assert view.filters == {"flagged": 1, "same": 1}
