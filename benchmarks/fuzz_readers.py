@@ -3,6 +3,7 @@
 import io
 import json
 import lzma
+import os
 import shutil
 import subprocess
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -31,6 +32,7 @@ from fusewatch.runner.config.schema import BenchmarkSettings, Feeding
 from fusewatch.runner.history.alerts import update_alerts
 from fusewatch.runner.history.imported import as_shown
 from fusewatch.runner.measure.benchmark_outputs import Outputs, OutputsError
+from fusewatch.runner.models.files import digest_of, inspect_model
 from fusewatch.runner.prepare.stored_tensors import read_stored
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -264,7 +266,30 @@ def _outputs(content: bytes) -> None:
         outputs.judge()
 
 
+def _models(suffix: str) -> list[bytes]:
+    found = []
+    for text in files("runner/zoo/zoos/patterns/[mps]*.onnxtxt"):
+        found.append(onnx.parser.parse_model(text.decode()).SerializeToString())
+        if suffix == ".ort":
+            os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+            import onnxruntime
+
+            onnxruntime.set_default_logger_severity(4)
+            options = onnxruntime.SessionOptions()
+            options.optimized_model_filepath = "sample.ort"
+            onnxruntime.InferenceSession(found.pop(), options)
+            found.append(Path("sample.ort").read_bytes())
+    return found
+
+
+def _model(suffix: str, content: bytes) -> None:
+    path = saved(f"model{suffix}", content)
+    digest_of(path, inspect_model(path))
+
+
 READERS = {
+    "onnx-model": Reader(partial(_models, ".onnx"), partial(_model, ".onnx")),
+    "ort-model": Reader(partial(_models, ".ort"), partial(_model, ".ort")),
     "google-benchmark": tool("[gi]*.json"),
     "pytest-benchmark": tool("pytest.json"),
     "migraphx-driver": tool("migraphx.txt"),
