@@ -5,9 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+import pytest
+
 from fusewatch.db import Database
 from fusewatch.db.document import Shard
 from support.runs import make_row, make_run
+
+pytestmark = pytest.mark.integration
 
 WRITERS, ROWS = 8, 20
 

@@ -11,6 +11,8 @@ from support.nights import nightly_row
 from support.runs import make_run
 from support.serving import served
 
+pytestmark = pytest.mark.integration
+
 
 @pytest.fixture
 def nights(forge):

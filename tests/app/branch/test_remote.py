@@ -19,6 +19,8 @@ from support.gitea import gitea_server
 from support.histories import contents, with_an_alert
 from support.repositories import git, make_repository
 
+pytestmark = pytest.mark.integration
+
 TOKEN = "synthetic-token-for-tests"
 
 
@@ -40,7 +42,6 @@ def files_in(folder):
     }
 
 
-@pytest.mark.integration
 def test_the_users_repository_is_left_exactly_as_it_was(forge, clone):
     (clone / "src/a.txt").write_text("staged")
     git(clone, "add", ".")
@@ -52,7 +53,6 @@ def test_the_users_repository_is_left_exactly_as_it_was(forge, clone):
     assert files_in(clone) == before
 
 
-@pytest.mark.integration
 def test_a_missing_branch_is_a_first_night_only_where_that_is_allowed(forge, clone):
     # Git's patterns match the ends of names.
     git(clone, "push", "origin", "main:refs/heads/old/refs/heads/fusewatch-history")
@@ -150,7 +150,6 @@ def test_no_build_gets_the_token(monkeypatch):
         assert TOKEN not in str([without_secrets(), of_set_up, git_variables([])])
 
 
-@pytest.mark.integration
 def test_a_reader_pulls_and_packs_and_only_a_writer_pushes(forge, clone):
     home = forge.folder / "home"
     home.mkdir()

@@ -38,6 +38,7 @@ def folder(tmp_path):
     return tmp_path
 
 
+@pytest.mark.integration
 def test_the_printed_lines_load_the_model_in_plain_onnxruntime(folder):
     printed = fusewatch("fuse", "chain.onnxtxt", "-o", "my café", cwd=folder).stdout
     assert re.search(r"Sin +1 +0", printed) and re.search(r"FusedPointwise +0 +1", printed)

@@ -17,6 +17,8 @@ from support.commands import fusewatch
 from support.runs import make_row, make_run
 from support.serving import printed_address, server_process
 
+pytestmark = pytest.mark.integration
+
 RUN = make_run([make_row()], machine=Machine(system="Linux 6.8 x86_64"), shards=[])
 
 
@@ -37,7 +39,6 @@ def test_a_visitor_writes_only_after_following_the_link(links):
         assert web.post("/api/v1/runs", json=document).status_code == 201
 
 
-@pytest.mark.integration
 def test_the_link_logs_a_browser_in_and_leaves_the_address_bar(links):
     address, link = links
     with chromium() as browser, visit(browser, address, link.removeprefix(address), logged_in=False) as page:

@@ -17,6 +17,8 @@ from fusewatch.runner.cache import list_cached, prune
 from fusewatch.runner.config.schema import BuildSettings, Config
 from support.repositories import commit, make_repository
 
+pytestmark = pytest.mark.integration
+
 OPEN_HEAD = """
 import signal
 from fusewatch.runner.builds.resolve import open_build

@@ -22,6 +22,8 @@ from fusewatch.runner.builds.resolve import open_build
 from fusewatch.runner.config.schema import BuildSettings, Config
 from support.repositories import make_repository
 
+pytestmark = pytest.mark.integration
+
 LOGIN = "me:hunter2"
 
 

@@ -16,6 +16,8 @@ from fusewatch.runner.builds.resolve import open_build
 from fusewatch.runner.cache import list_cached
 from fusewatch.runner.config.schema import Config
 
+pytestmark = pytest.mark.integration
+
 # A build back end that needs nothing from an index.
 BACK_END = """
 import pathlib, zipfile
@@ -163,13 +165,11 @@ def test_a_wheel_for_python_3_9_gets_that_or_asks_for_it(wheels, evaluate, as_fi
     assert evaluate(build, "sys.version_info[:2]") == "(3, 9)" != str(sys.version_info[:2])
 
 
-@pytest.mark.integration
 @pytest.mark.parametrize("version", ["1.17.3", "1.23.2"])
 def test_a_real_release_works(version):
     assert opened(f"onnxruntime=={version}").runtime == f"onnxruntime {version}"
 
 
-@pytest.mark.integration
 def test_setuptools_installs_no_file_that_was_deleted():
     Path("tool").mkdir()
     Path("pyproject.toml").write_text('[project]\nname = "tool"\nversion = "1"\n')

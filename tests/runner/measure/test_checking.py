@@ -16,6 +16,8 @@ from fusewatch.runner.processes.machine import timing_cores
 from fusewatch.runner.zoo.cases import cases_of
 from support.models import RELU, WRONGLY_FUSED, write_model
 
+pytestmark = pytest.mark.integration
+
 CONSTANTS = "<float one = {1.0}, float big = {1000.0}, float million = {1000000.0}, int64[1] first = {0}>"
 CONFIG = Config(variant={"off": {"optimization": "off"}})
 X = np.linspace(-1, 1, 8, dtype=np.float32)

@@ -30,6 +30,8 @@ from fusewatch.runner.zoo.selection import Selection
 from support import compilers
 from support.models import HEADER, RELU, write_model
 
+pytestmark = pytest.mark.integration
+
 pytestmark = pytest.mark.usefixtures("short_rounds")
 
 
@@ -172,7 +174,6 @@ def test_a_back_end_that_fails_says_where(try_side, settings, runtime, failure):
     assert (result.runtime, result.failure) == (runtime, failure)
 
 
-@pytest.mark.integration
 @pytest.mark.parametrize("named", [True, False])
 def test_a_build_with_a_back_end_needs_no_onnx_runtime(folder, monkeypatch, named):
     venv.create(folder / "env", symlinks=True)

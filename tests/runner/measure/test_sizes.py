@@ -13,6 +13,8 @@ from fusewatch.runner.worker.tensors import load_tensors
 from fusewatch.runner.zoo.selection import Selection
 from support.models import RELU, write_model
 
+pytestmark = pytest.mark.integration
+
 MODELS = {
     "relu": RELU,
     "query": """g (float[batch,seq,8] x) => (float[batch,seq,8] y) {

@@ -105,6 +105,7 @@ def test_a_step_hides_our_secrets_even_if_it_was_not_given_them(monkeypatch, tmp
 
 
 @pytest.mark.parametrize(("key", "code"), [("backend", "ours.py:Ours"), ("transform", "ours.py:ours")])
+@pytest.mark.integration
 def test_a_variants_secret_reaches_no_result_and_no_database(tmp_path, key, code):
     write_model(tmp_path / "relu.onnxtxt", RELU)
     (tmp_path / "ours.py").write_text(

@@ -19,6 +19,8 @@ from support.commands import fusewatch_json
 from support.models import HEADER, RELU
 from support.repositories import commit, make_repository
 
+pytestmark = pytest.mark.integration
+
 BACKEND = """
 import ctypes, os, subprocess, sys
 
@@ -168,7 +170,6 @@ def test_a_module_that_a_command_runs_is_among_its_files(tree):
     assert files_named_by(settings) == ["ours.py"]
 
 
-@pytest.mark.integration
 def test_the_runtime_itself_may_not_come_from_the_working_tree(tree):
     relay = "import sys; sys.path.remove(__file__.rpartition('/')[0]); del sys.modules[__name__]\n"
     commit(tree, {"src/onnxruntime.py": f"{relay}import onnxruntime"})
@@ -178,7 +179,6 @@ def test_the_runtime_itself_may_not_come_from_the_working_tree(tree):
     assert row["accuracy"] == "error" and REFUSED in row["message"]
 
 
-@pytest.mark.integration
 def test_an_interpreter_as_yardstick_does_not_run_tonights_package(tree):
     config = "variants = ['ours']\nvariant.ours.backend = 'ourlib:Ours'\nmodel.source = '../relu.onnxtxt'"
     (tree.parent / "relu.onnxtxt").write_text(HEADER + RELU)
