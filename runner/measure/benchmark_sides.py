@@ -5,14 +5,15 @@ import filecmp
 import os
 import re
 import shlex
-import shutil
-from collections.abc import Collection
+import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 
 from fusewatch.db.errors import InputError
 from fusewatch.runner.builds.build import Build, off_limits, whereabouts
 from fusewatch.runner.config.schema import Config
 from fusewatch.runner.measure.plan import Plan, PlannedRow, Side, are_alike_to
+from fusewatch.runner.measure.wrapped_programs import Call, calls_behind, cpu_time_of
 from fusewatch.runner.processes.child import ChildError
 from fusewatch.runner.timing.self_timed import Command, CommandError
 from fusewatch.runner.zoo.cases import CommandSource
@@ -22,12 +23,6 @@ _WORD = re.compile(r"[\w./+@-]{1,200}")
 _CODE = re.compile(
     r"\.(py|sh|bash|js|mjs|ts|rb|pl|lua|jl|r|jar|mk|so(\.\d+)*|c|cc|cpp|cu|go|rs)$|^makefile$", re.I
 )
-_SHELL_SCRIPT = re.compile(r"\.(sh|bash|mk)$|^makefile$", re.I)
-# A shell's first line, or Python that starts a program.
-_STARTS_PROGRAMS = re.compile(r"\A#!.*sh\b|\bsubprocess\b|\bos\.(system|popen|exec)")
-# Outside its checkout, such a script may find another one, or remove the wrong files.
-_NEEDS_ITS_PLACE = re.compile(r"\b(git|mv|rm|rmtree)\b")
-MAX_WRAPPER_BYTES = 1 << 20
 
 
 def command_of(side: Side, cores: list[int], timeout: float) -> Command:
@@ -85,79 +80,109 @@ def refuse_working_tree(build: Build, command: Command, scratch: Path) -> None:
             raise CommandError(f"cannot be used: {error}", step="starting") from error
 
 
-def sameness(row: PlannedRow, old: Command, new: Command, scratch: Path) -> str | None:
-    """Says why the sides ran the very same program, if they did although they should differ."""
+def sameness(row: PlannedRow, old: Command, new: Command, scratch: Path, has_moved: bool) -> str | None:
+    """Says why the sides ran the very same program, if they did although they should differ.
+
+    `has_moved` says that their results differ for sure, which a script around one program may bring about.
+    """
     assert isinstance(row.case.source, CommandSource)
     if row.old.variant != row.new.variant:
         advice = "Give a variant an `environment`, or write {variant} in the command."
         alike = are_alike_to(row.case.source, row.old.variant, row.new.variant)
         return f"Both variants give the command the same environment. {advice}" if alike else None
-    if row.old.build == row.new.build or old.line != new.line:
+    if row.old.build == row.new.build:
         return None
-    data, wrappers = _files_named_by(new)
-    text = "\n".join([new.line, *wrappers.values()])
-    if old.variables != new.variables and (old.folder == new.folder or _names_a_program_of(row, text)):
-        return None
-    # Against a yardstick, a program that both sides share would hide its own changes for good.
-    if not row.is_against_yardstick and not all(
-        _are_equal(old.folder / each, new.folder / each) for each in (*data, *wrappers)
-    ):
-        return None
-    if old.folder != new.folder and not _runs_with_only(data, wrappers, new, row.new, scratch):
+    is_direct = _are_alike(row, old, new) and (old.folder == new.folder or _gives_results(row, new, scratch))
+    if not is_direct and (has_moved or not _wrap_one_program(row, old, new, scratch)):
         return None
     return (
-        "The command runs no code of its side's checkout or build, so both sides ran the same program. "
-        "Have `setup` in [build] make the program, and name it by a relative path."
+        "The program that the command times is not of its side's checkout or build, so both sides ran the "
+        "same one. Have `setup` in [build] make the program, and name it by a relative path."
     )
 
 
-def _names_a_program_of(row: PlannedRow, text: str) -> bool:
+def _are_alike(row: PlannedRow, old: Command, new: Command) -> bool:
+    """Whether they differ in nothing but the code that their folders may hold."""
+    if old.line != new.line:
+        return False
+    if old.variables != new.variables and (old.folder == new.folder or _names_a_program_of(row, new)):
+        return False
+    # Against a yardstick, a program that both sides share would hide its own changes for good.
+    return row.is_against_yardstick or all(
+        _are_equal(old.folder / each, new.folder / each) for each in _data_named_by(new)
+    )
+
+
+def _gives_results(row: PlannedRow, command: Command, scratch: Path) -> bool:
+    try:
+        _homeless(command, row.new.variant.settings.environment, scratch).take_turn(scratch / "turn")
+    except CommandError:
+        return False
+    return True
+
+
+def _wrap_one_program(row: PlannedRow, old: Command, new: Command, scratch: Path) -> bool:
+    """Whether both sides' scripts make the same calls of a program that needs no code of theirs."""
+    if old.folder == new.folder or not (calls := _foreign_calls(row.new, new, scratch)):
+        return False
+    for call in calls:
+        variables = {**row.new.variant.settings.environment, **_set_by_scripts(call, new)}
+        # A program that looks for its work in its folder may end well without any.
+        if cpu_time_of(_homeless(call.command, variables, scratch), scratch / "turn") <= call.cpu_s / 2:
+            return False
+    others = _foreign_calls(row.old, old, scratch)
+    return len(others) == len(calls) and all(
+        _set_by_scripts(before, old) == _set_by_scripts(after, new)
+        and _are_alike(row, before.command, after.command)
+        for before, after in zip(others, calls, strict=True)
+    )
+
+
+def _foreign_calls(side: Side, command: Command, scratch: Path) -> list[Call]:
+    """Returns the calls that do the command's work, unless one has a file of the side or an unseen input."""
+    own = [
+        command.folder,
+        side.build.checkout,
+        side.build.built_in,
+        _activation(side.build).get("VIRTUAL_ENV"),
+    ]
+    homes = [Path(each).resolve() for each in own if each]
+    calls = calls_behind(command, scratch / "turn")
+    has_own = any(file.is_relative_to(home) for call in calls for file in call.files for home in homes)
+    return [] if has_own or any(call.has_input for call in calls) else calls
+
+
+def _set_by_scripts(call: Call, command: Command) -> dict[str, str]:
+    return dict(call.command.variables.items() - command.variables.items())
+
+
+def _names_a_program_of(row: PlannedRow, command: Command) -> bool:
     builds = [side.build for side in (row.old, row.new) if _activation(side.build)]
-    words = [word for word in _WORD.findall(text) if "/" not in word]
+    words = [word for word in _WORD.findall(command.line) if "/" not in word]
     return any((build.python.parent / word).is_file() for build in builds for word in words)
 
 
-def _files_named_by(command: Command) -> tuple[list[Path], dict[Path, str]]:
-    """Returns the data in its folder that it names, and the scripts that start programs, with their text."""
-    data: list[Path] = []
-    wrappers: dict[Path, str] = {}
-    texts = [command.line]
-    while texts:
-        words = (word for word in _WORD.findall(texts.pop()) if not word.startswith("/") and ".." not in word)
-        for path in sorted(set(map(Path, words)) - {*data, *wrappers}):
-            if not (file := command.folder / path).is_file():
-                continue
-            if not (_CODE.search(path.name) or os.access(file, os.X_OK)):
-                data.append(path)
-            elif text := _wrapper_text(file):
-                wrappers[path] = text
-                texts.append(text)
-    return data, wrappers
-
-
-def _wrapper_text(file: Path) -> str | None:
-    if file.stat().st_size > MAX_WRAPPER_BYTES or "\0" in (text := file.read_text(errors="replace")):
-        return None
-    starts_programs = _SHELL_SCRIPT.search(file.name) or _STARTS_PROGRAMS.search(text)
-    return text if starts_programs and not _NEEDS_ITS_PLACE.search(text) else None
+def _data_named_by(command: Command) -> list[Path]:
+    """Returns the files in its folder that the command names, other than code."""
+    named = {
+        Path(word) for word in _WORD.findall(command.line) if not word.startswith("/") and ".." not in word
+    }
+    return [
+        path
+        for path in sorted(named)
+        if (file := command.folder / path).is_file()
+        and not (_CODE.search(path.name) or os.access(file, os.X_OK))
+    ]
 
 
 def _are_equal(one: Path, other: Path) -> bool:
     return one.is_file() and filecmp.cmp(one, other, shallow=False)
 
 
-def _runs_with_only(
-    data: list[Path], wrappers: Collection[Path], command: Command, side: Side, scratch: Path
-) -> bool:
-    """Tries the command outside its checkout and its build, with only those files."""
-    (bare := scratch / "bare").mkdir()
-    for path in (*data, *wrappers):
+def _homeless(command: Command, variables: Mapping[str, str], scratch: Path) -> Command:
+    """Returns the command outside its checkout and its build, with links to the data that it names."""
+    bare = Path(tempfile.mkdtemp(dir=scratch))
+    for path in _data_named_by(command):
         (bare / path).parent.mkdir(parents=True, exist_ok=True)
-        # A script would follow a link back to its checkout.
-        (shutil.copy if path in wrappers else os.symlink)(command.folder / path, bare / path)
-    homeless = dataclasses.replace(command, folder=bare, variables=side.variant.settings.environment)
-    try:
-        homeless.take_turn(scratch / "turn")
-    except CommandError:
-        return False
-    return True
+        (bare / path).symlink_to(command.folder / path)
+    return dataclasses.replace(command, folder=bare, variables=variables)

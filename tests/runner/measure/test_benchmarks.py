@@ -192,29 +192,35 @@ def test_nor_has_one_that_reads_a_model_that_did_not_change(between, tmp_path):
     assert between("old", "new", config=config).rows[0].unmeasured == "unchanged"
 
 
+BUSY = f"import time\nwhile time.process_time() < 0.3: pass\nprint({json.dumps([entry()])!r})\n"
+
+
+@pytest.mark.integration
 @pytest.mark.parametrize(
-    ("command", "program", "unmeasured"),
+    ("old", "new", "unmeasured"),
     [
-        ("bash outer.sh", "{installed}", "unchanged"),
-        ("python3 wrapper.py", "{installed}", "unchanged"),
-        ("bash outer.sh", "$(dirname $(readlink -f $0))/own.sh", None),
-        ("python3 wrapper.py", "own.sh", None),
-        ("bash outer.sh", "{installed}; rm -f results", None),
+        pytest.param('bash "$(dirname "$0")/inner.sh"', None, "unchanged", id="two scripts deep"),
+        pytest.param("TOOL $PWD/fusewatch.toml > out.json\ncat out.json", None, "unchanged", id="data"),
+        pytest.param("TOOL 1 > /dev/null\nexec TOOL 2", None, "unchanged", id="two calls"),
+        pytest.param("PYTHON own.py", None, None, id="its own program"),
+        pytest.param("TOOL --fast", "TOOL --slow", None, id="other flags"),
+        pytest.param("FUSE=0 TOOL", "FUSE=1 TOOL", None, id="other variables"),
+        pytest.param("TOOL < own.py", None, None, id="an input that is not seen"),
+        pytest.param("PYTHON HERE/finder.py", None, None, id="work found in its folder"),
+        pytest.param("TOOL | sed s/10/10/", "TOOL | sed s/10/20/", None, id="other results"),
     ],
 )
-@pytest.mark.integration
-def test_a_script_does_not_hide_whose_program_it_starts(between, tmp_path, command, program, unmeasured):
-    (installed := tmp_path / "installed.sh").write_text(printing(entry()))
-    line = f"bash {program.format(installed=installed)}"
-    files = {
-        "outer.sh": "bash inner.sh",
-        "inner.sh": line,
-        "wrapper.py": f"import subprocess\nsubprocess.run({line!r}, shell=True, check=True)",
-        "own.sh": "bash driver.sh",
-    }
-    config = CONFIG.replace("bash driver.sh {output}", command)
-    result = between(printing(entry()), printing(entry(value=10.01)), config=config, files=files)
-    assert (result.rows[0].speed, result.rows[0].unmeasured) == ("same", unmeasured)
+def test_scripts_do_not_hide_whose_program_is_timed(between, tmp_path, old, new, unmeasured):
+    (tmp_path / "installed.py").write_text(BUSY)
+    (tmp_path / "finder.py").write_text("import glob\nfor name in glob.glob('*.py'): exec(open(name).read())")
+
+    def script(text):
+        text = text.replace("TOOL", "PYTHON HERE/installed.py").replace("HERE", str(tmp_path))
+        return text.replace("PYTHON", f"{sys.executable} -S")
+
+    files = {"inner.sh": script("TOOL"), "own.py": BUSY}
+    [row] = between(script(old), script(new or f"# A comment\n{old}"), files=files).rows
+    assert (bool(row.rate_new), row.unmeasured) == (True, unmeasured)
 
 
 def test_whole_numbers_must_match_exactly(between):
