@@ -20,6 +20,7 @@ from fusewatch.app.transfer.source import Settings, Sheet, Source
 from fusewatch.app.transfer.storing import Store, difference
 from fusewatch.db.database import Snapshot
 from fusewatch.db.document import Comparison, Run
+from fusewatch.db.document.comparison import IMPORTED
 from fusewatch.db.document.metrics import COSTS, MetricChange
 
 REQUIRED = ("run", "id", "case", "rate_new", "rate_old", "speed", "accuracy")
@@ -148,6 +149,11 @@ def _store_held(source: Source, held: dict[str, Run], lines: _Lines, store: Stor
         # The stored run knows more of itself than a sheet can say.
         stored = store.transaction.stored_run(read.run)
         run = stored.model_copy(update={"rows": read.rows, "paired": read.paired}) if stored else read
+        if not stored and run.kind != "import" and any(row.new.build == IMPORTED for row in run.rows):
+            raise source.error(
+                "it is the report of an imported run, and lacks the date that would place it in history. "
+                "Import `report --format json` or an export."
+            )
         if not stored:
             run.threads = min((row.threads for row in run.rows if row.threads), default=None)
         for row in run.rows:

@@ -335,7 +335,8 @@ def _summary(run: Run, verdicts: Counter[Standing]) -> dict[str, object]:
         "run": run.run,
         "kind": run.kind,
         "state": run.state,
-        "verdict": run_verdict(verdicts, run.complete),
+        # An imported run is judged only when it is shown, against the points before it.
+        "verdict": None if run.kind == "import" else run_verdict(verdicts, run.complete),
         "complete": run.complete,
         "started_at": run.started_at,
         "zoo": run.zoo,

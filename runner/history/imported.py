@@ -4,9 +4,9 @@ Only its series says how noisy such a point is, so it has an interval once that 
 """
 
 import math
-from collections import defaultdict
-from collections.abc import Collection, Iterable
-from datetime import datetime
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from datetime import datetime, timedelta
 from functools import partial
 from statistics import median
 from typing import TYPE_CHECKING, NamedTuple
@@ -48,6 +48,10 @@ GONE = "What the point before measured is no longer reported, or in a unit that 
 HOPS = "Single points of this case stray as far, so it takes further points to tell a change from noise."
 # A change must be this many times the largest hop.
 HOP_MARGIN = 2
+# A row is missed only if so many imports in a row had it, since some suites run less often than others.
+REGULAR_RUNS = 2
+# The suites of one commit may end on different days.
+_ONE_COMMIT = timedelta(days=7)
 
 
 class Noise(NamedTuple):
@@ -127,11 +131,11 @@ class Surroundings:
         return next((each for each in reversed(list(earlier)) if not each.fails), None)
 
     def removed(self) -> list[Point]:
-        """The rows that this run lacks, of the last one before it with which it shares a series."""
-        earlier = (run for run in self._frame["run"].unique() if _place(run) < _place(self._run))
-        if (before := max(earlier, key=_place, default=None)) is None:
-            return []
-        return left_out(points_of(self._history.frame([before])), self._series.values())
+        earlier = [run for run in self._frame["run"].unique() if _place(run) < _place(self._run)]
+        near = self._history.reader.between(_KINDS[0], self._run.at - _ONE_COMMIT, self._run.at + _ONE_COMMIT)
+        of_its_commit = (run for run in near if run.document.commit == self._run.document.commit)
+        runs = {*sorted(earlier, key=_place)[-REGULAR_RUNS:], *of_its_commit, self._run}
+        return removed_from(self._run, points_of(self._history.frame(runs)))
 
     def judge(
         self, row: Comparison, old: Stored, new: Stored, rows: int, around_old: "Surroundings | None" = None
@@ -201,13 +205,22 @@ class Surroundings:
         return self._points[metric.name][series] if series else []
 
 
-def left_out(before: Iterable[Point], now: Collection[Series]) -> list[Point]:
-    """The points that none of the series goes on from. A benchmark whose code changed is still there."""
-    names = {(each.case, each.batch, each.variant) for each in now}
+def removed_from(run: DatedRun, points: Sequence[Point]) -> list[Point]:
+    """The last points of the rows that came with the run's own until now, and that its commit lacks."""
+
+    def name(point: Point) -> tuple[object, ...]:
+        # Without the model: a benchmark whose code changed is still there.
+        return point.series.case, point.series.batch, point.series.variant, point.series.setup
+
+    own = {point.series for point in points if point.run is run}
+    earlier = {point.run for point in points if point.series in own and _place(point.run) < _place(run)}
+    before = sorted(earlier, key=_place)[-REGULAR_RUNS:]
+    times = Counter(name(point) for point in points if point.run in before)
+    present = {name(point) for point in points if point.run.document.commit == run.document.commit}
     return [
         point
-        for point in before
-        if point.has_results and (point.series.case, point.series.batch, point.series.variant) not in names
+        for point in points
+        if point.run in before[-1:] and times[name(point)] == len(before) and name(point) not in present
     ]
 
 

@@ -1,5 +1,6 @@
 """The Overview's verdict: how each row stood when it was last measured, on every machine in use."""
 
+import math
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from fusewatch.db.document.run import HISTORY_KINDS
 from fusewatch.db.queries.alerts import OpenAlerts
 from fusewatch.db.queries.history import SIDES, DatedRun, HistoryReader, Span, metrics_in
 from fusewatch.runner.history.frame import History, Point, is_gone, points_of
-from fusewatch.runner.history.imported import left_out
+from fusewatch.runner.history.imported import removed_from
 from fusewatch.runner.history.tracks import (
     LEVEL_NIGHTS,
     Track,
@@ -61,12 +62,12 @@ class Latest:
     # The largest change first.
     slower: list[Finding]
     faster: list[Finding]
-    # Too noisy to rule out that they are slower than lately.
+    # Too noisy to rule out that a gating metric is worse than lately.
     unsure: list[Finding]
     # Another metric is worse than the yardstick's, and than it was lately.
     costlier: list[Finding]
     vanished: list[Finding]
-    # The import before had them. A night's missing rows are alerts.
+    # The imports before had them. A night's missing rows are alerts.
     removed: list[Finding]
     newly_failing: list[Finding]
     still_failing: list[Finding]
@@ -121,7 +122,7 @@ def read_latest(history: History, zoo: str | None) -> Latest:
     tracks, of_case = tracks_of(history, points), defaultdict(list)
     for track in tracks:
         of_case[track.series.case].append(track)
-    changes = []
+    changes, unsure = [], []
     for track in (track for track in tracks if track.points[-1].id in latest):
         last, others = track.points[-1], of_case[track.series.case]
         earlier = earlier_values(
@@ -129,6 +130,8 @@ def read_latest(history: History, zoo: str | None) -> Latest:
         )
         if not last.fails and (level := recent_level(last, earlier)):
             changes.append(Finding(last, percent(-RATE.loss(level, last.value))))
+            if last.speed == "unsure" and _may_be_worse(last, level, RATE):
+                unsure.append(Finding(last))
     compared = {each.point.id for each in changes} | {
         last.id
         for *earlier, last in spells.values()
@@ -163,13 +166,13 @@ def read_latest(history: History, zoo: str | None) -> Latest:
         ],
         slower=[each for each in moved if (each.diff_pct or 0) < 0],
         faster=[each for each in moved if (each.diff_pct or 0) > 0],
-        unsure=[each for each in changes if _may_be_slower(each)],
+        unsure=[*unsure, *_unsure_costs(history, latest, frame, alerts)],
         costlier=[
             *_costlier(history, latest, frame, alerts),
             *_costlier_alone(history, latest, reported, alerts),
         ],
         vanished=_vanished(spells.values(), reported),
-        removed=_removed(points),
+        removed=_removed(points, latest),
         newly_failing=[each for each, failed_before in failing if not failed_before],
         still_failing=[each for each, failed_before in failing if failed_before],
         doubtful=[
@@ -183,27 +186,37 @@ def read_latest(history: History, zoo: str | None) -> Latest:
     )
 
 
-def _may_be_slower(change: Finding) -> bool:
-    """Whether an unsure row's interval, but not its rate, lies past the threshold below its recent level."""
-    point, diff_pct = change.point, change.diff_pct or 0
-    if point.speed != "unsure" or diff_pct < -point.threshold_pct:
-        return False
-    lowest_share = (1 + point.low_pct / 100) / (point.new / point.old)
-    # Without an interval this is NaN, and nothing is ruled out.
-    return not (100 + diff_pct) * lowest_share >= 100 - point.threshold_pct
+def _may_be_worse(point: Point, level: float, metric: Metric) -> bool:
+    """Whether its interval, but not its value, reaches past the threshold from its recent level."""
+    end_pct = point.low_pct if metric.higher_is_better else point.high_pct
+    if math.isnan(end_pct):
+        return True
+    old, new = metric.floored(point.old), metric.floored(point.new)
+    usual, worst = new * level / point.value, old * (1 + end_pct / 100)
+    is_past = [
+        metric.is_worse(each - usual) and metric.matters(usual, each, point.threshold_pct)
+        for each in (new, worst)
+    ]
+    return is_past == [False, True]
 
 
-def _removed(points: Iterable[Point]) -> list[Finding]:
-    by_machine: dict[object, dict[DatedRun, list[Point]]] = defaultdict(lambda: defaultdict(list))
-    for point in points:
-        if point.run.document.kind == "import":
-            by_machine[point.series.setup][point.run].append(point)
-    found: list[Finding] = []
-    for *earlier, last in (own.values() for own in by_machine.values()):
-        now = {point.series for point in last}
-        before = next((own for own in reversed(earlier) if any(each.series in now for each in own)), [])
-        found += map(Finding, left_out(before, now))
-    return found
+def _unsure_costs(
+    history: History, latest: Mapping[int, Point], frame: pd.DataFrame, alerts: _Alerts
+) -> Iterator[Finding]:
+    for metric in _gating_costs(frame):
+        end_pct = frame[f"{metric.name}_{'low' if metric.higher_is_better else 'high'}_pct"]
+        reaches = (-end_pct if metric.higher_is_better else end_pct) > frame[f"{metric.name}_threshold_pct"]
+        rows = history.reader.whole_rows([id_ for id_ in frame["id"][reaches].tolist() if id_ in latest])
+        unsure = {id_: latest[id_] for id_, row in rows.items() if metric.name in row.unsure_costs}
+        for track, level in _with_levels(_recent_tracks(history, unsure.values(), metric), unsure, alerts):
+            if _may_be_worse(track.points[-1], level, metric):
+                yield Finding(track.points[-1], metric=metric.label)
+
+
+def _removed(points: Sequence[Point], latest: Mapping[int, Point]) -> list[Finding]:
+    imports = {point.run for point in latest.values() if point.run.document.kind == "import"}
+    gone = {point.id for run in imports for point in removed_from(run, points)}
+    return [Finding(point) for point in latest.values() if point.id in gone]
 
 
 def _command_of(point: Point) -> tuple[object, ...]:
@@ -223,10 +236,13 @@ def _costlier(
             if metric.matters(metric.floored(point.old), point.new, point.threshold_pct)
             if not (metric.rate_power and point.speed == ("slower" if metric.rate_power < 0 else "faster"))
         }
-        if worse:
-            spans = [Span(point.series, last=LEVEL_NIGHTS + 1) for point in worse.values()]
-            earlier = points_of(history.frame(spans=spans, metrics=[RATE, metric]), metric)
-            yield from _worse_than_lately(tracks_of(history, earlier, metric), worse, alerts)
+        yield from _worse_than_lately(_recent_tracks(history, worse.values(), metric), worse, alerts)
+
+
+def _recent_tracks(history: History, ends: Iterable[Point], metric: Metric) -> list[Track]:
+    if not (spans := [Span(point.series, last=LEVEL_NIGHTS + 1) for point in ends]):
+        return []
+    return tracks_of(history, points_of(history.frame(spans=spans, metrics=[RATE, metric]), metric), metric)
 
 
 def _costlier_alone(
@@ -242,14 +258,22 @@ def _gating_costs(frame: pd.DataFrame) -> list[Metric]:
     return [each for each in metrics_in(frame) if each.gates and each is not RATE]
 
 
-def _worse_than_lately(tracks: Iterable[Track], ends: Container[int], alerts: _Alerts) -> Iterator[Finding]:
-    """Of the tracks that end at one of these points."""
+def _with_levels(
+    tracks: Iterable[Track], ends: Container[int], alerts: _Alerts
+) -> Iterator[tuple[Track, float]]:
+    """The tracks that end at one of these points, each with its recent level."""
     for track in (each for each in tracks if each.points[-1].id in ends and not each.points[-1].fails):
+        own = alerts.get((track.metric.name, track.series.fingerprint), [])
+        earlier = track.since_last_alert(len(track.points) - 1, own)
+        if level := recent_level(track.points[-1], earlier, track.metric):
+            yield track, level
+
+
+def _worse_than_lately(tracks: Iterable[Track], ends: Container[int], alerts: _Alerts) -> Iterator[Finding]:
+    for track, level in _with_levels(tracks, ends, alerts):
         last, metric = track.points[-1], track.metric
-        own = alerts.get((metric.name, track.series.fingerprint), [])
-        level = recent_level(last, track.since_last_alert(len(track.points) - 1, own), metric)
-        is_worse = level and track.loss(level, last.value) > track.threshold
-        if level and is_worse and (last.yardstick or abs(last.value - level) > metric.least_change):
+        is_worse = track.loss(level, last.value) > track.threshold
+        if is_worse and (last.yardstick or abs(last.value - level) > metric.least_change):
             yield Finding(last, 100 * (last.value / level - 1), metric.label)
 
 
@@ -335,7 +359,9 @@ def _change(latest: Latest) -> str:
         "cost more than lately": list({each.point.id: each for each in latest.costlier}.values()),
         "stopped reporting a metric": list({each.point.id: each for each in latest.vanished}.values()),
         "went missing": latest.removed,
-        "had too much noise to rule out a loss": latest.unsure,
+        "had too much noise to rule out a loss": list(
+            {each.point.id: each for each in latest.unsure}.values()
+        ),
         "had wrong or unchecked outputs": latest.doubtful,
         "had no earlier rate to be compared with": latest.uncompared,
     }

@@ -327,3 +327,12 @@ def test_a_ratio_to_nothing_is_told_in_words_and_not_drawn(nights, before, has_t
     nights.play(1, benchmark_row({SPILLS: (before, 5)}))
     page = overview.page(Site(nights.database), {"metric": SPILLS})
     assert ("rose from next to nothing" in page.markup, bool(page.chart)) == (not has_trend, has_trend)
+
+
+@pytest.mark.parametrize(("level", "interval", "is_green"), [(100, (-20, 30), False), (97, (-4, -2), True)])
+def test_an_unsure_metric_of_a_benchmark_is_held_against_its_recent_level(nights, level, interval, is_green):
+    nights.play(2, benchmark_row({TOKENS: level}))
+    change = (row := benchmark_row({TOKENS: level})).own_metrics[TOKENS]
+    change.verdict, (change.low_pct, change.high_pct) = "unsure", interval
+    nights.play(1, row)
+    assert (row.verdict, headline(nights.database).startswith("✅ ok")) == ("check", is_green)

@@ -4,9 +4,10 @@ from datetime import UTC, date, datetime, timedelta
 
 import pytest
 
+from fusewatch.app.tables.formats import render_csv
 from fusewatch.app.transfer.files import import_files
 from fusewatch.app.transfer.source import Settings
-from fusewatch.db import Database
+from fusewatch.db import Database, InputError
 from fusewatch.db.document.edit import Edit
 from fusewatch.db.document.metrics import COSTS
 from fusewatch.runner.history.alerts import update_alerts
@@ -24,6 +25,9 @@ class Sheets:
         """By the number of the day."""
         days = values.items() if isinstance(values, dict) else enumerate(values)
         lines = [f"{case},{value},{unit},c{day},{date(2026, 1, 1) + timedelta(day)}" for day, value in days]
+        self.load_lines(*lines, **settings)
+
+    def load_lines(self, *lines, **settings):
         self._path.write_text("\n".join(["case,value,unit,commit,date", *lines]))
         import_files(self.database, [self._path], Settings(**settings))
 
@@ -166,6 +170,29 @@ def test_suites_that_are_measured_on_other_days_do_not_miss_each_other(sheets):
     sheets.load({0: 10, 2: 10})
     sheets.load({1: 20, 3: 20}, case="b")
     assert [sheets.shown(day).verdict for day in (2, 3)] == ["ok", "ok"]
+
+
+def test_a_suite_that_runs_less_often_or_ends_after_midnight_is_not_missed(sheets):
+    sheets.load([10] * 6)
+    sheets.load({1: 20, 3: 20}, case="every other day")
+    sheets.load([30] * 5, case="late")
+    sheets.load_lines("late,30,ms,c5,2026-01-07")
+    with sheets.database.snapshot() as snapshot:
+        runs = [run for run, _ in snapshot.runs]
+    assert {row.speed for run in runs for row in as_shown(sheets.database, run).rows} == {"added", "same"}
+
+
+def test_the_list_of_runs_gives_no_verdict_that_the_shown_run_could_contradict(sheets):
+    sheets.load([10, 20])
+    assert sheets.shown(1).verdict == "regressed"
+    assert sheets.database.runs()["verdict"].tolist() == [None, None]
+
+
+def test_the_csv_of_a_report_does_not_become_a_run_without_a_date(sheets, tmp_path):
+    sheets.load([10, 20])
+    (report := tmp_path / "report.csv").write_text(render_csv(sheets.shown(1)))
+    with Database(tmp_path / "other.db") as other, pytest.raises(InputError, match="--format json"):
+        import_files(other, [report], Settings())
 
 
 def test_values_at_the_ends_of_the_range_are_judged(sheets):
