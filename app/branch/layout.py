@@ -70,7 +70,14 @@ def key_of(item: Item) -> str:
 
 
 def _utc(at: datetime | None) -> str | None:
-    return at.astimezone(UTC).isoformat(timespec="microseconds") if at else None
+    return _in_utc(at).isoformat(timespec="microseconds") if at else None
+
+
+def _in_utc(at: datetime) -> datetime:
+    try:
+        return at.astimezone(UTC)
+    except OverflowError as error:
+        raise InputError(f"The time {at} lies outside the calendar in UTC.") from error
 
 
 def time_of(item: Item) -> datetime:
@@ -85,7 +92,7 @@ def time_of(item: Item) -> datetime:
 
 
 def _path(folder: str, item: Item, middle: str = "") -> str:
-    return f"{folder}/{time_of(item).astimezone(UTC):%Y/%m/%d-%H%M%S.%f}-{middle}{key_of(item)}.json"
+    return f"{folder}/{_in_utc(time_of(item)):%Y/%m/%d-%H%M%S.%f}-{middle}{key_of(item)}.json"
 
 
 def first_files() -> dict[str, bytes]:

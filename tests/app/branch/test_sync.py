@@ -5,10 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from fusewatch.app.branch import sync
+from fusewatch.app.branch import layout, sync
 from fusewatch.app.branch.packs import push_pack, write_pack
 from fusewatch.app.branch.remote import Branch, RemoteError
 from fusewatch.db.document import Pin, Shard
+from fusewatch.db.document.edit import Edit
 from fusewatch.db.errors import InputError
 from fusewatch.runner.history.alerts import update_alerts
 from support.histories import BROKEN, contents, repair, triage, with_an_alert
@@ -207,3 +208,9 @@ def test_a_branch_that_cannot_be_read_whole_is_neither_pulled_nor_pushed_to(forg
         with pytest.raises(InputError, match=said):
             attempt(empty)
     assert (empty.run_count(), forge.tip()) == (0, tip)
+
+
+@pytest.mark.parametrize("at", ["9999-12-31T23:59:59-23:00", "0001-01-01T00:00:00+23:00"])
+def test_a_time_that_leaves_the_calendar_in_utc_is_refused(at):
+    with pytest.raises(InputError, match="outside the calendar"):
+        layout.key_of(Edit(action="rename", subject="old", new_name="new", at=at))
