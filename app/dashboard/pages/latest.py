@@ -139,6 +139,7 @@ def read_latest(history: History, zoo: str | None) -> Latest:
     }
     tonight = [point for point in latest.values() if point.run is night]
     moved = [each for each in changes if abs(each.diff_pct or 0) > each.point.threshold_pct]
+    is_slower = {each.point.id for each in moved if (each.diff_pct or 0) < 0}
     moved.sort(key=lambda each: -abs(each.diff_pct or 0))
     failing = [(Finding(own[-1]), len(own) > 1 and own[-2].fails) for own in spells.values() if own[-1].fails]
     # A night that is its own yardstick keeps up with it whatever has changed since the one before.
@@ -166,7 +167,10 @@ def read_latest(history: History, zoo: str | None) -> Latest:
         ],
         slower=[each for each in moved if (each.diff_pct or 0) < 0],
         faster=[each for each in moved if (each.diff_pct or 0) > 0],
-        unsure=[*unsure, *_unsure_costs(history, latest, frame, alerts)],
+        unsure=[
+            *(each for each in unsure if each.point.id not in is_slower),
+            *_unsure_costs(history, latest, frame, alerts),
+        ],
         costlier=[
             *_costlier(history, latest, frame, alerts),
             *_costlier_alone(history, latest, reported, alerts),
@@ -187,17 +191,13 @@ def read_latest(history: History, zoo: str | None) -> Latest:
 
 
 def _may_be_worse(point: Point, level: float, metric: Metric) -> bool:
-    """Whether its interval, but not its value, reaches past the threshold from its recent level."""
+    """Whether its interval reaches past the threshold from its recent level."""
     end_pct = point.low_pct if metric.higher_is_better else point.high_pct
     if math.isnan(end_pct):
         return True
-    old, new = metric.floored(point.old), metric.floored(point.new)
-    usual, worst = new * level / point.value, old * (1 + end_pct / 100)
-    is_past = [
-        metric.is_worse(each - usual) and metric.matters(usual, each, point.threshold_pct)
-        for each in (new, worst)
-    ]
-    return is_past == [False, True]
+    usual = metric.floored(point.new) * level / point.value
+    worst = metric.floored(point.old) * (1 + end_pct / 100)
+    return metric.is_worse(worst - usual) and metric.matters(usual, worst, point.threshold_pct)
 
 
 def _unsure_costs(

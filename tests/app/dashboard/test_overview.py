@@ -329,10 +329,22 @@ def test_a_ratio_to_nothing_is_told_in_words_and_not_drawn(nights, before, has_t
     assert ("rose from next to nothing" in page.markup, bool(page.chart)) == (not has_trend, has_trend)
 
 
-@pytest.mark.parametrize(("level", "interval", "is_green"), [(100, (-20, 30), False), (97, (-4, -2), True)])
-def test_an_unsure_metric_of_a_benchmark_is_held_against_its_recent_level(nights, level, interval, is_green):
-    nights.play(2, benchmark_row({TOKENS: level}))
-    change = (row := benchmark_row({TOKENS: level})).own_metrics[TOKENS]
+@pytest.mark.parametrize(
+    ("metric", "before", "tonight", "interval", "is_green"),
+    [
+        (TOKENS, 100, 100, (-20, 30), False),
+        (TOKENS, 100, 90, (-30, 20), False),
+        (TOKENS, 100, 0, (-100, 50), False),
+        (SPILLS, 100, 110, (-20, 50), False),
+        (SPILLS, (0, 0), (0, 5), (-20, 900), False),
+        (TOKENS, 97, 97, (-4, -2), True),
+    ],
+)
+def test_an_unsure_metric_is_held_against_its_recent_level(
+    nights, metric, before, tonight, interval, is_green
+):
+    nights.play(2, benchmark_row({metric: before}))
+    change = (row := benchmark_row({metric: tonight})).own_metrics[metric]
     change.verdict, (change.low_pct, change.high_pct) = "unsure", interval
     nights.play(1, row)
     assert (row.verdict, headline(nights.database).startswith("✅ ok")) == ("check", is_green)
