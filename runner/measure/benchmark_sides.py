@@ -5,15 +5,12 @@ import filecmp
 import os
 import re
 import shlex
-import tempfile
-from collections.abc import Mapping
 from pathlib import Path
 
 from fusewatch.db.errors import InputError
 from fusewatch.runner.builds.build import Build, off_limits, whereabouts
 from fusewatch.runner.config.schema import Config
 from fusewatch.runner.measure.plan import Plan, PlannedRow, Side, are_alike_to
-from fusewatch.runner.measure.wrapped_programs import Call, calls_behind, cpu_time_of
 from fusewatch.runner.processes.child import ChildError
 from fusewatch.runner.timing.self_timed import Command, CommandError
 from fusewatch.runner.zoo.cases import CommandSource
@@ -23,6 +20,8 @@ _WORD = re.compile(r"[\w./+@-]{1,200}")
 _CODE = re.compile(
     r"\.(py|sh|bash|js|mjs|ts|rb|pl|lua|jl|r|jar|mk|so(\.\d+)*|c|cc|cpp|cu|go|rs)$|^makefile$", re.I
 )
+_SEVERAL_STEPS = re.compile(r"[;\n]|&&|\|\|")
+_DEPENDS_ON_PLACE = re.compile(r"\$\((?!nproc\))|`|\.\.")
 
 
 def command_of(side: Side, cores: list[int], timeout: float) -> Command:
@@ -80,80 +79,29 @@ def refuse_working_tree(build: Build, command: Command, scratch: Path) -> None:
             raise CommandError(f"cannot be used: {error}", step="starting") from error
 
 
-def sameness(row: PlannedRow, old: Command, new: Command, scratch: Path, has_moved: bool) -> str | None:
-    """Says why the sides ran the very same program, if they did although they should differ.
-
-    `has_moved` says that their results differ for sure, which a script around one program may bring about.
-    """
+def sameness(row: PlannedRow, old: Command, new: Command, scratch: Path) -> str | None:
+    """Says why the sides ran the very same program, if they did although they should differ."""
     assert isinstance(row.case.source, CommandSource)
     if row.old.variant != row.new.variant:
         advice = "Give a variant an `environment`, or write {variant} in the command."
         alike = are_alike_to(row.case.source, row.old.variant, row.new.variant)
         return f"Both variants give the command the same environment. {advice}" if alike else None
-    if row.old.build == row.new.build:
+    if row.old.build == row.new.build or old.line != new.line:
         return None
-    is_direct = _are_alike(row, old, new) and (old.folder == new.folder or _gives_results(row, new, scratch))
-    if not is_direct and (has_moved or not _wrap_one_program(row, old, new, scratch)):
+    if old.variables != new.variables and (old.folder == new.folder or _names_a_program_of(row, new)):
+        return None
+    data = _data_named_by(new)
+    # Against a yardstick, a program that both sides share would hide its own changes for good.
+    if not row.is_against_yardstick and not all(
+        _are_equal(old.folder / each, new.folder / each) for each in data
+    ):
+        return None
+    if old.folder != new.folder and not _runs_with_only(data, new, row.new, scratch):
         return None
     return (
-        "The program that the command times is not of its side's checkout or build, so both sides ran the "
-        "same one. Have `setup` in [build] make the program, and name it by a relative path."
+        "The command runs no code of its side's checkout or build, so both sides ran the same program. "
+        "Have `setup` in [build] make the program, and name it by a relative path."
     )
-
-
-def _are_alike(row: PlannedRow, old: Command, new: Command) -> bool:
-    """Whether they differ in nothing but the code that their folders may hold."""
-    if old.line != new.line:
-        return False
-    if old.variables != new.variables and (old.folder == new.folder or _names_a_program_of(row, new)):
-        return False
-    # Against a yardstick, a program that both sides share would hide its own changes for good.
-    return row.is_against_yardstick or all(
-        _are_equal(old.folder / each, new.folder / each) for each in _data_named_by(new)
-    )
-
-
-def _gives_results(row: PlannedRow, command: Command, scratch: Path) -> bool:
-    try:
-        _homeless(command, row.new.variant.settings.environment, scratch).take_turn(scratch / "turn")
-    except CommandError:
-        return False
-    return True
-
-
-def _wrap_one_program(row: PlannedRow, old: Command, new: Command, scratch: Path) -> bool:
-    """Whether both sides' scripts make the same calls of a program that needs no code of theirs."""
-    if old.folder == new.folder or not (calls := _foreign_calls(row.new, new, scratch)):
-        return False
-    for call in calls:
-        variables = {**row.new.variant.settings.environment, **_set_by_scripts(call, new)}
-        # A program that looks for its work in its folder may end well without any.
-        if cpu_time_of(_homeless(call.command, variables, scratch), scratch / "turn") <= call.cpu_s / 2:
-            return False
-    others = _foreign_calls(row.old, old, scratch)
-    return len(others) == len(calls) and all(
-        _set_by_scripts(before, old) == _set_by_scripts(after, new)
-        and _are_alike(row, before.command, after.command)
-        for before, after in zip(others, calls, strict=True)
-    )
-
-
-def _foreign_calls(side: Side, command: Command, scratch: Path) -> list[Call]:
-    """Returns the calls that do the command's work, unless one has a file of the side or an unseen input."""
-    own = [
-        command.folder,
-        side.build.checkout,
-        side.build.built_in,
-        _activation(side.build).get("VIRTUAL_ENV"),
-    ]
-    homes = [Path(each).resolve() for each in own if each]
-    calls = calls_behind(command, scratch / "turn")
-    has_own = any(file.is_relative_to(home) for call in calls for file in call.files for home in homes)
-    return [] if has_own or any(call.has_input for call in calls) else calls
-
-
-def _set_by_scripts(call: Call, command: Command) -> dict[str, str]:
-    return dict(call.command.variables.items() - command.variables.items())
 
 
 def _names_a_program_of(row: PlannedRow, command: Command) -> bool:
@@ -179,10 +127,23 @@ def _are_equal(one: Path, other: Path) -> bool:
     return one.is_file() and filecmp.cmp(one, other, shallow=False)
 
 
-def _homeless(command: Command, variables: Mapping[str, str], scratch: Path) -> Command:
-    """Returns the command outside its checkout and its build, with links to the data that it names."""
-    bare = Path(tempfile.mkdtemp(dir=scratch))
-    for path in _data_named_by(command):
+def _runs_with_only(data: list[Path], command: Command, side: Side, scratch: Path) -> bool:
+    """Tries the command outside its checkout and its build, with links to the files that it names."""
+    # Elsewhere, `cd $(cat place) && rm -r build` would go home and remove that folder there.
+    if _SEVERAL_STEPS.search(command.line.strip()) and _DEPENDS_ON_PLACE.search(command.line):
+        return False
+    # It is an empty repository, so that an installed script that asks git for the root stays inside.
+    # `git init` would obey GIT_DIR, which names the user's own repository in a hook.
+    bare = scratch / "bare"
+    for name in ("objects", "refs"):
+        (bare / ".git" / name).mkdir(parents=True)
+    (bare / ".git" / "HEAD").write_text("ref: refs/heads/main\n")
+    for path in data:
         (bare / path).parent.mkdir(parents=True, exist_ok=True)
         (bare / path).symlink_to(command.folder / path)
-    return dataclasses.replace(command, folder=bare, variables=variables)
+    homeless = dataclasses.replace(command, folder=bare, variables=side.variant.settings.environment)
+    try:
+        homeless.take_turn(scratch / "turn")
+    except CommandError:
+        return False
+    return True

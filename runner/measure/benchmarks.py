@@ -129,11 +129,7 @@ class Benchmark:
             self._play_round()
         same = None
         if len(self._running) == len(SIDES):
-            changes = (row.tally(self._rule(row)).changes for row in self._wanted_rows().values())
-            has_moved = any(each.verdict in ("worse", "better") for own in changes for each in own.values())
-            same = sameness(
-                self._planned, self._commands["old"], self._commands["new"], self._folder, has_moved
-            )
+            same = sameness(self._planned, self._commands["old"], self._commands["new"], self._folder)
         rows = [self._comparison(key, row, same) for key, row in self._wanted_rows().items()]
         return [*rows, *self._unknown_thresholds()] if rows else [self._without_results()]
 

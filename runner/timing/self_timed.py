@@ -78,10 +78,6 @@ class Command:
     def path(self) -> str:
         return os.pathsep.join(os.get_exec_path({**os.environ, **self.variables}))
 
-    @property
-    def environment(self) -> dict[str, str]:
-        return without_secrets() | dict(self.variables)
-
     def words(self, output: Path) -> list[str]:
         values = {"output": str(output), "threads": str(len(self.cores)), "variant": self.variant}
         return [*SHELL, _PLACEHOLDER.sub(lambda found: shlex.quote(values[found[1]]), self.line)]
@@ -90,7 +86,7 @@ class Command:
         """Runs it once, with an emptied `scratch` for what it writes. Raises CommandError."""
         shutil.rmtree(scratch, ignore_errors=True)
         scratch.mkdir()
-        output, environment = scratch / "results.json", self.environment
+        output, environment = scratch / "results.json", without_secrets() | dict(self.variables)
         secrets, began = secrets_in(os.environ, environment), time.time()
         with tempfile.TemporaryFile(dir=scratch) as out, tempfile.TemporaryFile(dir=scratch) as errors:
             try:

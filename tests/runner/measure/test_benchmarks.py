@@ -43,9 +43,8 @@ def with_accuracy(value):
 def between(tmp_path, monkeypatch):
     """Compares two commits, each with its driver, and gives the run."""
 
-    def measure(old, new, *models, config=CONFIG, files=()):
-        first = {"fusewatch.toml": config, "driver.sh": old, **dict(files)}
-        repository = make_repository(tmp_path / "repository", first)
+    def measure(old, new, *models, config=CONFIG):
+        repository = make_repository(tmp_path / "repository", {"fusewatch.toml": config, "driver.sh": old})
         commit(repository, {"driver.sh": new})
         monkeypatch.chdir(repository)
         with Database(str(tmp_path / "results.db")) as database:
@@ -192,35 +191,23 @@ def test_nor_has_one_that_reads_a_model_that_did_not_change(between, tmp_path):
     assert between("old", "new", config=config).rows[0].unmeasured == "unchanged"
 
 
-BUSY = f"import time\nwhile time.process_time() < 0.3: pass\nprint({json.dumps([entry()])!r})\n"
-
-
-@pytest.mark.integration
 @pytest.mark.parametrize(
-    ("old", "new", "unmeasured"),
+    "command",
     [
-        pytest.param('bash "$(dirname "$0")/inner.sh"', None, "unchanged", id="two scripts deep"),
-        pytest.param("TOOL $PWD/fusewatch.toml > out.json\ncat out.json", None, "unchanged", id="data"),
-        pytest.param("TOOL 1 > /dev/null\nexec TOOL 2", None, "unchanged", id="two calls"),
-        pytest.param("PYTHON own.py", None, None, id="its own program"),
-        pytest.param("TOOL --fast", "TOOL --slow", None, id="other flags"),
-        pytest.param("FUSE=0 TOOL", "FUSE=1 TOOL", None, id="other variables"),
-        pytest.param("TOOL < own.py", None, None, id="an input that is not seen"),
-        pytest.param("PYTHON HERE/finder.py", None, None, id="work found in its folder"),
-        pytest.param("TOOL | sed s/10/10/", "TOOL | sed s/10/20/", None, id="other results"),
+        "cd $(ls driver.sh | xargs -r dirname) && rm -rf build && bash driver.sh",
+        "cd `git ls-files driver.sh | xargs -r dirname`; rm -rf build; bash driver.sh",
+        "bash {installed}",
     ],
 )
-def test_scripts_do_not_hide_whose_program_is_timed(between, tmp_path, old, new, unmeasured):
-    (tmp_path / "installed.py").write_text(BUSY)
-    (tmp_path / "finder.py").write_text("import glob\nfor name in glob.glob('*.py'): exec(open(name).read())")
-
-    def script(text):
-        text = text.replace("TOOL", "PYTHON HERE/installed.py").replace("HERE", str(tmp_path))
-        return text.replace("PYTHON", f"{sys.executable} -S")
-
-    files = {"inner.sh": script("TOOL"), "own.py": BUSY}
-    [row] = between(script(old), script(new or f"# A comment\n{old}"), files=files).rows
-    assert (bool(row.rate_new), row.unmeasured) == (True, unmeasured)
+def test_trying_a_command_outside_its_checkout_removes_nothing(between, tmp_path, monkeypatch, command):
+    (precious := tmp_path / "home" / "build").mkdir(parents=True)
+    monkeypatch.setenv("HOME", str(precious.parent))
+    installed = tmp_path / "installed.sh"
+    installed.write_text("cd $(git rev-parse --show-toplevel); rm -rf build; bash driver.sh")
+    config = CONFIG.replace("bash driver.sh {output}", command.format(installed=installed))
+    driver = printing(entry())
+    assert between(driver, f"{driver}#", config=config).rows[0].speed == "same"
+    assert precious.is_dir()
 
 
 def test_whole_numbers_must_match_exactly(between):
