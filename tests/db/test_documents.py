@@ -62,7 +62,8 @@ def test_any_run_comes_back_as_it_went_in(db):
         assert db.run(run.run).model_dump_json() == run.model_dump_json()
         assert db.run(run.run) == run
         listed = db.runs(limit=1000).set_index("run").loc[run.run]
-        assert (listed["verdict"], listed["rows"]) == (run.verdict, len(run.rows))
+        verdict = None if run.kind == "import" else run.verdict
+        assert (listed["verdict"], listed["rows"]) == (verdict, len(run.rows))
 
     check()
 

@@ -158,6 +158,7 @@ def test_a_size_is_never_read_as_a_rate(between):
         ("echo last words", "cannot be read"),
     ],
 )
+@pytest.mark.integration
 def test_a_command_that_fails_costs_its_own_rows_and_shows_its_log(between, driver, cause):
     other = f'[[benchmark]]\nname = "other"\ncommand = "test -f driver.sh; echo \'{{json}}\'"\n'  # noqa: F541
     config = CONFIG + "timeout = 1\n" + other.replace("{json}", json.dumps([entry()]).replace('"', '\\"'))

@@ -30,9 +30,7 @@ from fusewatch.runner.zoo.selection import Selection
 from support import compilers
 from support.models import HEADER, RELU, write_model
 
-pytestmark = pytest.mark.integration
-
-pytestmark = pytest.mark.usefixtures("short_rounds")
+pytestmark = [pytest.mark.integration, pytest.mark.usefixtures("short_rounds")]
 
 
 @pytest.fixture(autouse=True)
