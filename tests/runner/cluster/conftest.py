@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 DASK = str(Path(sys.executable).with_name("dask"))
+WAIT_S = 120
 LOOPBACK_ONLY = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 # A scheduler need not have Fusewatch.
 WITHOUT_FUSEWATCH = "import sys\nsys.modules['fusewatch'] = None"
@@ -61,21 +62,28 @@ class Lab:
         with self.client() as client:
             client.wait_for_workers(len(self.workers), timeout=120)
 
-    def timing(self):
-        """A worker on which a build's process runs, and all the processes under it."""
+    def wait_for_timing(self, client):
+        """Returns the worker on which a build's process runs, and all the processes under it."""
+        deadline = time.monotonic() + WAIT_S
+        while client.poll() is None and time.monotonic() < deadline:
+            if found := self._timing():
+                return found
+            time.sleep(0.01)
+        client.kill()
+        pytest.fail(f"Nothing was timed. The client said: {client.communicate()[1]}\n{self._log()}")
+
+    def _timing(self):
         for worker in self.workers:
             children = worker.children(recursive=True) if worker.poll() is None else []
             if any(map(_runs_a_model, children)):
                 return worker, children
         return None
 
-    @staticmethod
-    def wait_for(condition):
-        deadline = time.monotonic() + 120
+    def wait_for(self, condition):
+        deadline = time.monotonic() + WAIT_S
         while not (found := condition()):
-            assert time.monotonic() < deadline, "It never happened."
-            # A quick row's sides are frozen for only a few turns.
-            time.sleep(0.002)
+            assert time.monotonic() < deadline, self._log()
+            time.sleep(0.01)
         return found
 
     def wait_until_gone(self, processes):
@@ -86,6 +94,9 @@ class Lab:
             if process.poll() is None:
                 process.kill()
             process.wait()
+
+    def _log(self):
+        return (self.folder / "lab.log").read_text()[-3000:]
 
     def _start(self, *arguments):
         own = {"FUSEWATCH_CACHE": str(self.folder / "cache"), "DASK_TEMPORARY_DIRECTORY": str(self.folder)}

@@ -78,7 +78,7 @@ def test_a_killed_workers_case_is_measured_again_and_stored_once(lab, tmp_path):
     (tmp_path / "broken.onnx").write_text("no model")
 
     client = start(lab, repository)
-    worker, its_processes = lab.wait_for(lab.timing)
+    worker, its_processes = lab.wait_for_timing(client)
     assert [len(other.children()) for other in lab.workers if other is not worker] == [0]
     worker.kill()
     # The other worker's cache has them, so it cannot have read the client's.
@@ -104,7 +104,7 @@ def test_clients_take_turns_on_a_host_and_ctrl_c_leaves_no_process(lab, tmp_path
     models = [f"case{number}=relu.onnxtxt" for number in range(20)]
     write_model(tmp_path / "relu.onnxtxt", RELU)
     clients = [start(lab, tmp_path, *models)]
-    lab.wait_for(lab.timing)
+    lab.wait_for_timing(clients[0])
     (job,) = worker.children()
     job.suspend()
     clients.append(start(lab, tmp_path, *models))
@@ -123,7 +123,7 @@ def test_a_killed_client_leaves_no_process(lab, tmp_path):
     worker = lab.add_worker()
     write_model(tmp_path / "relu.onnxtxt", RELU)
     client = start(lab, tmp_path, "relu.onnxtxt")
-    _, processes = lab.wait_for(lab.timing)
+    _, processes = lab.wait_for_timing(client)
     # Frozen, the job cannot end by finishing.
     worker.children()[0].suspend()
     client.kill()
