@@ -9,6 +9,7 @@ from fusewatch.db.document.alert import Alert, Night
 from fusewatch.db.document.metrics import MEMORY_GROWTH, metric_named
 from fusewatch.runner.history.groups import Group, groups_of
 
+FILES_NAMED = 3
 _CONDITIONS = {
     "tolerance": "out of tolerance",
     "outputs": "outputs changed",
@@ -20,7 +21,7 @@ _FOR_PROGRAMS = [
     *("id", "kind", "case", "variant", "last_good", "commit", "diff_pct", "state", "group", "batch"),
     *("figure", "confirmed", "cpu", "zoo", "last_good_runtime", "runtime", "recovered_commit"),
     *("last_good_run", "first_bad_run", "recovered_run", "first_bad_at", "raised_at", "announced_at"),
-    *("triage", "note", "link", "filter"),
+    *("triage", "note", "link", "filter", "installed"),
 ]
 
 
@@ -63,6 +64,8 @@ def _what(alert: Alert) -> str:
     if alert.levels is None:
         return _CONDITIONS.get(alert.kind, alert.kind)
     how = " by creep" if alert.kind == "creep" else ", confirmed" if alert.confirmed else ""
+    if alert.installed:
+        how = f" on both sides, with a change in the installed {text.first_few(alert.installed, FILES_NAMED)}"
     metric = metric_named(alert.levels.metric)
     # Most leaks start from nothing.
     return f"{metric.label} {'rose' if metric is MEMORY_GROWTH else text.growth(alert.diff_pct or 0, 2)}{how}"
@@ -98,6 +101,7 @@ def _entry(alert: Alert) -> dict[str, object]:
         "last_good_run": good and good.run,
         "first_bad_run": bad.run,
         "recovered_run": recovered and recovered.run,
+        "installed": ", ".join(alert.installed) or None,
         "first_bad_at": bad.model_dump(mode="json")["at"],
     }
     return {key: fields[key] for key in _FOR_PROGRAMS}

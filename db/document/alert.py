@@ -8,8 +8,10 @@ from pydantic import AwareDatetime, Field, PositiveFloat, computed_field, model_
 from fusewatch.db.document import upgrades
 from fusewatch.db.document.base import Items, Record
 
-# What a night either has or has not. The other kinds of alert are `creep` and the names of metrics.
+# What a night either has or has not. The other kinds of alert are about a metric.
 CONDITIONS = ("tolerance", "outputs", "error", "missing")
+# The kind of a step in the yardstick's own values, which came with a change in the code that both sides run.
+INSTALLED = "installed"
 Triage = Literal["open", "acknowledged", "dismissed"]
 AlertState = Literal["open", "acknowledged", "dismissed", "recovered", "expired", "withdrawn"]
 
@@ -27,7 +29,8 @@ class Levels(Record):
     """What a metric was, and what it became."""
 
     metric: str = Field(alias="figure")
-    # The fingerprint of the build that the two are ratios to. Without one they are absolute.
+    # The fingerprint of the build that the two are ratios to, or in an alert of the kind `installed` the
+    # values of. Without one they are absolute.
     yardstick: str | None = None
     before: PositiveFloat
     after: PositiveFloat
@@ -67,6 +70,8 @@ class Alert(Record):
     diff_pct: float | None = None
     # By a second measurement, against the last good build.
     confirmed: bool = False
+    # The names of the installed files that changed with the step.
+    installed: Items[str] = Field(default_factory=list)
     raised_at: AwareDatetime
     # When an update last changed the keys above. Of two copies of an alert, the later one's stand.
     revised_at: AwareDatetime | None = None

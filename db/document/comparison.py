@@ -243,6 +243,8 @@ class Comparison(Record):
     framework: Literal["onnx", "torch"] = "onnx"
     # The case of the [[benchmark]] whose command gave the row, beside any others.
     benchmark: str | None = None
+    # In a night, hashes of the code that its yardstick ran from outside its checkout and build, by file name.
+    installed: dict[str, Items[str]] = Field(default_factory=dict)
     # Those of `metrics` that do not follow from the other keys.
     own_metrics: dict[str, MetricChange] = Field(
         default_factory=dict, validation_alias="metrics", exclude=True

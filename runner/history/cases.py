@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
-from fusewatch.db.document.alert import Alert, Levels, Night
+from fusewatch.db.document.alert import INSTALLED, Alert, Levels, Night
 from fusewatch.db.document.base import fingerprint
 from fusewatch.db.document.metrics import RATE, Metric
 from fusewatch.db.queries.history import Series, Span, metrics_in
@@ -56,12 +56,17 @@ class CaseHistory:
         """The series as it is stored, under each name that its case has had."""
         return [each for each in self.history.cases[series.case] if self.history.continuation(each) is series]
 
-    def alerts_on(self, series: Series, metric: Metric, withdrawn_too: bool = False) -> list[Alert]:
+    def alerts_along(self, track: Track, withdrawn_too: bool = False) -> list[Alert]:
+        return self.alerts_on(track.series, track.metric, withdrawn_too, track.is_of_yardstick)
+
+    def alerts_on(
+        self, series: Series, metric: Metric, withdrawn_too: bool = False, of_yardstick: bool = False
+    ) -> list[Alert]:
         return [
             alert
             for alert in self.alerts
             if alert.levels and alert.levels.metric == metric.name and self.series_of(alert) is series
-            if withdrawn_too or not alert.withdrawn
+            if (withdrawn_too or not alert.withdrawn) and (alert.kind == INSTALLED) == of_yardstick
         ]
 
 

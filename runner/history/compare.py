@@ -33,6 +33,7 @@ from fusewatch.runner.history.drift import (
 from fusewatch.runner.history.fits import Floats, median, noise_of
 from fusewatch.runner.history.frame import NO_TRACK, History, Point, points_of
 from fusewatch.runner.history.imported import INTERVALS, Surroundings, stands_alone
+from fusewatch.runner.history.installed import DEVIATIONS_BETWEEN_RUNS, MOVED, moved_with_code
 from fusewatch.runner.history.stored import (
     Stored,
     blank_side,
@@ -263,7 +264,13 @@ class Comparer:
         if why := _why_incomparable(old, new, before, after):
             row.speed, row.rate_old, row.notes, row.unmeasured = "skipped", None, [why], "untimed"
             return False
-        if scaling := self._scaling(old, new, before, after):
+        scaling, chance = self._scaling(old, new, before, after), self.drift((before, after), False)
+        least = max(
+            math.log1p(row.threshold_pct / 100), DEVIATIONS_BETWEEN_RUNS * (chance or DEFAULT_RATE_DRIFT).sd
+        )
+        if scaling and (names := moved_with_code(old.row, new.row, (1, scaling.factor), least)):
+            scaling, row.notes = None, [MOVED.format(", ".join(names))]
+        if scaling:
             row.old, row.rate_old = _scaled(row.old, scaling.factor), old.rate * scaling.factor
             row.notes = [
                 "The old side's rate and times are scaled by how much the machine's speed had changed."

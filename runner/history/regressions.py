@@ -10,12 +10,13 @@ from datetime import datetime
 
 import numpy as np
 
-from fusewatch.db.document.alert import Alert, Night
+from fusewatch.db.document.alert import INSTALLED, Alert, Night
 from fusewatch.db.document.comparison import UNFUSED
 from fusewatch.db.document.metrics import RATE, Metric
 from fusewatch.db.queries.history import Series, Span
 from fusewatch.runner.history.cases import CaseHistory, narrow, new_alert, reinstate
 from fusewatch.runner.history.frame import Point, is_gone, points_of
+from fusewatch.runner.history.installed import changed_during, yardstick_track
 from fusewatch.runner.history.steps import SIGNIFICANT, Change, changes_and_hops, noise_sd
 from fusewatch.runner.history.tracks import (
     RECENT_NIGHTS,
@@ -58,6 +59,8 @@ def judge_metrics(case: CaseHistory) -> None:
     for series, metric in itertools.product(with_news, case.metrics):
         for track in case.tracks[series, metric.name]:
             _judge(track, case)
+            if own := yardstick_track(track):
+                _judge_installed_code(own, case)
     _judge_slow_creep(case, with_news)
     # After the rates, whose alerts may already say the same.
     for series, other in itertools.product(with_news, with_news):
@@ -96,7 +99,8 @@ def _follows_rate(
     track: Track, before: Sequence[Point], after: Sequence[Point], loss: float, case: CaseHistory
 ) -> bool:
     """Whether the metric rose between these nights only by what the change in rate brings with it."""
-    for rates in case.tracks[track.series, RATE.name] if track.metric.rate_power else ():
+    tracks = case.tracks[track.series, RATE.name] if track.metric.rate_power else []
+    for rates in filter(None, map(yardstick_track, tracks)) if track.is_of_yardstick else tracks:
         earlier, later = (
             [
                 rates.values[at]
@@ -135,6 +139,17 @@ def _judge(track: Track, case: CaseHistory) -> None:
             _raise_once(_alert_on(change, track), track, case)
 
 
+def _judge_installed_code(own: Track, case: CaseHistory) -> None:
+    """Without new code at that very time, a step in the yardstick's own values is the machine's."""
+    _notice_recoveries(own, case)
+    for change in _worsenings(own, case):
+        if change.kind == "step" and _is_worth_an_alert(change, own, case):
+            # The step may have been placed a night off.
+            around = own.points[max(change.last_good - 1, 0) : change.first_bad + 2]
+            if names := changed_during(case.history, around):
+                _raise_once(_alert_on(change, own).model_copy(update={"installed": names}), own, case)
+
+
 def _judge_gain(fused: Track, unfused: Track, case: CaseHistory) -> None:
     if gain := gain_track(fused, unfused):
         _notice_recoveries(gain, case)
@@ -155,7 +170,7 @@ def _worsenings(track: Track, case: CaseHistory) -> Iterator[Change]:
         if change.kind != "hop":
             yield change
             continue
-        for alert in case.alerts_on(track.series, track.metric):
+        for alert in case.alerts_along(track):
             is_about_it = alert.first_bad.run == track.points[change.first_bad].run.document.run
             alert.withdrawn = is_about_it and not (alert.confirmed or alert.recovered)
 
@@ -186,7 +201,7 @@ def _confirmed(track: Track, case: CaseHistory) -> Iterator[Alert]:
 def _alert_on(change: Change, track: Track) -> Alert:
     last_good, first_bad = track.points[change.last_good], track.points[change.first_bad]
     levels = track.levels(change.first_bad, change.before, change.after)
-    kind = "creep" if change.kind == "creep" else track.metric.name
+    kind = INSTALLED if track.is_of_yardstick else "creep" if change.kind == "creep" else track.metric.name
     return new_alert(kind, first_bad, last_good.night, first_bad.night, levels)
 
 
@@ -300,7 +315,7 @@ def _standing_loss(track: Track, since: datetime) -> Change | None:
 
 
 def _raise_creep(found: Alert, track: Track, case: CaseHistory) -> None:
-    own = case.alerts_on(track.series, track.metric)
+    own = case.alerts_along(track)
     ongoing = [alert for alert in own if alert.kind == "creep" and alert.state in ("open", "acknowledged")]
     if ongoing:
         _grow(max(ongoing, key=lambda alert: alert.first_bad.at), found)
@@ -318,9 +333,7 @@ def _grow(creep: Alert, found: Alert) -> None:
 def _raise_once(found: Alert, track: Track, case: CaseHistory) -> None:
     found.recovered = _recovery_of(found, track)
     own = [
-        alert
-        for alert in case.alerts_on(track.series, track.metric, withdrawn_too=True)
-        if case.may_stand_for(alert, found)
+        alert for alert in case.alerts_along(track, withdrawn_too=True) if case.may_stand_for(alert, found)
     ]
     own.sort(key=lambda alert: alert.withdrawn)
     known = next((alert for alert in own if _is_same(alert, found, track)), None)
@@ -383,7 +396,7 @@ def _ended_before(earlier: Alert, later: Alert, track: Track) -> bool:
 
 
 def _notice_recoveries(track: Track, case: CaseHistory) -> None:
-    own = case.alerts_on(track.series, track.metric)
+    own = case.alerts_along(track)
     for alert in own:
         ended = alert.recovered
         if not (ended and any(other.first_bad.at >= ended.at for other in own)):

@@ -26,6 +26,7 @@ from fusewatch.runner.history.drift import (
 )
 from fusewatch.runner.history.frame import NO_TRACK, History, Point, points_of
 from fusewatch.runner.history.imported import GONE, HOP_MARGIN, HOPS, Surroundings, stands_alone
+from fusewatch.runner.history.installed import DEVIATIONS_BETWEEN_RUNS, MOVED
 from fusewatch.runner.history.stored import Stored, accuracy_between, results_of
 from fusewatch.runner.timing.statistics import INTERVAL_ERROR_RATE, MAX_MARGIN, ratio_variance, t_quantile
 from fusewatch.runner.timing.stopping import error_rate_of
@@ -57,7 +58,8 @@ def rules(row_counts: Collection[int]) -> dict[str, object]:
         "worseFactor": WORSE_FACTOR,
         "mainValue": MAIN_VALUE,
         "hopMargin": HOP_MARGIN,
-        "notes": {"hops": HOPS, "gone": GONE},
+        "deviations": DEVIATIONS_BETWEEN_RUNS,
+        "notes": {"hops": HOPS, "gone": GONE, "moved": MOVED},
     }
 
 
@@ -169,6 +171,8 @@ def _result(history: History, stored: Stored, point: Point | None) -> dict[str, 
         }
     if not row.is_our_timing:
         summary["isSelfTimed"] = True
+    if row.installed:
+        summary["installed"] = row.installed
     if point is None:
         return summary
     machines = [point.series, *history.on_other_machines(point.series)]

@@ -25,6 +25,8 @@ class Track:
     values: list[float]
     # What turns a ratio to a yardstick into the unit of the values, if anything does.
     scale: Callable[[str | None], float | None]
+    # The values are the yardstick's own, and no ratios to it.
+    is_of_yardstick: bool = False
 
     @property
     def series(self) -> Series:

@@ -40,6 +40,12 @@ def _activation(build: Build) -> dict[str, str]:
     return {"PATH": os.pathsep.join([str(scripts), *os.get_exec_path()]), "VIRTUAL_ENV": str(scripts.parent)}
 
 
+def homes_of(command: Command, build: Build) -> list[Path]:
+    """Returns the folders that hold the side's own files."""
+    folders = (command.folder, build.checkout, build.built_in, _activation(build).get("VIRTUAL_ENV"))
+    return [Path(each).resolve() for each in folders if each]
+
+
 def refuse_unbuilt(plan: Plan) -> None:
     """What an earlier `setup` left in the working tree may be stale, and would pass for the commit."""
     for row in plan.rows if plan.config.build.setup else ():
@@ -115,12 +121,12 @@ def _data_named_by(command: Command) -> list[Path]:
     named = {
         Path(word) for word in _WORD.findall(command.line) if not word.startswith("/") and ".." not in word
     }
-    return [
-        path
-        for path in sorted(named)
-        if (file := command.folder / path).is_file()
-        and not (_CODE.search(path.name) or os.access(file, os.X_OK))
-    ]
+    return [path for path in sorted(named) if (file := command.folder / path).is_file() and not is_code(file)]
+
+
+def is_code(file: Path) -> bool:
+    # Unlike Path's own test, this takes a word that is too long to be a name.
+    return os.path.isfile(file) and bool(_CODE.search(file.name) or os.access(file, os.X_OK))  # noqa: PTH113
 
 
 def _are_equal(one: Path, other: Path) -> bool:

@@ -1,6 +1,7 @@
 """Measures a [[benchmark]]: its sides take turns, in rounds, until each row that it names is settled."""
 
 import dataclasses
+import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -17,6 +18,7 @@ from fusewatch.runner.formats.reading import Reading
 from fusewatch.runner.measure.benchmark_outputs import Outputs, OutputsError
 from fusewatch.runner.measure.benchmark_sides import command_of, refuse_working_tree, sameness, with_hint
 from fusewatch.runner.measure.findings import Judgement
+from fusewatch.runner.measure.installed import installed_code
 from fusewatch.runner.measure.plan import PlannedRow, Side
 from fusewatch.runner.processes.machine import describe_machine
 from fusewatch.runner.processes.redaction import redacted
@@ -119,6 +121,7 @@ class Benchmark:
 
     def measure(self, tell: Callable[[str], None]) -> list[Comparison]:
         tell("looking at its sides")
+        began = time.time()
         for name, command in self._commands.items():
             try:
                 refuse_working_tree(getattr(self._planned, name).build, command, self._folder / name)
@@ -127,10 +130,15 @@ class Benchmark:
         while self._wants_another_round():
             tell(f"round {self._rounds + 1}")
             self._play_round()
-        same = None
+        same, installed = None, {}
         if len(self._running) == len(SIDES):
-            same = sameness(self._planned, self._commands["old"], self._commands["new"], self._folder)
+            old, new = self._commands.values()
+            same = sameness(self._planned, old, new, self._folder)
+            if self._planned.is_against_yardstick and not same:
+                installed = installed_code(old, self._planned.old.build, self._folder / "turn", began)
         rows = [self._comparison(key, row, same) for key, row in self._wanted_rows().items()]
+        for row in rows:
+            row.installed = installed
         return [*rows, *self._unknown_thresholds()] if rows else [self._without_results()]
 
     def _wants_another_round(self) -> bool:

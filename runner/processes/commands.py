@@ -15,7 +15,7 @@ import psutil
 
 from fusewatch.runner.processes.child import kill_when_closed
 
-LOOK_EVERY_S = 0.5
+LOOK_EVERY_S, WATCH_EVERY_S = 0.5, 0.002
 
 
 @dataclass(frozen=True)
@@ -55,8 +55,12 @@ def run_to_the_end(
     timeout: float,
     cores: Sequence[int] = (),
     must_stop: Callable[[], bool] = lambda: False,
+    watch: Callable[[int], None] | None = None,
 ) -> Ending:
-    """`output` takes its standard output and error. Raises OSError if it cannot start."""
+    """`output` takes its standard output and error. Raises OSError if it cannot start.
+
+    `watch` is called with its process id so often that it would disturb a timing.
+    """
 
     def prepare() -> None:
         # In the child, or a signal that ends us just after its start would leave it running.
@@ -86,7 +90,9 @@ def run_to_the_end(
             # It is left unreaped, so that its account can still be read and its group is still its own.
             ended = waiter.submit(os.waitid, os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
             while (left := start + timeout - time.perf_counter()) > 0 and not (ended.done() or must_stop()):
-                wait([ended], min(left, LOOK_EVERY_S))
+                if watch:
+                    watch(process.pid)
+                wait([ended], min(left, WATCH_EVERY_S if watch else LOOK_EVERY_S))
             seconds, has_ended = time.perf_counter() - start, ended.done()
             own_cpu_s, waited_s = _scheduled(process.pid)
             busy_s = _busy_s(cores) - busy_before_s

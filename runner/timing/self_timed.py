@@ -7,7 +7,7 @@ import shlex
 import shutil
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -82,7 +82,7 @@ class Command:
         values = {"output": str(output), "threads": str(len(self.cores)), "variant": self.variant}
         return [*SHELL, _PLACEHOLDER.sub(lambda found: shlex.quote(values[found[1]]), self.line)]
 
-    def take_turn(self, scratch: Path) -> Turn:
+    def take_turn(self, scratch: Path, watch: Callable[[int], None] | None = None) -> Turn:
         """Runs it once, with an emptied `scratch` for what it writes. Raises CommandError."""
         shutil.rmtree(scratch, ignore_errors=True)
         scratch.mkdir()
@@ -98,6 +98,7 @@ class Command:
                     self.timeout,
                     self.cores,
                     lambda: _size(out) + _size(errors) > MAX_LOG_BYTES,
+                    watch,
                 )
             except OSError as error:
                 raise CommandError(f"could not start: {error}", step="starting") from error

@@ -45,15 +45,27 @@ function fusewatchCompare(rules, oldNight, newNight, laterNight) {
     return factor > 1e-3 && factor < 1e3 ? { factor, doubt: old.track === now.track ? 0 : Math.abs(Math.log(scale)) / 2 } : null;
   }
 
+  // The installed files that changed, if the yardstick moved with them by a logarithm over `least`.
+  function movedWithCode(old, now, factor, least) {
+    const hasOthers = (hashes, others) => hashes.some((hash) => !others.includes(hash));
+    const earlier = new Map(Object.entries(old.installed ?? {}));
+    const changed = Object.entries(now.installed ?? {}).filter(([name, own]) => earlier.has(name) && hasOthers(own, earlier.get(name)) && hasOthers(earlier.get(name), own));
+    return Math.abs(Math.log(factor)) > least ? changed.map(([name]) => name) : [];
+  }
+
   function judgeRate(row, old, now) {
     if (old.isRefuted || now.isRefuted || (old.series !== now.series && (old.workload !== now.workload || old.model !== now.model))) {
       const why = old.isRefuted || now.isRefuted ? "One side's rate is a drop that a second measurement did not find again." : "The model, its input shapes or their pinning differ between the runs.";
       return Object.assign(row, { speed: "skipped", rateOld: null, isUnmeasured: true, reasons: [why] });
     }
-    const scaled = scaling(old, now);
+    const learntDrift = (ofRatios) => [old, now].map((each) => laterNight.drifts[each.track]).filter(Boolean).map(([ratios, rates, runs]) => [ofRatios ? ratios : rates, runs]).filter(([sd]) => sd).sort((a, b) => b[0] - a[0] || b[1] - a[1])[0];
+    const byYardstick = scaling(old, now);
+    const least = Math.max(Math.log1p(row.threshold / 100), rules.deviations * (learntDrift(false)?.[0] ?? rules.rateDrift));
+    const moved = byYardstick ? movedWithCode(old, now, byYardstick.factor, least) : [];
+    if (moved.length) row.reasons.push(rules.notes.moved.replace("{}", () => moved.join(", ")));
+    const scaled = moved.length ? null : byYardstick;
     const variances = [old, now].map((each) => (scaled ? each.ratioVariance : each.rateVariance));
-    const drifts = [old, now].map((each) => laterNight.drifts[each.track]).filter(Boolean).map(([ratios, rates, runs]) => [scaled ? ratios : rates, runs]);
-    const [learnt] = drifts.filter(([sd]) => sd).sort((a, b) => b[0] - a[0] || b[1] - a[1]);
+    const learnt = learntDrift(Boolean(scaled));
     row.rateOld = old.rate * (scaled?.factor ?? 1);
     row.diff = 100 * (now.rate / row.rateOld - 1);
     if (variances.includes(null) && !learnt && !scaled?.doubt) {
@@ -75,7 +87,7 @@ function fusewatchCompare(rules, oldNight, newNight, laterNight) {
     let [before, error] = [floored(oldValue), rules.costDrift * metric.bias_sd];
     if (oldValue === null || value === null || Math.min(oldValue, value) < 0) return null;
     if (!wasJudged && metric.result_key && !matters(metric, before, floored(value), threshold)) return null;
-    if ((["s", "ms"].includes(metric.unit) || !metrics[metric.name]) && old.anchor && old.anchor === now.anchor && oldAnchor && anchor) {
+    if ((["s", "ms"].includes(metric.unit) || !metrics[metric.name]) && old.anchor && old.anchor === now.anchor && oldAnchor && anchor && !movedWithCode(old, now, floored(anchor) / floored(oldAnchor), Math.log1p(threshold / 100)).length) {
       before *= floored(anchor) / floored(oldAnchor);
       error = Math.max(error, Math.sqrt(oldVariance + variance));
     } else if (metric.rate_power || metric.is_own_timing) {

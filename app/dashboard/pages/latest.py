@@ -11,13 +11,14 @@ import pandas as pd
 
 from fusewatch.app.tables import text
 from fusewatch.app.tables.marks import VERDICT, Status
-from fusewatch.db.document.alert import Alert
+from fusewatch.db.document.alert import INSTALLED, Alert
 from fusewatch.db.document.metrics import COSTS, RATE, Metric, is_custom
 from fusewatch.db.document.run import HISTORY_KINDS
 from fusewatch.db.queries.alerts import OpenAlerts
 from fusewatch.db.queries.history import SIDES, DatedRun, HistoryReader, Span, metrics_in
 from fusewatch.runner.history.frame import History, Point, is_gone, points_of
 from fusewatch.runner.history.imported import removed_from
+from fusewatch.runner.history.installed import loss_to_installed_code, yardstick_track
 from fusewatch.runner.history.tracks import (
     LEVEL_NIGHTS,
     Track,
@@ -66,6 +67,8 @@ class Latest:
     unsure: list[Finding]
     # Another metric is worse than the yardstick's, and than it was lately.
     costlier: list[Finding]
+    # The yardstick is itself worse than lately, and runs installed code that has changed.
+    installed: list[Finding]
     vanished: list[Finding]
     # The imports before had them. A night's missing rows are alerts.
     removed: list[Finding]
@@ -112,13 +115,15 @@ def read_latest(history: History, zoo: str | None) -> Latest:
         if last.stands_in and last_results.get(_command_of(last), last.run.at) > last.run.at:
             del spells[key]
     latest = {own[-1].id: own[-1] for own in spells.values()}
-    alerts = defaultdict(list)
+    alerts: defaultdict[tuple[str, str], list[Alert]] = defaultdict(list)
+    yardstick_alerts = alerts.copy()
     heirs = {
         each.fingerprint: history.continuation(each).fingerprint for each in history.reader.series.values()
     }
     for alert in history.reader.alerts(since=points[0].run.at) if points else ():
         if alert.levels and not alert.withdrawn:
-            alerts[alert.levels.metric, heirs[alert.series]].append(alert)
+            filed = yardstick_alerts if alert.kind == INSTALLED else alerts
+            filed[alert.levels.metric, heirs[alert.series]].append(alert)
     tracks, of_case = tracks_of(history, points), defaultdict(list)
     for track in tracks:
         of_case[track.series.case].append(track)
@@ -175,6 +180,7 @@ def read_latest(history: History, zoo: str | None) -> Latest:
             *_costlier(history, latest, frame, alerts),
             *_costlier_alone(history, latest, reported, alerts),
         ],
+        installed=_lost_to_installed_code(history, latest, reported, yardstick_alerts),
         vanished=_vanished(spells.values(), reported),
         removed=_removed(points, latest),
         newly_failing=[each for each, failed_before in failing if not failed_before],
@@ -252,6 +258,19 @@ def _costlier_alone(
     for metric in _gating_costs(frame):
         alone = frame[frame[f"{metric.name}_new"].notna() & frame[f"{metric.name}_yardstick"].isna()]
         yield from _worse_than_lately(tracks_of(history, points_of(alone, metric), metric), latest, alerts)
+
+
+def _lost_to_installed_code(
+    history: History, latest: Mapping[int, Point], frame: pd.DataFrame, alerts: _Alerts
+) -> list[Finding]:
+    found: dict[int, Finding] = {}
+    for metric in [RATE, *_gating_costs(frame)] if len(frame) else ():
+        paired = points_of(frame[frame[f"{metric.name}_yardstick"].notna()], metric)
+        for own in filter(None, map(yardstick_track, tracks_of(history, paired, metric))):
+            last, earlier_alerts = own.points[-1], alerts.get((metric.name, own.series.fingerprint), [])
+            if last.id in latest and (diff_pct := loss_to_installed_code(history, own, earlier_alerts)):
+                found.setdefault(last.id, Finding(last, diff_pct, "" if metric is RATE else metric.label))
+    return list(found.values())
 
 
 def _gating_costs(frame: pd.DataFrame) -> list[Metric]:
@@ -338,6 +357,7 @@ def summary_of(latest: Latest, alerts: OpenAlerts, now: datetime) -> Summary:
         "Newly failing": latest.newly_failing,
         "Slower": latest.slower,
         "Costlier": latest.costlier,
+        "Worse on both sides": latest.installed,
         "No longer reported": latest.vanished + latest.removed,
         "Still failing": latest.still_failing,
         "Wrong or unchecked": latest.doubtful,
@@ -357,6 +377,7 @@ def _change(latest: Latest) -> str:
         "still failed": latest.still_failing,
         "ran slower than lately": latest.slower,
         "cost more than lately": list({each.point.id: each for each in latest.costlier}.values()),
+        "got worse along with the yardstick when installed code changed": latest.installed,
         "stopped reporting a metric": list({each.point.id: each for each in latest.vanished}.values()),
         "went missing": latest.removed,
         "had too much noise to rule out a loss": list(

@@ -2,6 +2,8 @@
 
 import gzip
 import json
+import subprocess
+import sys
 
 import pytest
 
@@ -124,3 +126,34 @@ def test_the_working_tree_is_not_taken_for_built(tmp_path):
     repository = make_repository(tmp_path, {"fusewatch.toml": CONFIG + '[build]\nsetup = "make"'})
     refused = fusewatch("compare", "--old", "current", "--new", "current", cwd=repository, status=2)
     assert "git:HEAD" in refused.stderr
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize("part", ["script", "library"])
+def test_nights_see_installed_code_change_behind_a_script_of_the_repository(tmp_path, part):
+    def install(ms):
+        printing = f'echo \'[{{"name": "k", "unit": "ms", "value": {ms}}}]\''
+        (tmp_path / "driver.sh").write_text(f"sleep 0.2; {printing}")
+        source = f"#include <stdlib.h>\nvoid run() {{ system({json.dumps(f'sleep 0.2; {printing}')}); }}"
+        library = tmp_path / f"libdriver.so.1.{ms}"
+        subprocess.run(
+            ["cc", "-shared", "-fPIC", "-xc", "-", "-o", library], input=source, text=True, check=True
+        )
+        (tmp_path / "libdriver.so").unlink(missing_ok=True)
+        (tmp_path / "libdriver.so").symlink_to(library)
+
+    scripts = {
+        "script": f"bash {tmp_path}/driver.sh",
+        "library": f"""{sys.executable} -c 'import ctypes; ctypes.CDLL("{tmp_path}/libdriver.so").run()'""",
+    }
+    repository = make_repository(
+        tmp_path / "repository", {"fusewatch.toml": CONFIG, "driver.sh": scripts[part]}
+    )
+    for ms, status in ((10, 0), (10, 0), (30, 0), (30, 1)):
+        install(ms)
+        commit(repository, {})
+        (row,) = fusewatch_json("nightly", cwd=repository, status=status)["rows"]
+        assert row["rate_old"] == row["rate_new"] == pytest.approx(1000 / ms)
+    (alert,) = fusewatch_json("alerts", "list", cwd=repository)["alerts"]
+    name = {"script": "driver.sh", "library": "libdriver.so"}[part]
+    assert (alert["kind"], alert["installed"], round(alert["diff_pct"])) == ("installed", name, -67)

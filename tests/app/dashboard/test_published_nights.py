@@ -105,16 +105,21 @@ def wander(chance, levels):
 def benchmark_nights(database, chance, folder):
     nights, own = Nights(database), ["recall (%, higher)", "size (MB, lower)", "peak_memory"]
     levels = {"timed": dict.fromkeys(own, 300.0), "untimed": dict.fromkeys(own[:2], 300.0)}
+    driver = {"hash": "0", "speed": 1}
 
     def row(case):
+        if chance.random() < 0.2:
+            driver.update(hash=f"{chance.random()}", speed=chance.choice([0.5, 0.95, 1, 1, 1.2]))
+        speed = driver["speed"]
         metrics = {
-            name: MetricChange(old=300, new=value, threshold_pct=5, verdict="same")
+            name: MetricChange(old=300 * speed, new=value * speed, threshold_pct=5, verdict="same")
             for name, value in wander(chance, levels[case]).items()
         }
         about = {"benchmark": "b", "accuracy": "skipped", "gate": ["rate", *metrics], "metrics": metrics}
+        about["installed"] = {"driver": [driver["hash"]]}
         if case == "untimed":
             return nightly_row(None, case, rate_old=None, **about)
-        return nightly_row(chance.choices([1, 0.8], [5, 1])[0], case, **about)
+        return nightly_row(speed * (0.8 if nights.count % 12 > 7 else 1), case, rate_old=100 * speed, **about)
 
     return [nights.store(*map(row, levels)).run for _ in range(25)]
 
