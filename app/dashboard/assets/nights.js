@@ -242,7 +242,8 @@ async function fusewatchNights(page, readData) {
   const [oldBox, newBox] = [form.elements.old, form.elements.new];
   const [linear, left, right] = JSON.parse(form.dataset.stretch);
   const place = (percent) => `${(100 * Math.min(Math.max((Math.asinh(percent / linear) - left) / (right - left), 0), 1)).toFixed(1)}%`;
-  const digits = (value, count, signDisplay) => Number(value.toFixed(count)).toLocaleString("en", { minimumFractionDigits: count, maximumFractionDigits: count, signDisplay });
+  // As in Python, only an exact tie goes to the even digit. toFixed would take it away from zero.
+  const digits = (value, count, signDisplay) => (Number.isInteger(value * 2 ** (count + 1)) ? value : Number(value.toFixed(count))).toLocaleString("en", { minimumFractionDigits: count, maximumFractionDigits: count, signDisplay, roundingMode: "halfEven" });
   const signed = (value, count) => digits(value, count, "exceptZero").replace(/^0/, "+0");
   const rate = (value) => (value ? digits(value, value >= 1e5 ? 0 : Math.min(20, Math.max(2, 3 - Math.floor(Math.log10(value))))) : "-");
   const copyOf = (id) => one(id).content.firstElementChild.cloneNode(true);
