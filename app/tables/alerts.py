@@ -40,6 +40,8 @@ def sentence(alert: Alert) -> str:
 
 def commit_range(group: Group) -> str:
     good, bad = group.last_good, group.first_bad
+    if not group.blames_commits:
+        return f"installed code, from {text.moment(bad.at)}"
     if good is None:
         return f"at {_name(bad)}"
     if good.runtime and bad.runtime and good.runtime != bad.runtime:

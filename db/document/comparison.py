@@ -47,6 +47,8 @@ TIMED = "the timed inputs"
 MAIN_VALUE = "value"
 # How the id of a benchmark's rows' model begins.
 BENCHMARK_ID = "benchmark:"
+# The entry of a row's `installed` that has one hash for all the libraries of each busy process.
+OTHER_LIBRARIES = "shared libraries"
 # Among the times by op, the part of a call that no op accounts for.
 BETWEEN_OPS = "(between ops)"
 
@@ -243,7 +245,7 @@ class Comparison(Record):
     framework: Literal["onnx", "torch"] = "onnx"
     # The case of the [[benchmark]] whose command gave the row, beside any others.
     benchmark: str | None = None
-    # In a night, hashes of the code that its yardstick ran from outside its checkout and build, by file name.
+    # In a night, the files of code that both sides ran, as `NAME HASH` by the stems of their names.
     installed: dict[str, Items[str]] = Field(default_factory=dict)
     # Those of `metrics` that do not follow from the other keys.
     own_metrics: dict[str, MetricChange] = Field(

@@ -33,7 +33,7 @@ from fusewatch.runner.history.drift import (
 from fusewatch.runner.history.fits import Floats, median, noise_of
 from fusewatch.runner.history.frame import NO_TRACK, History, Point, points_of
 from fusewatch.runner.history.imported import INTERVALS, Surroundings, stands_alone
-from fusewatch.runner.history.installed import DEVIATIONS_BETWEEN_RUNS, MOVED, moved_with_code
+from fusewatch.runner.history.installed import DEVIATIONS_BETWEEN_RUNS, MOVED, changed_code
 from fusewatch.runner.history.stored import (
     Stored,
     blank_side,
@@ -268,8 +268,9 @@ class Comparer:
         least = max(
             math.log1p(row.threshold_pct / 100), DEVIATIONS_BETWEEN_RUNS * (chance or DEFAULT_RATE_DRIFT).sd
         )
-        if scaling and (names := moved_with_code(old.row, new.row, (1, scaling.factor), least)):
-            scaling, row.notes = None, [MOVED.format(", ".join(names))]
+        if scaling and -math.log(scaling.factor) > least and (names := changed_code(old.row, new.row)):
+            # No pair of builds shows it again, since both would run what is installed now.
+            scaling, row.reproduce, row.notes = None, None, [MOVED.format(", ".join(names))]
         if scaling:
             row.old, row.rate_old = _scaled(row.old, scaling.factor), old.rate * scaling.factor
             row.notes = [

@@ -13,7 +13,7 @@ from fusewatch.db.document.metrics import (
     is_custom,
     metric_named,
 )
-from fusewatch.runner.history.installed import moved_with_code
+from fusewatch.runner.history.installed import changed_code
 from fusewatch.runner.history.stored import Stored
 from fusewatch.runner.timing.statistics import Estimate, ratio_variance
 from fusewatch.runner.timing.stopping import exact_change, is_suspected, stored_change
@@ -98,7 +98,10 @@ def _change(metric: Metric, old: _Cost, new: _Cost, threshold_pct: float, rows: 
         and old.stored.anchor == new.stored.anchor
         and old.change.old
         and new.change.old
-        and not moved_with_code(old.stored.row, new.stored.row, anchors, math.log1p(threshold_pct / 100))
+        and not (
+            changed_code(old.stored.row, new.stored.row)
+            and metric.loss(*anchors) > math.log1p(threshold_pct / 100)
+        )
     ):
         # As for the rate, what both were timed in turns with shows how the machine had changed.
         before *= anchors[1] / anchors[0]

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 
-from fusewatch.db.document.alert import Alert, Night
+from fusewatch.db.document.alert import INSTALLED, Alert, Night
 
 
 @dataclass(frozen=True)
@@ -15,6 +15,10 @@ class Group:
     # The narrowest range that any of its alerts has.
     last_good: Night | None
     first_bad: Night
+
+    @property
+    def blames_commits(self) -> bool:
+        return any(alert.kind != INSTALLED for alert in self.alerts)
 
 
 def groups_of(alerts: Iterable[Alert]) -> list[Group]:
@@ -59,6 +63,8 @@ def join_groups(new: Iterable[Alert], known: Sequence[Alert]) -> list[Alert]:
 
 def _range(alert: Alert) -> tuple[object, ...]:
     good, bad = alert.last_good, alert.first_bad
+    if alert.kind == INSTALLED:
+        return (INSTALLED, bad.run)
     if good and (good.commit, good.runtime) != (bad.commit, bad.runtime):
         return (good.commit, good.runtime, bad.commit, bad.runtime)
     # Nothing that is recorded changed, so only the night sets it apart.
@@ -66,7 +72,8 @@ def _range(alert: Alert) -> tuple[object, ...]:
 
 
 def _subject(alert: Alert) -> tuple[object, ...]:
-    return (alert.case, alert.batch, alert.variant, alert.levels.metric if alert.levels else alert.kind)
+    what = alert.levels.metric if alert.levels else alert.kind
+    return (alert.case, alert.batch, alert.variant, what, alert.kind == INSTALLED)
 
 
 def _twin(alert: Alert, alike: Sequence[Alert]) -> Alert | None:

@@ -6,31 +6,31 @@ code that each night stores tell the two apart.
 
 import dataclasses
 import itertools
-import math
 from collections.abc import Iterable, Sequence
 
 from fusewatch.db.document import Comparison
-from fusewatch.db.document.alert import Alert
-from fusewatch.runner.history.frame import History, Point
+from fusewatch.db.document.alert import INSTALLED, Alert
+from fusewatch.db.document.comparison import OTHER_LIBRARIES
+from fusewatch.db.document.metrics import Metric
+from fusewatch.runner.history.frame import NO_TRACK, History, Point
 from fusewatch.runner.history.steps import noise_sd
 from fusewatch.runner.history.tracks import Track, recent_level
 
 # The yardstick has moved past so many standard deviations: of one night, or of the difference between two.
 DEVIATIONS, DEVIATIONS_BETWEEN_RUNS = 3, 2
-MOVED = "These are absolute rates, since the yardstick moved too when the installed {} changed."
+MOVED = "These are absolute rates, since the yardstick got slower too when the installed {} changed."
 
 
 def changed_code(before: Comparison, after: Comparison) -> list[str]:
     """A short-lived process is not seen every night, so only a file that was replaced has changed."""
-    pairs = ((name, {*before.installed.get(name, ())}, {*own}) for name, own in after.installed.items())
-    return [name for name, old, new in pairs if old - new and new - old]
-
-
-def moved_with_code(
-    before: Comparison, after: Comparison, values: Sequence[float], least: float
-) -> list[str]:
-    """Returns the changed files, if the logarithms of the yardstick's two values lie over `least` apart."""
-    return changed_code(before, after) if max(values) > min(values) * math.exp(least) else []
+    names = [
+        entry.rpartition(" ")[0]
+        for stem, entries in after.installed.items()
+        if (earlier := set(before.installed.get(stem, ()))).difference(entries)
+        for entry in entries
+        if entry not in earlier
+    ]
+    return [name for name in names if name != OTHER_LIBRARIES] or names
 
 
 def changed_during(history: History, points: Sequence[Point]) -> list[str]:
@@ -62,3 +62,26 @@ def loss_to_installed_code(history: History, own: Track, alerts: Iterable[Alert]
         return None
     good = [point for point, each in earlier if own.loss(level, each) < own.loss(level, value) / 2]
     return 100 * (value / level - 1) if changed_during(history, [good[-1], last]) else None
+
+
+def with_installed_steps(history: History, points: list[Point], metric: Metric) -> list[Point]:
+    """Adds to the ratios the yardstick's own move where an alert on installed code begins or ends."""
+    if not any(each.benchmark for each in {point.series for point in points}):
+        return points
+    heirs = {each.fingerprint: history.continuation(each) for each in history.reader.series.values()}
+    turns = {
+        (heirs[alert.series], night.run)
+        for alert in history.reader.alerts()
+        if alert.kind == INSTALLED and not alert.withdrawn
+        for night in filter(None, (alert.first_bad, alert.recovered))
+    }
+    found, latest = [], dict[int, tuple[float, float]]()
+    for point in points:
+        factor = 1.0
+        if turns and point.yardstick and point.track != NO_TRACK:
+            own = metric.floored(point.new) / point.value
+            factor, before = latest.get(point.track, (1, own))
+            factor *= own / before if (point.series, point.run.document.run) in turns else 1
+            latest[point.track] = factor, own
+        found.append(point if factor == 1 else point._replace(value=point.value * factor))
+    return found

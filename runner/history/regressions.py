@@ -144,8 +144,9 @@ def _judge_installed_code(own: Track, case: CaseHistory) -> None:
     _notice_recoveries(own, case)
     for change in _worsenings(own, case):
         if change.kind == "step" and _is_worth_an_alert(change, own, case):
-            # The step may have been placed a night off.
-            around = own.points[max(change.last_good - 1, 0) : change.first_bad + 2]
+            # A step that noise blurs may have been placed a night off.
+            leeway = int(own.loss(change.before, change.after) < SIGNIFICANT * noise_sd(own.values))
+            around = own.points[max(change.last_good - leeway, 0) : change.first_bad + leeway + 1]
             if names := changed_during(case.history, around):
                 _raise_once(_alert_on(change, own).model_copy(update={"installed": names}), own, case)
 
@@ -430,7 +431,15 @@ def _nights_back(alert: Alert, track: Track, before: float, after: float) -> tup
     allowed = min(max(track.threshold, 2 * noise), loss / 2)
     by_chance = max(statistics.NormalDist().cdf((allowed - loss) / noise), CHANCE)
     needed = math.ceil(math.log(CHANCE) / math.log(min(by_chance, 0.5)))
-    back = [track.loss(before, value) < allowed for value in track.values]
+    losses = [track.loss(before, value) for value in track.values]
+    if track.is_of_yardstick:
+        # The repository may pin the earlier program, which mends its own side alone.
+        then = track.points[max(track.place(alert.first_bad) - 1, 0)].value
+        losses = [
+            own + min(track.loss(then, point.value), 0)
+            for own, point in zip(losses, track.points, strict=True)
+        ]
+    back = [each < allowed for each in losses]
     return back, min(max(needed, FEWEST_GOOD_NIGHTS), MOST_GOOD_NIGHTS)
 
 

@@ -11,7 +11,7 @@ from dataclasses import asdict
 
 from fusewatch.db.document import Run
 from fusewatch.db.document.base import fingerprint
-from fusewatch.db.document.comparison import MAIN_VALUE
+from fusewatch.db.document.comparison import MAIN_VALUE, OTHER_LIBRARIES
 from fusewatch.db.document.metrics import COSTS, METRICS, MODEL_SIZE, RATE, Metric, is_custom, metric_named
 from fusewatch.runner.accuracy.verdict import WORSE_FACTOR, values_are_out
 from fusewatch.runner.history.commands import build_name, command_for
@@ -58,6 +58,7 @@ def rules(row_counts: Collection[int]) -> dict[str, object]:
         "worseFactor": WORSE_FACTOR,
         "mainValue": MAIN_VALUE,
         "hopMargin": HOP_MARGIN,
+        "otherLibraries": OTHER_LIBRARIES,
         "deviations": DEVIATIONS_BETWEEN_RUNS,
         "notes": {"hops": HOPS, "gone": GONE, "moved": MOVED},
     }

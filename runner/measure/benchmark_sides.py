@@ -18,7 +18,7 @@ from fusewatch.runner.zoo.cases import CommandSource
 _WORD = re.compile(r"[\w./+@-]{1,200}")
 # Of files that an interpreter or a loader runs, although they need not be executable.
 _CODE = re.compile(
-    r"\.(py|sh|bash|js|mjs|ts|rb|pl|lua|jl|r|jar|mk|so(\.\d+)*|c|cc|cpp|cu|go|rs)$|^makefile$", re.I
+    r"\.(py|sh|bash|js|mjs|ts|rb|pl|lua|jl|r|jar|mk|so(\.\d+)*|a|o|c|cc|cpp|cu|go|rs)$|^makefile$", re.I
 )
 _SEVERAL_STEPS = re.compile(r"[;\n]|&&|\|\|")
 _DEPENDS_ON_PLACE = re.compile(r"\$\((?!nproc\))|`|\.\.")
@@ -38,12 +38,6 @@ def _activation(build: Build) -> dict[str, str]:
         return {}
     scripts = build.python.parent
     return {"PATH": os.pathsep.join([str(scripts), *os.get_exec_path()]), "VIRTUAL_ENV": str(scripts.parent)}
-
-
-def homes_of(command: Command, build: Build) -> list[Path]:
-    """Returns the folders that hold the side's own files."""
-    folders = (command.folder, build.checkout, build.built_in, _activation(build).get("VIRTUAL_ENV"))
-    return [Path(each).resolve() for each in folders if each]
 
 
 def refuse_unbuilt(plan: Plan) -> None:

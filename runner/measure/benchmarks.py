@@ -135,7 +135,7 @@ class Benchmark:
             old, new = self._commands.values()
             same = sameness(self._planned, old, new, self._folder)
             if self._planned.is_against_yardstick and not same:
-                installed = installed_code(old, self._planned.old.build, self._folder / "turn", began)
+                installed = installed_code((old, new), self._folder / "turn", began)
         rows = [self._comparison(key, row, same) for key, row in self._wanted_rows().items()]
         for row in rows:
             row.installed = installed

@@ -1,56 +1,74 @@
-"""Finds the code that a benchmark's command runs from outside its side, which no yardstick holds still."""
+"""Finds the code that both sides of a benchmark take from the machine, which no yardstick holds still."""
 
 import hashlib
 import os
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
-from fusewatch.runner.builds.build import Build
-from fusewatch.runner.measure.benchmark_sides import homes_of, is_code
+from fusewatch.db.document.comparison import OTHER_LIBRARIES
+from fusewatch.runner.measure.benchmark_sides import is_code
 from fusewatch.runner.timing.self_timed import Command, CommandError
 
 # Every row of the benchmark stores them. Programs and scripts come first, and then the largest libraries.
 MOST_FILES = 40
 # A linker puts a hash of the whole file near its start.
 HASHED_BYTES = 32 << 20
-# An upgrade may rename clang-17 to clang-18, or libx.so.1.2 to libx.so.1.3.
-_VERSION = re.compile(r"[-._]?\d+(\.\d+)*(?=$|\.so$)")
+# A process that has computed for less may still be loading its libraries.
+BUSY_S = 0.1
+# What an upgrade leaves of a name such as libLLVM-14.so.1 or driver-1.2.sh.
+_STEM = re.compile(r".[^-.\d]*", re.DOTALL)
 
 
-def installed_code(command: Command, build: Build, scratch: Path, began: float) -> dict[str, list[str]]:
-    """Runs the command once more, untimed. Returns hashes of that code, by file name less its version.
+class _Watch:
+    """What one untimed run of a command has run."""
 
-    Files written since the benchmark `began` are its own products.
-    """
-    programs: set[str] = set()
-    libraries: set[str] = set()
+    def __init__(self, command: Command, scratch: Path) -> None:
+        self._programs: set[str] = set()
+        self._libraries: defaultdict[int, set[str]] = defaultdict(set)
+        self._busy: set[int] = set()
+        with suppress(CommandError):
+            command.take_turn(scratch, self._look)
+        self.programs = _resolved(self._programs)
+        self.files = self.programs | _resolved(set().union(*self._libraries.values()))
+        self.of_each_busy_process = [_resolved(self._libraries[pid]) for pid in self._busy]
 
-    def look(pid: int) -> None:
+    def _look(self, pid: int) -> None:
         with suppress(psutil.Error):
             for process in (root := psutil.Process(pid), *root.children(recursive=True)):
                 with suppress(psutil.Error, OSError):
-                    programs.update(_programs_of(process))
-                    libraries.update(_libraries_of(process))
+                    self._programs.update(_programs_of(process))
+                    self._libraries[process.pid].update(_libraries_of(process))
+                    if sum(process.cpu_times()[:2]) >= BUSY_S:
+                        self._busy.add(process.pid)
 
-    with suppress(CommandError):
-        command.take_turn(scratch, look)
-    homes, ranks = homes_of(command, build), {}
-    for name in programs | libraries:
+
+def installed_code(commands: Iterable[Command], scratch: Path, began: float) -> dict[str, list[str]]:
+    """Runs each side once more. Returns the files that both ran as `NAME HASH`, by the stems of their names.
+
+    Files written since the benchmark `began` are its own products.
+    """
+    old, new = (_Watch(command, scratch) for command in commands)
+    entries, ranks = {}, {}
+    for file in old.files & new.files:
         with suppress(OSError):
-            status = (file := Path(name).resolve()).stat()
-            if status.st_mtime < began and not any(map(file.is_relative_to, homes)):
-                ranks[file] = (name not in programs, -status.st_size, file)
-    hashes = defaultdict(set)
+            if (status := file.stat()).st_mtime < began:
+                with file.open("rb") as stream:
+                    digest = _hash(stream.read(HASHED_BYTES) + b"%d" % status.st_size)
+                entries[file] = f"{os.fsencode(file.name).decode(errors='backslashreplace')} {digest}"
+                ranks[file] = (file not in old.programs, -status.st_size, file)
+    found = defaultdict(list)
     for file in sorted(ranks, key=ranks.__getitem__)[:MOST_FILES]:
-        with suppress(OSError):
-            digest = _hash(file)
-            name = os.fsencode(_VERSION.sub("", file.name) or file.name).decode(errors="backslashreplace")
-            hashes[name].add(digest)
-    return {name: sorted(own) for name, own in hashes.items()}
+        found[_STEM.findall(entries[file].rpartition(" ")[0])[0]].append(entries[file])
+    # This also shows a library past the limit, and one that another of a new name has replaced.
+    for files in old.of_each_busy_process:
+        together = sorted(entries[file] for file in files & entries.keys())
+        found[OTHER_LIBRARIES].append(f"{OTHER_LIBRARIES} {_hash(str(together).encode())}")
+    return {stem: sorted(set(own)) for stem, own in found.items()}
 
 
 def _programs_of(process: psutil.Process) -> list[str]:
@@ -65,6 +83,9 @@ def _libraries_of(process: psutil.Process) -> list[str]:
     return [os.fsdecode(each[5]) for each in fields if b"x" in each[1] and each[-1].startswith(b"/")]
 
 
-def _hash(file: Path) -> str:
-    with file.open("rb") as stream:
-        return hashlib.sha256(stream.read(HASHED_BYTES) + b"%d" % file.stat().st_size).hexdigest()[:8]
+def _resolved(names: Iterable[str]) -> set[Path]:
+    return {Path(name).resolve() for name in names}
+
+
+def _hash(contents: bytes) -> str:
+    return hashlib.sha256(contents).hexdigest()[:8]

@@ -45,12 +45,12 @@ function fusewatchCompare(rules, oldNight, newNight, laterNight) {
     return factor > 1e-3 && factor < 1e3 ? { factor, doubt: old.track === now.track ? 0 : Math.abs(Math.log(scale)) / 2 } : null;
   }
 
-  // The installed files that changed, if the yardstick moved with them by a logarithm over `least`.
-  function movedWithCode(old, now, factor, least) {
-    const hasOthers = (hashes, others) => hashes.some((hash) => !others.includes(hash));
+  function changedCode(old, now) {
     const earlier = new Map(Object.entries(old.installed ?? {}));
-    const changed = Object.entries(now.installed ?? {}).filter(([name, own]) => earlier.has(name) && hasOthers(own, earlier.get(name)) && hasOthers(earlier.get(name), own));
-    return Math.abs(Math.log(factor)) > least ? changed.map(([name]) => name) : [];
+    const replaced = Object.entries(now.installed ?? {}).filter(([stem, entries]) => earlier.get(stem)?.some((entry) => !entries.includes(entry)));
+    const names = replaced.flatMap(([stem, entries]) => entries.filter((entry) => !earlier.get(stem).includes(entry))).map((entry) => entry.replace(/ \w+$/, ""));
+    const single = names.filter((name) => name !== rules.otherLibraries);
+    return single.length ? single : names;
   }
 
   function judgeRate(row, old, now) {
@@ -61,7 +61,7 @@ function fusewatchCompare(rules, oldNight, newNight, laterNight) {
     const learntDrift = (ofRatios) => [old, now].map((each) => laterNight.drifts[each.track]).filter(Boolean).map(([ratios, rates, runs]) => [ofRatios ? ratios : rates, runs]).filter(([sd]) => sd).sort((a, b) => b[0] - a[0] || b[1] - a[1])[0];
     const byYardstick = scaling(old, now);
     const least = Math.max(Math.log1p(row.threshold / 100), rules.deviations * (learntDrift(false)?.[0] ?? rules.rateDrift));
-    const moved = byYardstick ? movedWithCode(old, now, byYardstick.factor, least) : [];
+    const moved = byYardstick && -Math.log(byYardstick.factor) > least ? changedCode(old, now) : [];
     if (moved.length) row.reasons.push(rules.notes.moved.replace("{}", () => moved.join(", ")));
     const scaled = moved.length ? null : byYardstick;
     const variances = [old, now].map((each) => (scaled ? each.ratioVariance : each.rateVariance));
@@ -87,7 +87,8 @@ function fusewatchCompare(rules, oldNight, newNight, laterNight) {
     let [before, error] = [floored(oldValue), rules.costDrift * metric.bias_sd];
     if (oldValue === null || value === null || Math.min(oldValue, value) < 0) return null;
     if (!wasJudged && metric.result_key && !matters(metric, before, floored(value), threshold)) return null;
-    if ((["s", "ms"].includes(metric.unit) || !metrics[metric.name]) && old.anchor && old.anchor === now.anchor && oldAnchor && anchor && !movedWithCode(old, now, floored(anchor) / floored(oldAnchor), Math.log1p(threshold / 100)).length) {
+    const anchorsLoss = Math.log(floored(anchor) / floored(oldAnchor)) * (metric.higher_is_better ? -1 : 1);
+    if ((["s", "ms"].includes(metric.unit) || !metrics[metric.name]) && old.anchor && old.anchor === now.anchor && oldAnchor && anchor && !(anchorsLoss > Math.log1p(threshold / 100) && changedCode(old, now).length)) {
       before *= floored(anchor) / floored(oldAnchor);
       error = Math.max(error, Math.sqrt(oldVariance + variance));
     } else if (metric.rate_power || metric.is_own_timing) {

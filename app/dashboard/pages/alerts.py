@@ -95,13 +95,14 @@ def metric_of(alert: Alert) -> str | None:
 
 def _card(reader: HistoryReader, group: Group, state: AlertState | None, listed: slice) -> Card:
     states, bad = {alert.state for alert in group.alerts}, reader.find(group.first_bad.run)
+    good = group.last_good if group.blames_commits else None
     return Card(
         group=group,
         heading=commit_range(group),
         tone=next(each.tone for name, each in STATUSES.items() if name in states),
         shown=sorted(worst_first(group.alerts), key=lambda alert: alert.state != state)[listed],
         first_bad=bad.document,
-        range=read_range(reader, reader.find(group.last_good.run), bad) if group.last_good else None,
+        range=read_range(reader, reader.find(good.run), bad) if good else None,
         log=_log(group.alerts),
     )
 

@@ -20,6 +20,7 @@ from fusewatch.db.document.metrics import METRICS, RATE, Metric, is_custom, metr
 from fusewatch.db.errors import InputError
 from fusewatch.db.queries.history import SIDES, DatedRun, Series, Span, metrics_in
 from fusewatch.runner.history.frame import NO_TRACK, History, Point, points_of
+from fusewatch.runner.history.installed import with_installed_steps
 from fusewatch.runner.history.steps import Change, find_changes
 from fusewatch.runner.history.tracks import lines_of, percent, tracks_of
 
@@ -60,6 +61,7 @@ class CaseView:
     # For each metric and each of its tracks that has a yardstick, what turns the track's values into
     # ratios to the variant's latest one.
     scales: dict[Metric, dict[int, float]]
+    standings: dict[Metric, dict[str, Standing]]
     steps: list[Step]
     # Runs within the window that are excluded from history.
     excluded: int
@@ -73,10 +75,6 @@ class CaseView:
     @cached_property
     def variants(self) -> list[str]:
         return sorted({point.series.variant for point in self.points})
-
-    @cached_property
-    def standings(self) -> dict[Metric, dict[str, Standing]]:
-        return {metric: _standings(points_of(self.frame, metric), metric) for metric in self.scales}
 
 
 def read_case(site: Site, name: str, batch: int | None, nights: int, around: str | None) -> CaseView:
@@ -101,6 +99,10 @@ def read_case(site: Site, name: str, batch: int | None, nights: int, around: str
         if not any(is_custom(each.name) for each in measured):
             measured = [*dict.fromkeys([RATE, *measured])]
         scales = {metric: _scales(history, frame, metric) for metric in measured}
+        standings = {
+            metric: _standings(with_installed_steps(history, points_of(frame, metric), metric), metric)
+            for metric in (measured if runs else ())
+        }
         steps = [
             Step(points[each.last_good], points[each.first_bad], each)
             for track in tracks_of(history, points_of(frame))
@@ -116,6 +118,7 @@ def read_case(site: Site, name: str, batch: int | None, nights: int, around: str
         runs=runs,
         frame=frame,
         scales=scales,
+        standings=standings,
         steps=steps,
         excluded=sum(runs[0].at <= run.at <= runs[-1].at for run in excluded) if runs else 0,
         has_earlier=end > nights,

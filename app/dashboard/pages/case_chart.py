@@ -19,7 +19,7 @@ from fusewatch.app.dashboard.charts import (
 )
 from fusewatch.app.dashboard.site import Chart
 from fusewatch.app.tables import text
-from fusewatch.db.document.alert import Alert
+from fusewatch.db.document.alert import INSTALLED, Alert
 from fusewatch.db.document.metrics import COSTS, RATE, Metric
 from fusewatch.db.queries.history import DatedRun
 
@@ -61,7 +61,9 @@ def case_chart(
     label, unit = plain(text.capitalised(metric.label)), plain(metric.unit)
     new = frame[f"{metric.name}_new"].to_numpy()
     scales = frame[f"{metric.name}_track"].map(view.scales[metric]).to_numpy(float)
-    alone = np.where(frame[f"{metric.name}_yardstick"].notna() & ratios, np.nan, new)
+    # A ratio hides what installed code did to both sides.
+    hides_values = ratios and all(alert.kind != INSTALLED for alert in alerts)
+    alone = np.where(frame[f"{metric.name}_yardstick"].notna() & hides_values, np.nan, new)
     if ratios:
         heights = scales * frame[f"{metric.name}_value"].to_numpy()
         own = np.maximum(new, metric.floor) / np.maximum(frame[f"{metric.name}_old"].to_numpy(), metric.floor)
@@ -81,7 +83,7 @@ def case_chart(
         )
     # What no yardstick ran, such as imported history, has no place among ratios.
     if not ratios or not np.isnan(alone).all():
-        title = f"{label}, {unit}" + ", where no yardstick ran" * ratios
+        title = f"{label}, {unit}" + ", where no yardstick ran" * hides_values
         drawing.panel(
             title,
             {"rangemode": "tozero", "nticks": 4} if ratios else {},

@@ -12,6 +12,7 @@ from fusewatch.db.document.metrics import RATE, Metric, is_custom
 from fusewatch.db.document.run import HISTORY_KINDS
 from fusewatch.db.queries.history import DatedRun, Series
 from fusewatch.runner.history.frame import History, Point
+from fusewatch.runner.history.installed import with_installed_steps
 from fusewatch.runner.history.tracks import Line, lines_of, mean_levels, percent, power
 
 # The multiples of a row's threshold at which a cell gets darker. Below the first it has no mark.
@@ -54,7 +55,11 @@ def read_window(
     """Shows the last `count` of the nights. The others give the first ones something to be compared with."""
     nights = read[-count:]
     shown = set(nights)
-    lines = [line for line in lines_of(points) if _belongs(line, shown, metric)]
+    lines = [
+        line
+        for line in lines_of(with_installed_steps(history, points, metric))
+        if _belongs(line, shown, metric)
+    ]
     measured = [line for line in lines if not shown.isdisjoint(line.levels)]
     averaged = [line for line in measured if line.is_ratio] or measured
     levels = [{run: level for run, level in line.levels.items() if run in shown} for line in averaged]

@@ -135,7 +135,7 @@ def test_nights_see_installed_code_change_behind_a_script_of_the_repository(tmp_
         printing = f'echo \'[{{"name": "k", "unit": "ms", "value": {ms}}}]\''
         (tmp_path / "driver.sh").write_text(f"sleep 0.2; {printing}")
         source = f"#include <stdlib.h>\nvoid run() {{ system({json.dumps(f'sleep 0.2; {printing}')}); }}"
-        library = tmp_path / f"libdriver.so.1.{ms}"
+        library = tmp_path / f"libdriver-{ms}.0git.so.1"
         subprocess.run(
             ["cc", "-shared", "-fPIC", "-xc", "-", "-o", library], input=source, text=True, check=True
         )
@@ -155,5 +155,5 @@ def test_nights_see_installed_code_change_behind_a_script_of_the_repository(tmp_
         (row,) = fusewatch_json("nightly", cwd=repository, status=status)["rows"]
         assert row["rate_old"] == row["rate_new"] == pytest.approx(1000 / ms)
     (alert,) = fusewatch_json("alerts", "list", cwd=repository)["alerts"]
-    name = {"script": "driver.sh", "library": "libdriver.so"}[part]
+    name = {"script": "driver.sh", "library": "libdriver-30.0git.so.1"}[part]
     assert (alert["kind"], alert["installed"], round(alert["diff_pct"])) == ("installed", name, -67)

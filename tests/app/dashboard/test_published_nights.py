@@ -116,7 +116,7 @@ def benchmark_nights(database, chance, folder):
             for name, value in wander(chance, levels[case]).items()
         }
         about = {"benchmark": "b", "accuracy": "skipped", "gate": ["rate", *metrics], "metrics": metrics}
-        about["installed"] = {"driver": [driver["hash"]]}
+        about["installed"] = {"driver": [f"driver {driver['hash']}"]}
         if case == "untimed":
             return nightly_row(None, case, rate_old=None, **about)
         return nightly_row(speed * (0.8 if nights.count % 12 > 7 else 1), case, rate_old=100 * speed, **about)

@@ -5,18 +5,21 @@ from datetime import timedelta
 
 import pytest
 
+from fusewatch.app.dashboard.pages import alerts, case
+from fusewatch.app.dashboard.pages import overview as overview_page
 from fusewatch.app.dashboard.pages.latest import read_latest
 from fusewatch.app.tables.alerts import sentence
 from fusewatch.runner.history.compare import compare_runs
 from fusewatch.runner.history.frame import History
 from support.nights import benchmark_row
+from support.trees import drawn, words
 
 
 def row(speed=1.0, driver="a", own=1.0, yardstick="y1", values=None, **others):
     """`speed` is that of the driver and the machine, and `own` that of tonight's code."""
     made = benchmark_row({"cpu_time": (100 / speed, 100 / speed / own), **(values or {})}, speed * own)
     made.rate_old, made.old.build = 100 * speed, yardstick
-    made.installed = {"driver": [driver], "bash": ["b"], **others}
+    made.installed = {"driver": [f"driver {driver}"], "bash": ["bash b"], **others}
     return made
 
 
@@ -34,6 +37,7 @@ def test_a_slower_driver_shows_at_once_then_alerts_by_name_and_recovers(nights):
     [compared] = compare_runs(nights.database, nights.latest, good, any_machine=False).rows
     assert (compared.speed, round(compared.diff_pct)) == ("slower", -50)
     assert "the installed driver changed" in compared.notes[0]
+    assert compared.reproduce is None
 
     nights.play(8, row(0.5, "b"))
     assert (nights.found(), nights.alarms) == ([("installed", "c9", "c10", "open")], [11])
@@ -47,7 +51,7 @@ def test_a_slower_driver_shows_at_once_then_alerts_by_name_and_recovers(nights):
 
 @pytest.mark.parametrize(
     "later",
-    [row(0.5), row(1, "b"), row(1.5, "b"), row(0.5, sed=["s"])],
+    [row(0.5), row(1, "b"), row(1.5, "b"), row(0.5, sed=["sed s"])],
     ids=["the machine", "as fast", "faster", "a process that was not seen before"],
 )
 def test_nothing_else_is_blamed_on_it(nights, later):
@@ -63,9 +67,9 @@ def test_the_machine_still_cancels_between_nights_with_one_driver(nights):
     assert compare_runs(nights.database, after, before, any_machine=False).rows[0].speed == "same"
 
 
-def test_a_driver_that_changed_long_before_the_machine_is_not_blamed(nights):
-    for made in (row(), row(1, "b"), row(0.5, "b")):
-        nights.play(8, made)
+def test_a_driver_that_changed_the_night_before_the_machine_is_not_blamed(nights):
+    for count, made in ((8, row()), (1, row(1, "b")), (8, row(0.5, "b"))):
+        nights.play(count, made)
     assert nights.found() == []
 
 
@@ -101,5 +105,30 @@ def test_a_faster_yardstick_is_no_recovery(nights):
     move = row(0.5, "b", own=2)
     move.new.build = "y2"
     nights._add([move], "X", timedelta(days=nights.count, hours=-1), {"run": "move", "kind": "yardstick"})
-    nights.play(8, row(1, "b", yardstick="y2"))
+    nights.play(8, row(1, "b", own=0.5, yardstick="y2"))
     assert nights.found() == [("installed", "c9", "c10", "open")]
+
+
+def test_pinning_the_earlier_driver_in_the_repository_ends_it(nights):
+    nights.play(10, row())
+    nights.play(5, row(0.5, "b"))
+    nights.play(5, row(0.5, "b", own=2))
+    assert nights.found() == [("installed", "c9", "c10", "recovered")]
+
+
+def test_a_faster_driver_hides_no_loss_of_ones_own_between_two_nights(nights):
+    before, after = nights.store(row()), nights.store(row(2, "b", own=0.7))
+    [compared] = compare_runs(nights.database, after, before, any_machine=False).rows
+    assert (compared.speed, round(compared.diff_pct)) == ("slower", -30)
+
+
+def test_the_pages_show_the_loss_and_blame_no_commit(nights):
+    nights._noise = 0
+    nights.play(10, row())
+    nights.play(5, row(0.5, "b"))
+    assert "worse, down 50.0%" in words(drawn(case, nights.database, name="b/t"))
+    assert "the mean rate fell by 50.0%" in words(drawn(overview_page, nights.database))
+    listed = words(drawn(alerts, nights.database))
+    assert ("Installed code, from" in listed, "c10" in listed) == (True, False)
+    nights.play(5, row(1, "c"))
+    assert "the mean rate did not move" in words(drawn(overview_page, nights.database))
