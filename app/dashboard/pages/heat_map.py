@@ -88,11 +88,15 @@ def _ends_failing(last: Point, nights: Sequence[DatedRun]) -> bool:
 
 
 def threshold_of(point: Point, metric: Metric) -> float:
-    """Returns the percentage beyond which a change that ended at the point matters."""
     stored = point.threshold_pct
-    threshold_pct = point.run.document.threshold_of(metric) if math.isnan(stored) else stored
-    value = metric.floored(point.new)
-    return max(threshold_pct, 100 * metric.least_change / value) if value > 0 else threshold_pct
+    return point.run.document.threshold_of(metric) if math.isnan(stored) else stored
+
+
+def bound_of(point: Point, metric: Metric, change: float) -> float:
+    """Returns the percentage beyond which a change, as a logarithm, that ended at the point matters."""
+    # A percentage is of the value before the change, so the least change must be too.
+    before = metric.floored(point.new) * power(-change)
+    return max(threshold_of(point, metric), 100 * metric.least_change / before if before > 0 else 0)
 
 
 def _gain_pct(log: float, metric: Metric) -> float:
@@ -102,16 +106,18 @@ def _gain_pct(log: float, metric: Metric) -> float:
 def _rank(line: Line, nights: Sequence[DatedRun], metric: Metric) -> tuple[int, float]:
     """Failing at the end, then worse at the end, then what failed or was worse on the way."""
     points = [line.points[night] for night in nights if night in line.points]
-    net, threshold = _gain_pct(_net_change(line, nights) or 0, metric), threshold_of(points[-1], metric)
+    change = _net_change(line, nights) or 0
+    net = _gain_pct(change, metric)
     if _ends_failing(points[-1], nights):
         return 0, net
-    if net < -threshold:
+    if net < -bound_of(points[-1], metric, change):
         return 1, net
     if any(point.fails for point in points):
         return 2, net
-    changes = [line.changes.get(night, 0) for night in nights]
-    drop = _gain_pct(min(changes) if metric.higher_is_better else max(changes), metric)
-    return (3, drop) if drop < -threshold else (4, net)
+    worst = min(points, key=lambda point: _gain_pct(line.changes.get(point.run, 0), metric))
+    change = line.changes.get(worst.run, 0)
+    drop = _gain_pct(change, metric)
+    return (3, drop) if drop < -bound_of(worst, metric, change) else (4, net)
 
 
 def _net_change(line: Line, nights: Sequence[DatedRun]) -> float | None:
@@ -127,14 +133,15 @@ def change_in_words(window: Window) -> str | None:
     ends = Counter[str]()
     for line in window.lines:
         last = next(line.points[night] for night in reversed(window.nights) if night in line.points)
-        gain = _gain_pct(_net_change(line, window.nights) or 0, metric)
+        change = _net_change(line, window.nights) or 0
+        gain = _gain_pct(change, metric)
         if last.stands_in and not _ends_failing(last, window.nights):
             continue
         if last.fails:
             ends["failing"] += 1
         elif last.run is not window.nights[-1] or not last.ran:
             ends["unmeasured"] += 1
-        elif abs(gain) > threshold_of(last, metric):
+        elif abs(gain) > bound_of(last, metric, change):
             ends["better" if gain > 0 else "worse"] += 1
     ratio = power(means[-1] - means[0])
     moved = f"{'rose' if ratio > 1 else 'fell'} by {100 * abs(ratio - 1):,.1f}%"
@@ -180,10 +187,10 @@ def _cell(point: Point, metric: Metric, change: float | None, has_level: bool) -
         return Cell("apart", "·", _why_apart(point, metric, has_level), point.row)
     diff = percent(change)
     words = text.growth(diff) + (", a known failure" if point.accuracy == "known" else "")
-    threshold = threshold_of(point, metric)
-    if abs(diff) <= threshold:
+    bound = bound_of(point, metric, change)
+    if abs(diff) <= bound:
         return Cell("flat", "", words, point.row)
-    depth = sum(abs(diff) > times * threshold for times in SHADES)
+    depth = sum(abs(diff) > times * bound for times in SHADES)
     return Cell(f"{'worse' if metric.is_worse(diff) else 'better'}{depth}", "▲▼"[diff < 0], words, point.row)
 
 

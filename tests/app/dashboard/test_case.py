@@ -132,6 +132,25 @@ def test_each_metric_has_its_change_in_words_and_a_chart(tmp_path, last, rate, m
     assert list(line.y) == [200, 200, 200, last.get("memory", 200)]
 
 
+@pytest.mark.parametrize(
+    ("before", "after", "change"),
+    [
+        (200, 8, "better, down 96.0%"),
+        (20, 9, "better, down 55.0%"),
+        (18, 9, "down 50.0%, too little to matter"),
+        (5, 14, "up 180.0%, too little to matter"),
+        (5, 16, "worse, up 220.0%"),
+    ],
+)
+def test_a_change_of_memory_matters_from_ten_megabytes_whichever_way_it_goes(tmp_path, before, after, change):
+    with Database(tmp_path / "results.db") as database:
+        nights = Nights(database, noise=0)
+        for memory in (before, before, after):
+            nights.store(nightly_row(old={"peak_memory_mb": before}, new={"peak_memory_mb": memory}))
+        [table] = find(drawn(case, database, name="resnet"), "div", "standings")
+    assert words(find(table, "td")[1]) == f"{after}.0 MB {change}"
+
+
 def test_a_renamed_case_is_found_by_either_name(tmp_path):
     with Database(tmp_path / "results.db") as database:
         nights = Nights(database)
