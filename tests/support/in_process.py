@@ -66,6 +66,8 @@ def _judge(build, old, new=None, variants=("unfused", "fused"), **settings):
         mock.patch.object(Build, "start_worker", start_worker),
         mock.patch("fusewatch.runner.prepare.client._start", lambda: InProcess(Preparation())),
         mock.patch("fusewatch.runner.worker.commands._pin_to"),
+        # Its audit hook cannot be removed, and hundreds would slow every later test in this process.
+        mock.patch.object(Worker, "watch_files"),
         scratch_folder() as folder,
     ):
         workspace = Workspace(Preparer(), folder, [0], timeout=60)

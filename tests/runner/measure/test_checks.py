@@ -1,5 +1,8 @@
 """Faults that one call on the timed inputs does not show, and right changes that must pass all the same."""
 
+import os
+from unittest import mock
+
 import numpy as np
 import onnx
 import onnx.parser
@@ -51,6 +54,13 @@ def attention(mask="attention_mask", penalty=-1e4, on=None):
 def test_an_ignored_mask_fails_whatever_its_name(judge, mask):
     assert judge(attention(mask), attention(mask, -1e9)).accuracy == "passed"
     assert judge(attention(mask), attention(mask, 0.0)).accuracy == "failed"
+
+
+def test_judging_in_this_process_leaves_no_audit_hook_or_variable_for_later_tests(judge):
+    before = os.environ.get("PYTHONPATH")
+    with mock.patch("sys.addaudithook") as add_hook:
+        judge(attention(), attention(penalty=-1e9))
+    assert (add_hook.call_count, os.environ.get("PYTHONPATH")) == (0, before)
 
 
 def test_a_mask_that_is_read_as_a_length_fails_on_the_left(judge):
