@@ -130,8 +130,10 @@ def test_the_automatic_yardstick_keeps_a_transforms_file_and_gets_its_onnx(tmp_p
 
 
 def test_an_interrupted_night_resumes(repository):
+    # A row that noise leaves unsure is stored last, so no noise may leave the first one unsure.
+    config = CONFIG.replace("threshold = 30", 'threshold = 90\ngate = ["rate"]')
     commit(
-        repository, {"fusewatch.toml": f'{CONFIG}[[model]]\nsource = "b.onnxtxt"', "b.onnxtxt": HEADER + RELU}
+        repository, {"fusewatch.toml": f'{config}[[model]]\nsource = "b.onnxtxt"', "b.onnxtxt": HEADER + RELU}
     )
     with subprocess.Popen([FUSEWATCH, "nightly"], cwd=repository, stderr=subprocess.PIPE, text=True) as night:
         next(line for line in night.stderr if line.startswith("2/2"))
