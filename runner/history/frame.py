@@ -87,6 +87,11 @@ class Point(NamedTuple):
     def ran(self) -> bool:
         return not math.isnan(self.new)
 
+    def threshold_of(self, metric: Metric) -> float:
+        """Returns the percentage that the row stored, or else its run's."""
+        stored = self.threshold_pct
+        return self.run.document.threshold_of(metric) if math.isnan(stored) else stored
+
     @property
     def is_self_timed(self) -> bool:
         return _is_self_timed(self.run, self.series)

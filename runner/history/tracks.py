@@ -34,12 +34,7 @@ class Track:
 
     @property
     def threshold_pct(self) -> float:
-        latest = self.points[-1]
-        return (
-            latest.run.document.threshold_of(self.metric)
-            if math.isnan(latest.threshold_pct)
-            else latest.threshold_pct
-        )
+        return self.points[-1].threshold_of(self.metric)
 
     @property
     def threshold(self) -> float:

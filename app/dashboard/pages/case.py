@@ -10,7 +10,7 @@ import pandas as pd
 
 from fusewatch.app.dashboard.charts import DASHES, variant_styles
 from fusewatch.app.dashboard.pages.case_chart import case_chart, machine_dashes
-from fusewatch.app.dashboard.pages.heat_map import bound_of, threshold_of
+from fusewatch.app.dashboard.pages.heat_map import bound_of
 from fusewatch.app.dashboard.site import Page, Query, Site
 from fusewatch.app.tables import text
 from fusewatch.app.tables.alerts import sentence
@@ -170,7 +170,7 @@ def _standings(points: list[Point], metric: Metric) -> dict[str, Standing]:
         else:
             diff = percent(levels[-1] - levels[0])
             moved = text.growth(diff).replace("+", "up ").replace("-", "down ")
-            why = "too little to matter" if abs(diff) > threshold_of(last, metric) else "within the threshold"
+            why = "too little to matter" if abs(diff) > last.threshold_of(metric) else "within the threshold"
             change = f"{moved}, {why}" if abs(diff) >= 0.05 else "unchanged"
             if abs(diff) > bound_of(last, metric, levels[-1] - levels[0]):
                 word, tone = ("worse", "bad") if metric.is_worse(diff) else ("better", "gain")

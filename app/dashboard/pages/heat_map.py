@@ -1,6 +1,5 @@
 """A window of nights in one metric, case by case, and how that metric changed in it."""
 
-import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -87,16 +86,11 @@ def _ends_failing(last: Point, nights: Sequence[DatedRun]) -> bool:
     return last.fails and (last.run is nights[-1] or not last.stands_in)
 
 
-def threshold_of(point: Point, metric: Metric) -> float:
-    stored = point.threshold_pct
-    return point.run.document.threshold_of(metric) if math.isnan(stored) else stored
-
-
 def bound_of(point: Point, metric: Metric, change: float) -> float:
     """Returns the percentage beyond which a change, as a logarithm, that ended at the point matters."""
     # A percentage is of the value before the change, so the least change must be too.
     before = metric.floored(point.new) * power(-change)
-    return max(threshold_of(point, metric), 100 * metric.least_change / before if before > 0 else 0)
+    return max(point.threshold_of(metric), 100 * metric.least_change / before if before > 0 else 0)
 
 
 def _gain_pct(log: float, metric: Metric) -> float:
